@@ -1,0 +1,1 @@
+"""Programs for working on Antiphon, which are not shipped with it."""
