@@ -48,6 +48,22 @@ from antiphon_protocol.link import Question
         ("Say when nobody’s at the desk", "Is there a person at the desk in this image?", True),
         ("Tell me if the van isn't there", "Is there a van in this image?", True),
         ("Tell me when it stops raining", "Is it raining in this image?", True),
+        ("Tell me when I stop smiling, please", "Is a person smiling in this image?", True),
+        (
+            "Tell me when the kids stop playing. Thanks.",
+            "Are the kids playing in this image?",
+            True,
+        ),
+        (
+            "Say when the kids stop watching TV, ok?",
+            "Are the kids watching tv in this image?",
+            True,
+        ),
+        (
+            "Stop watching the pot and tell me if it rains",
+            "Does this image show that it rains?",
+            False,
+        ),
         ("Tell me when the lamp is off", "Is the lamp off in this image?", False),
         ("Avísame si llueve", 'I asked: "Avísame si llueve" Is that so in this image?', False),
     ],
@@ -79,6 +95,7 @@ def test_only_a_request_for_a_picture_is_routed_to_one(words, kind):
     [
         (
             Intent.STANDING,
+            "Tell me when the kids stop watching TV.|"
             "Stop watching the kettle and tell me when the cat comes.|Stay quiet until it boils.|"
             "Don't forget to tell me when the lights turn red.|"
             "Tell me when, uh, the doors are closed|"

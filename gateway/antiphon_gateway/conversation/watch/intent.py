@@ -38,6 +38,7 @@ _STOP = _rule(
     rf"\b(?:do not|no need to) {TELL}\b(?!.* (?:unless|until)\b)",
     rf"{_START}(?:never ?mind|forget (?:it|that)|cancel(?: that| it| the \w+)?)(?:\W*$|[,.])",
 )
+_SOMEONE_ELSE = rf"\b{WHEN} (?!you\b)(?:\w+ ){{1,4}}$"  # "when the kids stop watching TV"
 _RULES = {
     Intent.NARRATE: _rule(
         r"\b(?:what|whatever|anything|something)(?: \w+)? (?:happens|changes)\W*$",
@@ -98,10 +99,17 @@ _DRAW = _rule(
 
 def intent_of(text: str) -> Intent:
     text = plain(text)
-    if stop := _STOP.search(text):  # unless a new request follows
-        rest = re.split(r"[.,;!]| and | but ", text[stop.end() - 1 :], maxsplit=1)[1:]
-        return Intent.STANDING if any(map(_RULES[Intent.STANDING].search, rest)) else Intent.STOP
+    if (rest := after_stop(text)) is not None:  # unless a new request follows
+        return Intent.STANDING if _RULES[Intent.STANDING].search(rest) else Intent.STOP
     return next((intent for intent, rule in _RULES.items() if rule.search(text)), Intent.OTHER)
+
+
+def after_stop(words: str) -> str | None:
+    """What follows the clause that ends the last request, if these plain words have one."""
+    stop = _STOP.search(words)
+    if stop is None or re.search(_SOMEONE_ELSE, words[: stop.start()]):
+        return None
+    return "".join(re.split(r"[.,;!]| and | but ", words[stop.end() - 1 :], maxsplit=1)[1:])
 
 
 def is_hard(text: str) -> bool:

@@ -7,6 +7,7 @@ asks whether there is a kettle. A request that they do not fit is quoted.
 
 import re
 
+from antiphon_gateway.conversation.watch.intent import after_stop
 from antiphon_gateway.conversation.watch.phrases import TELL, WATCH, WHEN, any_of, plain
 from antiphon_protocol.link import Question
 
@@ -58,13 +59,14 @@ _ABSENCES = {
     rf"you (?:can |do )?(?:not|no longer) {_SEE} (.+)": r"there is \1",
     rf"({_KNOWN}) {_LEAVES}": r"there is \1",
     rf"({_KNOWN}) (is|are|am) (?:not|no longer) (.+)": r"\1 \2 \3",
-    rf"({_KNOWN}) stops? (\w+ing\b.*)": r"\1 is \2",
+    rf"(i) stop (\w+ing\b.*)|({_KNOWN}) stops (\w+ing\b.*)": r"\1\3 is \2\4",
+    rf"({_KNOWN}) stop (\w+ing\b.*)": r"\1 are \2",
 }
 
 
 def question_for(request: str) -> Question:
     words = plain(request)
-    words = re.sub(r"^.*\bstop \w+ing\b.*?(?:[.,;]| and| but) ", "", words)  # of the last request
+    words = after_stop(words) or words
     sentences = re.findall(r"[^.!?\s](?:[^.!?]|\.\d)*", words)
     if (clause := _reworded(_CONDITIONS, *sentences)) is None:
         return Question(f'I asked: "{request[:_QUOTED_CHARS]}" Is that so in this image?')
