@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
 
-.PHONY: run install lint test test-full bench
+.PHONY: run install lint test test-full bench tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -12,7 +12,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install '$(TORCH)' --editable '.[engine]'
+	$(BIN)/pip install '$(TORCH)' --editable '.[engine,diffusion]'
 	touch $@
 
 .venv/installed-dev: .venv/installed
@@ -28,8 +28,13 @@ lint: .venv/installed-dev
 test: lint
 	$(BIN)/pytest -m 'not slow'
 
-test-full: lint
+test-full: lint tiny-diffusion
 	$(BIN)/pytest
+
+tiny-diffusion: .cache/tiny-diffusion/model_index.json
+
+.cache/tiny-diffusion/model_index.json: $(wildcard tools/tiny_diffusion/*.py) | .venv/installed
+	$(BIN)/python -m tools.tiny_diffusion $(@D)
 
 bench: .venv/installed-dev
 	$(BIN)/antiphon bench --baseline $(ARGS)

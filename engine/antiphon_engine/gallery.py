@@ -2,6 +2,9 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from functools import partial
+
+from PIL.Image import Image
 
 from antiphon_engine import pictures
 from antiphon_engine.arrays import Floats
@@ -18,14 +21,15 @@ class Gallery:
 
     async def add(self, show: link.Show) -> link.MediaRead:
         try:
-            if show.kind == "clip":
+            if show.kind in ("clip", "video"):
                 images = await asyncio.to_thread(pictures.decode_clip, show.data)
             else:
-                images = [await asyncio.to_thread(pictures.decode_picture, show.data)]
+                decode = partial(pictures.decode_picture, as_mask=show.kind == "mask")
+                images = [await asyncio.to_thread(decode, show.data)]
         except pictures.MediaError as error:
             return link.MediaRead(show.session, show.id, error=str(error))
         read = link.MediaRead(show.session, show.id)
-        if show.kind != "picture":
+        if show.kind in ("frame", "clip"):
             scene = pictures.outline(images[-1])
             if len(images) == 1 and not self._is_new(scene):
                 return link.MediaRead(show.session, show.id, unchanged=True)
@@ -55,6 +59,9 @@ class Gallery:
             Message(message.role, [each for part in message.parts for each in parts(part)])
             for message in context
         ]
+
+    def image(self, picture_id: str | None) -> Image | None:
+        return self._pictures[picture_id][-1].image if picture_id in self._pictures else None
 
     def views(self, moments: Sequence[link.Moment]) -> list[View]:
         return [View(each, self._pictures.get(each.picture, [])) for each in moments]

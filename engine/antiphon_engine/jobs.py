@@ -1,107 +1,113 @@
-"""A session's prefills, replies and runs of the gate. Each ends in exactly one `Ended`."""
+"""A session's prefills, replies, runs of the gate, and work on sound files."""
 
-import logging
+import asyncio
 import time
-from collections.abc import Callable
-from typing import Any
 
+from antiphon_engine import files
 from antiphon_engine.gallery import Gallery
+from antiphon_engine.ledger import Ledger
 from antiphon_engine.models import Models
+from antiphon_engine.recordings import transcribe_file
 from antiphon_engine.reply import Reply
-from antiphon_engine.tickets import GATE_PATIENCE, NOTE_PATIENCE, SPARE_TIME_PATIENCE, Ticket
+from antiphon_engine.sound_files import Compressor
+from antiphon_engine.tickets import BACKGROUND_PATIENCE, NOTE_PATIENCE, SPARE_TIME_PATIENCE, Ticket
 from antiphon_engine.tools.author import Author, open_author
-from antiphon_engine.work import Job, Work
+from antiphon_engine.work import Work
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
-_log = logging.getLogger(__name__)
+_PATIENCE = {"call": SPARE_TIME_PATIENCE, "request": BACKGROUND_PATIENCE, "note": NOTE_PATIENCE}
 
 
 class Jobs:
-    def __init__(
-        self,
-        models: Models,
-        gallery: Gallery,
-        work: Work,
-        report: Callable[[link.JobEvent], None],
-    ) -> None:
-        self._models, self._gallery, self._work, self._report = models, gallery, work, report
+    def __init__(self, models: Models, gallery: Gallery, work: Work, ledger: Ledger) -> None:
+        self._models, self._gallery, self._work, self._ledger = models, gallery, work, ledger
         self._author = open_author(models.language)
         self._author_job = -1
         # Out-of-band responses tend to repeat one prompt, so they keep a cache between them.
         self._spare, self._spare_job = open_author(models.language), -1
         self._gaze, self._gaze_job = models.gate.open() if models.gate else None, -1
-        self._running: dict[int, tuple[Job[None], Reply | None]] = {}
+        self._replies: dict[int, Reply] = {}
+        self._uncompressed: dict[int, asyncio.Queue[link.Compress]] = {}
 
-    def prefill(self, command: link.Prefill) -> None:
+    def handle(self, command: link.JobCommand) -> None:
+        match command:
+            case link.Generate():
+                self._generate(command)
+            case link.Prefill():
+                self._prefill(command)
+            case link.Judge():
+                self._judge(command)
+            case link.Transcribe():
+                self._transcribe(command)
+            case link.Compress():
+                self._compress(command)
+            case link.Credit() if reply := self._replies.get(command.job):
+                reply.add_credit(command.size, self._ledger.running[command.job].ticket)
+
+    def _prefill(self, command: link.Prefill) -> None:
         author, messages = self._take_author(command.job), self._gallery.resolve(command.context)
         job = self._work.start(lambda ticket: author.prefill(messages, command.toolbox, ticket))
-        self._track(command, job, None)
+        self._ledger.track(command.job, job)
 
-    def generate(self, command: link.Generate) -> None:
+    def _generate(self, command: link.Generate) -> None:
         author = self._aside(command) if command.aside else self._take_author(command.job)
         deadline = None if command.due_ms is None else time.monotonic() + command.due_ms / 1000
         messages = self._gallery.resolve(command.request.context)
-        patience = NOTE_PATIENCE if command.patient else SPARE_TIME_PATIENCE
-        reply = Reply(command, self._models.voices, self._work, self._report)
-        job = self._work.start(
-            lambda ticket: reply.run(author, messages, ticket), deadline, patience
-        )
-        self._track(command, job, reply)
+        reply = Reply(command, self._models.voices, self._work, self._ledger.report)
+        self._replies[command.job] = reply
 
-    def judge(self, command: link.Judge) -> None:
+        def count(ended: link.Ended) -> None:
+            del self._replies[command.job]
+            ended.tokens, ended.cut_short = reply.tokens, reply.cut_short
+
+        job = self._work.start(
+            lambda ticket: reply.run(author, messages, ticket), deadline, _PATIENCE[command.purpose]
+        )
+        self._ledger.track(command.job, job, count)
+
+    def _judge(self, command: link.Judge) -> None:
         gaze, views = self._gaze, self._gallery.views(command.moments)
 
         async def run(ticket: Ticket) -> None:
             if gaze is None or not all(view.pictures for view in views):
                 raise RequestError(ErrorCode.ENGINE_ERROR, "The gate has no picture to judge.")
             verdict = await gaze.judge(command.brief, views, command.fresh, command.memory, ticket)
-            self._report(link.Judged(command.session, command.job, **vars(verdict)))
+            self._ledger.report(link.Judged(command.session, command.job, **vars(verdict)))
 
-        self.cancel(self._gaze_job)
+        self._ledger.cancel(self._gaze_job)
         self._gaze_job = command.job
-        self._track(command, self._work.start(run, None, GATE_PATIENCE), None)
+        self._ledger.track(command.job, self._work.start(run, None, BACKGROUND_PATIENCE))
 
-    def cancel(self, job_id: int) -> None:
-        if job_id in self._running:
-            self._running[job_id][0].cancel()
+    def _transcribe(self, command: link.Transcribe) -> None:
+        async def run(ticket: Ticket) -> None:
+            await transcribe_file(command, self._models, ticket, self._ledger.report)
 
-    def credit(self, job_id: int, size: int) -> None:
-        job, reply = self._running.get(job_id, (None, None))
-        if job and reply:
-            reply.add_credit(size, job.ticket)
+        self._ledger.track(command.job, self._work.start(run, None, BACKGROUND_PATIENCE))
+
+    def _compress(self, first: link.Compress) -> None:
+        is_new = first.job not in self._uncompressed
+        (pieces := self._uncompressed.setdefault(first.job, asyncio.Queue())).put_nowait(first)
+
+        async def run(_: Ticket) -> None:
+            compressor, last = Compressor(first.container, first.rate, whole=first.whole), False
+            while not last:
+                last = (piece := await pieces.get()).last
+                data = await asyncio.to_thread(compressor.add, piece.data, last=last)
+                for part in files.parts(first.session, first.job, data):
+                    self._ledger.report(part)
+
+        if is_new:
+            job = self._work.start(run)
+            self._ledger.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
 
     def _take_author(self, job_id: int) -> Author:
-        self.cancel(self._author_job)
+        self._ledger.cancel(self._author_job)
         self._author_job = job_id
         return self._author
 
     def _aside(self, command: link.Generate) -> Author:
-        if command.due_ms is None or self._spare_job in self._running:
+        if command.due_ms is None or self._spare_job in self._ledger.running:
             return open_author(self._models.language)
         self._spare_job = command.job
         return self._spare
-
-    def _track(
-        self,
-        command: link.Prefill | link.Generate | link.Judge,
-        job: Job[None],
-        reply: Reply | None,
-    ) -> None:
-        def finish(_: Any) -> None:
-            del self._running[command.job]
-            ended = link.Ended(command.session, command.job, "done")
-            if reply:
-                ended.tokens, ended.cut_short = reply.tokens, reply.cut_short
-            if job.task.cancelled():
-                ended.outcome = "cancelled"
-            elif isinstance(error := job.task.exception(), RequestError):
-                ended.outcome, ended.code, ended.message = "failed", error.code, error.message
-            elif error:
-                _log.error("A job failed", exc_info=error)
-                ended.outcome, ended.code = "failed", ErrorCode.ENGINE_ERROR
-                ended.message = f"The model raised {type(error).__name__}; see the server's log."
-            self._report(ended)
-
-        self._running[command.job] = (job, reply)
-        job.task.add_done_callback(finish)

@@ -10,22 +10,21 @@ import numpy as np
 from antiphon_engine import endings
 from antiphon_engine.models import HEARING_RATE, VAD_WINDOW, Heard, Models, Segment
 from antiphon_engine.resampling import Resampler
+from antiphon_engine.segments import LEAD_IN, LONGEST_SEGMENT, SURE_SCORE, quietest
 from antiphon_engine.sound_formats import from_bytes
 from antiphon_engine.tape import Tape
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.turns import Began, Paused, Resumed, TurnDetector, milliseconds, samples
-from antiphon_engine.utterance import LEAD_IN, Transcription, Utterance
+from antiphon_engine.utterance import Transcription, Utterance
 from antiphon_engine.work import Job, Work
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 
 _log = logging.getLogger(__name__)
 
-_LONGEST_SEGMENT = samples(27_000)  # Whisper hears 30 s
 _SLICE_BYTES = 8_192  # of audio scored before other sessions get a turn
 _BACKLOG = 4  # segments awaiting transcription, beyond which the sender waits
 _STALL_SECONDS = 1.0
-_SURE_SCORE = 0.9
 _LIVE_GLIMPSE = samples(700)
 _ASKED_GLIMPSE = samples(200)
 _ASKED_GLIMPSES = 6
@@ -124,7 +123,7 @@ class Listener:
                 return
             window, self._scored = self._tape.read(self._scored, end), end
             power = float(np.square(window).mean())
-            if (score := self._score(window)) >= _SURE_SCORE:
+            if (score := self._score(window)) >= SURE_SCORE:
                 self._sure_at = end
             match self._detector.window(score, power, end):
                 case Began(at):
@@ -149,11 +148,8 @@ class Listener:
         self._report(link.SpeechBegan(self._session, milliseconds(self._buffer_start)))
 
     def _speaking(self, end: int) -> None:
-        if end - self._utterance.segment_start >= _LONGEST_SEGMENT:
-            # With no pause to cut at, take the quietest tenth of a second of the last eight.
-            start, tenth = end - samples(8_000), samples(100)
-            energy = np.square(self._tape.read(start, end)).reshape(-1, tenth).sum(axis=1)
-            self._utterance.cut(start + int(energy.argmin()) * tenth + tenth // 2, end)
+        if end - self._utterance.segment_start >= LONGEST_SEGMENT:
+            self._utterance.cut(quietest(self._tape, end), end)
             return
         live, waited = self._settings.live, end - self._glimpsed_at
         if (self._glimpses_asked and waited >= _ASKED_GLIMPSE) or (
@@ -168,7 +164,7 @@ class Listener:
     def _end_turn(self, at: int, *, committed: bool) -> None:
         said = self._utterance
         # A commit is transcribed even if the detector heard nothing in it.
-        said.segment_start = max(said.segment_start, at - _LONGEST_SEGMENT - samples(2_000))
+        said.segment_start = max(said.segment_start, at - LONGEST_SEGMENT - samples(2_000))
         seconds = (at - self._buffer_start) / HEARING_RATE
         self._report(link.TurnEnded(self._session, said.turn, milliseconds(at), seconds, committed))
         self._last_final = said.finish(at, self._quiet_ms(said.paused_at if said.so_far else at))

@@ -1,15 +1,16 @@
 """What the loops ask of a back end. Every call does its work under the ticket that it is given."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from PIL.Image import Image
 
-from antiphon_engine.arrays import Floats
+from antiphon_engine.arrays import Floats, Pixels
 from antiphon_engine.tickets import Ticket
 from antiphon_protocol.items import Role
-from antiphon_protocol.link import Brief, GateInfo, Moment, Tool, ToolUse
+from antiphon_protocol.link import Brief, DiffusionInfo, GateInfo, Moment, Tool, ToolUse
+from antiphon_protocol.sampling import Sampling
 
 HEARING_RATE = 16_000
 VAD_WINDOW = 512
@@ -37,6 +38,8 @@ class Heard:
     language: str | None = None
     closure: float = 1.0  # how likely it is that a sentence ends with them
     clear: bool = True  # false for a guess at a short sound, which may have been a hum
+    confidence: float = 0.0  # the mean log probability of its tokens
+    no_speech: float = 0.0
 
 
 class Transcriber(Protocol):
@@ -178,12 +181,38 @@ class Voice(Protocol):
 
 class VoiceSet(Protocol):
     all: list[Voice]  # the default is first
+    names: list[str]
 
     def choose(self, name: str, language: str | None) -> Voice: ...
 
 
+class Film(Protocol):
+    """One video. Each chunk goes on from the one before."""
+
+    size: tuple[int, int]  # as it was asked for; chunks may come in another, and need scaling
+
+    async def chunk(self, blend: Mapping[str, float], ticket: Ticket) -> Pixels: ...
+
+
+class Diffuser(Protocol):
+    info: DiffusionInfo
+
+    async def draw(
+        self,
+        prompt: str,
+        sampling: Sampling,
+        picture: Image | None,
+        mask: Image | None,
+        ticket: Ticket,
+    ) -> Image: ...
+
+    def film(self, sampling: Sampling, picture: Image | None) -> Film: ...
+
+
 @dataclass(frozen=True)
 class Models:
+    """Those of a conversation. A server that only draws has none."""
+
     detector: VoiceDetector
     transcriber: Transcriber
     language: LanguageModel

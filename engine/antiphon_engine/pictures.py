@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from antiphon_engine.arrays import Floats
+from antiphon_engine.files import open_inline
 from antiphon_protocol import limits
 
 LONGEST_SIDE = 1_024
@@ -23,12 +24,12 @@ class MediaError(Exception):
     """The cause, in words for the sender."""
 
 
-def decode_picture(data: bytes) -> Image.Image:
+def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"]) as image:
             _check_pixels(*image.size, limits.PICTURE_PIXELS)
             image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
-            return _flattened(ImageOps.exif_transpose(image))
+            return (_mask if as_mask else _flattened)(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:
         raise MediaError("It is not a JPEG, PNG or WebP picture") from None
     except Image.DecompressionBombError:
@@ -39,10 +40,8 @@ def decode_picture(data: bytes) -> Image.Image:
 
 def decode_clip(data: bytes) -> list[Image.Image]:
     """A few frames spread over the clip, the last among them, without repeats of a still scene."""
-    # Other formats, such as playlists, would open files and URLs.
-    allowed = {"format_whitelist": "mov,matroska", "protocol_whitelist": "none"}
     try:
-        with av.open(io.BytesIO(data), "r", container_options=allowed) as clip:
+        with open_inline(data, "mov,matroska") as clip:
             if not clip.streams.video:
                 raise MediaError("It has no video stream")
             frames = _spread(clip, clip.streams.video[0])
@@ -106,6 +105,12 @@ def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[a
 def _check_pixels(width: int, height: int, limit: int) -> None:
     if width * height > limit:
         raise MediaError(f"It is {width} by {height} pixels, and the limit is {limit:,} in all")
+
+
+def _mask(image: Image.Image) -> Image.Image:
+    """White where it is to be painted: its transparent part if it has one, or else its white."""
+    alpha = image.convert("RGBA").getchannel("A")
+    return _flattened(image if alpha.getextrema()[0] == 255 else ImageOps.invert(alpha))
 
 
 def _flattened(image: Image.Image) -> Image.Image:

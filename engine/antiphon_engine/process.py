@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from antiphon_engine.backends.loading import load_models
+from antiphon_engine.backends.loading import load_all
+from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.server import EngineServer, bound_socket
-from antiphon_engine.warm_up import warm_up
+from antiphon_engine.warm_up import warm_up, warm_up_drawing
 from antiphon_protocol import link
 from antiphon_protocol.options import EngineOptions
 
@@ -14,17 +15,29 @@ async def run_engine(options: EngineOptions, on_warm: Callable[[], None]) -> Non
     with bound_socket(options.bind, options.link_key) as socket:
         scheduler = Scheduler()
         try:
-            models = load_models(options, scheduler)
-            await warm_up(models, scheduler)
-            info = link.EngineInfo(
-                model=options.model,
-                sees=models.language.sees,
-                languages=models.transcriber.languages,
-                capacity=options.max_sessions,
-                history_tokens=models.language.history_tokens,
-                gate=models.gate.info if models.gate else None,
-            )
+            models, diffuser = load_all(options, scheduler)
+            if diffuser:
+                await warm_up_drawing(diffuser, scheduler)
+            if models:
+                await warm_up(models, scheduler)
+            info = _describe(options, models, diffuser)
             on_warm()
-            await EngineServer(socket, models, scheduler, info).serve()
+            await EngineServer(socket, models, scheduler, info, diffuser).serve()
         finally:
             scheduler.stop()
+
+
+def _describe(
+    options: EngineOptions, models: Models | None, diffuser: Diffuser | None
+) -> link.EngineInfo:
+    return link.EngineInfo(
+        model=options.model,
+        sees=models.language.sees if models else False,
+        languages=models.transcriber.languages if models else [],
+        capacity=options.max_sessions,
+        history_tokens=models.language.history_tokens if models else 0,
+        gate=models.gate.info if models and models.gate else None,
+        voices=models.voices.names if models else [],
+        diffusion=diffuser.info if diffuser else None,
+        only_draws=models is None,
+    )

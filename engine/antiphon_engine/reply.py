@@ -11,9 +11,10 @@ from antiphon_engine.phrases import PhraseSplitter
 from antiphon_engine.resampling import Resampler
 from antiphon_engine.sound_formats import to_bytes
 from antiphon_engine.spoken import speakable
+from antiphon_engine.stops import until_stop
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools.author import Author
-from antiphon_engine.tools.writing import Output
+from antiphon_engine.tools.writing import Output, Writing
 from antiphon_engine.work import Work
 from antiphon_protocol import limits, link
 
@@ -26,6 +27,8 @@ def _outputs(
 ) -> AsyncGenerator[Output]:
     if request.script is not None:
         return _recite(request.script)
+    if request.schema and not request.toolbox:
+        return Writing(author.chat, messages, request.max_tokens, ticket).json(request.schema)
     if request.opening:
         steering = Steering(opening=request.opening)
         return author.chat.generate(messages, request.max_tokens, ticket, steering)
@@ -60,6 +63,7 @@ class Reply:
         speech = request.speech
         resampler = Resampler(self._voice.rate, speech.format.hertz if speech else self._voice.rate)
         outputs = _outputs(author, messages, request, ticket)
+        outputs = until_stop(outputs, request.stops) if request.stops else outputs
         async with aclosing(outputs):
             async for output in outputs:
                 if isinstance(output, PromptRead):

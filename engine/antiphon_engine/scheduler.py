@@ -20,7 +20,7 @@ LARGEST_BATCH = 16
 # One stage of a turn hands over to the next through the event loop or the gateway. Spare-time
 # work stays out of that gap, since its step would cost far more than the gap does.
 HANDOVER_SECONDS = 0.01
-# A watch can wait for longer: through any handover, and while a speaker may be about to pause.
+# Background work waits for longer: through any handover, and while a speaker may be about to pause.
 _COURTESY_SECONDS = 0.06
 _AWAITED_SECONDS = 0.5  # with its deadline this near, someone is waiting for a step
 _REACTION_SECONDS = 0.002
@@ -139,6 +139,8 @@ class Scheduler:
         self.wake()
         for worker in self._workers.values():
             worker.join()
+        for task in self._tasks:  # one may have a thread waiting on it
+            task.steps.close()
 
     def _work(self, device: str) -> None:
         spare_from = 0.0

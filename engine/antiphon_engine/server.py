@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 import zmq
@@ -12,7 +13,7 @@ import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 from zmq.utils import z85
 
-from antiphon_engine.models import Models
+from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.session import Session
 from antiphon_protocol import limits, link, wire
@@ -33,11 +34,13 @@ class EngineServer:
     def __init__(
         self,
         socket: zmq.asyncio.Socket,
-        models: Models,
+        models: Models | None,
         scheduler: Scheduler,
         info: link.EngineInfo,
+        diffuser: Diffuser | None = None,
     ) -> None:
-        self._socket, self._models, self._scheduler, self._info = socket, models, scheduler, info
+        self._socket, self._scheduler, self._info = socket, scheduler, info
+        self._models, self._diffuser = models, diffuser
         self._gateways: dict[bytes, _Gateway] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -62,8 +65,9 @@ class EngineServer:
             self._send(peer, self._status(gateway))
         elif isinstance(command, link.Open):
             self._close(gateway, command.session)
+            report = partial(self._send, peer)
             gateway.sessions[command.session] = Session(
-                command.session, self._models, self._scheduler, lambda r: self._send(peer, r)
+                command.session, self._models, self._scheduler, report, self._diffuser
             )
         elif isinstance(command, link.Close):
             self._close(gateway, command.session)

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-import msgspec
-
+from antiphon_engine.diffuse import Drawings
 from antiphon_engine.gallery import Gallery
+from antiphon_engine.hearing import Hearing
 from antiphon_engine.jobs import Jobs
-from antiphon_engine.listen import Listener
-from antiphon_engine.models import Models
+from antiphon_engine.ledger import Ledger
+from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.work import Work
@@ -22,48 +22,47 @@ class Session:
     def __init__(
         self,
         session_id: str,
-        models: Models,
+        models: Models | None,
         scheduler: Scheduler,
         report: Callable[[link.SessionReport], None],
+        diffuser: Diffuser | None = None,
     ) -> None:
-        self._id, self._models, self._report = session_id, models, report
-        self._work = Work(scheduler)
-        self._gallery = Gallery(models.gate)
-        self._jobs = Jobs(models, self._gallery, self._work, report)
-        self._settings = link.Listen(session_id)
-        self._listener = Listener(self._settings, models, self._work, report)
+        self._id, self._report = session_id, report
+        self._work = work = Work(scheduler)
+        self._gallery = gallery = Gallery(models.gate if models else None)
+        self._ledger = ledger = Ledger(session_id, report)
+        self._jobs = Jobs(models, gallery, work, ledger) if models else None
+        self._hearing = Hearing(session_id, models, work, report) if models else None
+        self._drawings = Drawings(diffuser, gallery, scheduler, ledger) if diffuser else None
         self._inputs: asyncio.Queue[link.InputCommand] = asyncio.Queue()  # bounded by credit
         self._consumed = 0
-        self._work.start(self._read_inputs)
+        work.start(self._read_inputs)
 
     def handle(self, command: link.SessionCommand) -> None:
-        match command:
-            case link.Generate():
-                self._jobs.generate(command)
-            case link.Prefill():
-                self._jobs.prefill(command)
-            case link.Judge():
-                self._jobs.judge(command)
-            case link.Cancel():
-                self._jobs.cancel(command.job)
-            case link.Credit():
-                self._jobs.credit(command.job, command.size)
-            case link.Forget():
-                self._gallery.forget(command.ids)
-            case _ if isinstance(command, link.InputCommand):
-                self._inputs.put_nowait(command)
+        if isinstance(command, link.InputCommand):
+            self._inputs.put_nowait(command)
+        elif isinstance(command, link.Forget):
+            self._gallery.forget(command.ids)
+        elif isinstance(command, link.Cancel):
+            self._ledger.cancel(command.job)
+        elif isinstance(command, link.DrawingCommand) and self._drawings:
+            self._drawings.handle(command)
+        elif isinstance(command, link.JobCommand) and self._jobs:
+            self._jobs.handle(command)
 
     async def close(self) -> None:
-        await self._work.close()
+        parts = (self._work, self._drawings)
+        await asyncio.gather(*(part.close() for part in parts if part))
 
     async def _read_inputs(self, _: Ticket) -> None:
+        listener = self._hearing.listener if self._hearing else None
         while True:
             try:
-                async with asyncio.timeout(self._listener.patience):
+                async with asyncio.timeout(listener.patience if listener else None):
                     command = await self._inputs.get()
             except TimeoutError:
-                if self._inputs.empty():
-                    self._listener.give_up()
+                if listener and self._inputs.empty():
+                    listener.give_up()
                 continue
             try:
                 await self._take(command)
@@ -75,38 +74,12 @@ class Session:
                 self._return_credit(len(command.data))
 
     async def _take(self, command: link.InputCommand) -> None:
-        match command:
-            case link.Audio():
-                await self._listener.hear(command.data, command.format)
-            case link.Listen():
-                self._settings = command
-                self._listener.configure(command)
-            case link.Glimpse():
-                self._listener.glimpse()
-            case link.Commit():
-                self._listener.commit()
-            case link.Clear():
-                self._listener.clear()
-            case link.Show():
-                self._report(await self._gallery.add(command))
-            case link.Recording():
-                self._report(await self._transcribe(command))
-            case link.Sync():
-                self._report(link.Synced(self._id))
-
-    async def _transcribe(self, recording: link.Recording) -> link.MediaRead:
-        reports: asyncio.Queue[link.TurnEvent] = asyncio.Queue()
-        settings = msgspec.structs.replace(
-            self._settings, silence_ms=None, eagerness=None, live=False
-        )
-        listener = Listener(settings, self._models, self._work, reports.put_nowait)
-        await listener.hear(recording.data, recording.format)
-        if not listener.commit():
-            return link.MediaRead(self._id, recording.id)
-        while not (isinstance(report := await reports.get(), link.Transcript) and report.final):
-            pass
-        error = "It could not be transcribed" if report.failed else None
-        return link.MediaRead(self._id, recording.id, error=error, text=report.text)
+        if isinstance(command, link.Show):
+            self._report(await self._gallery.add(command))
+        elif isinstance(command, link.Sync):
+            self._report(link.Synced(self._id))
+        elif self._hearing:
+            await self._hearing.take(command)
 
     def _return_credit(self, size: int) -> None:
         self._consumed += size

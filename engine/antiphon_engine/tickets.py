@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 # Seconds that work with no deadline waits between steps, under load. The least patient goes first.
 SPARE_TIME_PATIENCE = 2.0
-GATE_PATIENCE = 2.5
+BACKGROUND_PATIENCE = 2.5  # gates, drawing and HTTP requests take turns
 NOTE_PATIENCE = 3.5
 
 

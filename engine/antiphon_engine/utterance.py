@@ -6,16 +6,11 @@ from collections.abc import Callable
 
 from antiphon_engine.models import Heard
 from antiphon_engine.prefixes import shared_prefix
+from antiphon_engine.segments import LEAD_IN, is_break
 from antiphon_engine.tickets import Ticket
-from antiphon_engine.turns import milliseconds, samples
+from antiphon_engine.turns import milliseconds
 from antiphon_engine.work import Job, Work
 from antiphon_protocol import link
-
-LEAD_IN = samples(300)  # heard before speech, whatever padding the client asked to be told of
-# A segment is closed at a pause. The longer it has grown, the shorter a pause will do.
-_SEGMENT_BREAKS = [
-    (samples(length), samples(pause)) for length, pause in [(0, 1_500), (6_000, 150), (15_000, 0)]
-]
 
 Transcription = Job[Heard | None]  # None if it failed
 
@@ -50,8 +45,7 @@ class Utterance:
     def resume(self, at: int) -> None:
         assert self._draft and self.so_far
         self.so_far.cancel()
-        length, pause = self.paused_at - self.segment_start, at - self.paused_at
-        if any(length >= least and pause >= needed for least, needed in _SEGMENT_BREAKS):
+        if is_break(self.paused_at - self.segment_start, at - self.paused_at):
             self._close_segment(self._draft, max(self.paused_at, at - LEAD_IN))
         else:
             self._draft.cancel()

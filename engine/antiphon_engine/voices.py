@@ -1,9 +1,7 @@
 """Picks one of the loaded voices, by the name that a client gave and the language being spoken."""
 
 from antiphon_engine.models import Voice
-
-# OpenAI's names are dealt out among the voices in this order: lighter and deeper ones in turn.
-_STOCK = ("alloy", "ash", "coral", "ballad", "marin", "cedar", "sage", "echo", "shimmer", "verse")
+from antiphon_protocol.audio import OPENAI_VOICES
 
 
 class Voices:
@@ -11,6 +9,7 @@ class Voices:
         """A voice may be there under several names. The first is the default."""
         self._named = named
         self.all = list(dict.fromkeys(named.values()))
+        self.names = list(dict.fromkeys([*named, *OPENAI_VOICES]))
 
     def choose(self, name: str, language: str | None) -> Voice:
         asked = self._named.get(name)
@@ -19,4 +18,4 @@ class Voices:
                 break
         if asked in fitting:
             return asked
-        return fitting[_STOCK.index(name) % len(fitting) if name in _STOCK else 0]
+        return fitting[OPENAI_VOICES.index(name) % len(fitting) if name in OPENAI_VOICES else 0]

@@ -7,14 +7,15 @@ from typing import TypeVar
 
 from PIL import Image
 
-from antiphon_engine.models import Models
+from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.session import Session
 from antiphon_engine.sound_formats import to_bytes
 from antiphon_engine.tickets import SessionLock, Ticket
 from antiphon_protocol import link
 from antiphon_protocol.audio import AudioFormat
-from antiphon_protocol.errors import CommandError
+from antiphon_protocol.errors import CommandError, ErrorCode
+from antiphon_protocol.sampling import Sampling
 
 _Report = TypeVar("_Report")
 _ID = "warm-up"
@@ -58,6 +59,22 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
             await run(link.Judge(_ID, 1, brief, (link.Moment("frame", 0),)), "gate")
     finally:
         await session.close()
+
+
+async def warm_up_drawing(diffuser: Diffuser, scheduler: Scheduler) -> None:
+    """Small and short, since a whole picture may take minutes."""
+    reports: asyncio.Queue[link.SessionReport] = asyncio.Queue()
+    session = Session(_ID, None, scheduler, reports.put_nowait, diffuser)
+    sampling = Sampling(width=256, height=256, num_inference_steps=2)
+    try:
+        session.handle(link.Draw(_ID, 0, "a picture", sampling))
+        while not isinstance(ended := await reports.get(), link.Ended):
+            pass
+    finally:
+        await session.close()
+    # A pipeline may refuse these settings and still serve its own.
+    if ended.code is ErrorCode.ENGINE_ERROR:
+        raise CommandError(f"The diffusion model loaded, but does not run. {ended.message}")
 
 
 def _frame() -> bytes:

@@ -1,6 +1,6 @@
-"""Reads the JSON body of an HTTP request."""
+"""Reads what a client sent as a struct, or says which field is at fault."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -8,6 +8,13 @@ from antiphon_gateway.dialects.ga import check_values
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 
 _Body = TypeVar("_Body")
+
+
+def converted(fields: Any, kind: type[_Body], root: str = "", *, strict: bool = True) -> _Body:
+    try:
+        return msgspec.convert(fields, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise explain(error, root) from None
 
 
 def decoded(body: bytes, kind: type[_Body]) -> _Body:

@@ -8,18 +8,15 @@ import msgspec
 
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import Output, refusal
-from antiphon_gateway.dialects.ga import Decoded, Ga, type_of
+from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
 from antiphon_gateway.driver import Driver, Services
 from antiphon_gateway.journal import Journal
-from antiphon_gateway.line import Line
+from antiphon_gateway.line import INTERNAL_ERROR, NORMAL, TRY_LATER, Line
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
-
-NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # WebSocket close codes
-
 
 _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.ConnectionEvent)}
 
@@ -43,6 +40,10 @@ class Call(Driver):
         self.parked_at: float | None = None
 
     # From the switchboard
+
+    @property
+    def is_filming(self) -> bool:
+        return self._conversation.is_filming
 
     def begin(self, line: Line) -> None:
         self._line, line.party = line, self
@@ -128,6 +129,7 @@ class Call(Driver):
 
     def _emit(self, output: Output) -> None:
         for event in self.dialect.encode(output):
+            attached = event.pop(ATTACHED, None)
             resumable = event.get("session", {}).get("resumable")
             if resumable is False:
                 self._journal = None
@@ -140,6 +142,8 @@ class Call(Driver):
                 data = msgspec.json.encode(event)
             if self._line:
                 self._line.send(data)
+                if attached is not None:
+                    self._line.send(attached, binary=True)
 
     def _tell(self, event: server.ServerEvent) -> None:
         """Send an event that is about this socket, and so is not numbered or kept."""

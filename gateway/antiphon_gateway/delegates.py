@@ -1,7 +1,7 @@
-"""Calls the OpenAI-compatible servers that the operator named for delegation."""
+"""Does delegated work: on the servers that the operator named, or on our own pipeline."""
 
 import asyncio
-import base64
+import contextlib
 import functools
 import logging
 from typing import Annotated, Any, TypeVar
@@ -12,10 +12,13 @@ from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.watch.errands import Errand, Outcome
 from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.rest.drawing import Drawing, data_url
+from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
-from antiphon_protocol.errors import CommandError
+from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.options import is_http_url
+from antiphon_protocol.sampling import Sampling
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -25,6 +28,7 @@ _SOLVER = (
     "aloud. Use the frames where they help. Be correct and brief."
 )
 _DEFAULT_EDIT = "Make this picture a cartoon."
+_HANDED_OVER = {"image": "Here is the picture.", "edit": "Here is the edited picture."}
 _DIGEST_CHARS = 8_000
 
 
@@ -74,6 +78,8 @@ class Delegates:
 
     async def run(self, errand: Errand) -> Outcome:
         work = {"chat": self._chat, "image": self._image, "edit": self._edit}[errand.kind]
+        if errand.kind not in self._options.delegation_urls:
+            work = self._own_pipeline
         try:
             async with asyncio.timeout(self._options.delegation_timeout):
                 return await work(errand)
@@ -83,6 +89,8 @@ class Delegates:
             cause = f"could not be reached ({type(error).__name__})"
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             cause = "gave an answer that is not in OpenAI's format"
+        except RequestError as error:
+            return Outcome(errand.id, error=error.message)
         except _Failed as error:
             cause = str(error)
         except Exception:  # every delegation must have an outcome
@@ -112,12 +120,10 @@ class Delegates:
         body = {"prompt": errand.question, "size": "1024x1024", "response_format": "b64_json"}
         answer = await self._post("image", "/images/generations", body, _Images)
         media = f"data:image/png;base64,{answer.data[0].b64_json}"
-        return Outcome(errand.id, "Here is the picture.", media)
+        return Outcome(errand.id, _HANDED_OVER["image"], media)
 
     async def _edit(self, errand: Errand) -> Outcome:
-        if not errand.stills:
-            raise _Failed("was not asked, since there is no frame to edit")
-        content = [_picture(errand.stills[-1][1]), _text(errand.question or _DEFAULT_EDIT)]
+        content = [_picture(_frame_to_edit(errand)), _text(errand.question or _DEFAULT_EDIT)]
         model = self._options.delegation_edit_model or self._options.delegation_model
         body = {
             "model": model or self._own_model,
@@ -128,8 +134,17 @@ class Delegates:
             if (url := part.image_url.url if part.image_url else part.text or "").startswith(
                 "data:image/"
             ):
-                return Outcome(errand.id, "Here is the edited picture.", url)
+                return Outcome(errand.id, _HANDED_OVER["edit"], url)
         raise _Failed("gave no picture")
+
+    async def _own_pipeline(self, errand: Errand) -> Outcome:
+        drawing = Drawing((errand.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
+        if errand.kind == "edit":
+            drawing.pictures = [("frame", _frame_to_edit(errand))]
+        with contextlib.closing(EngineJobs(self._engine)) as jobs:
+            drawing.check(jobs.engine)
+            ((data, _),) = [file async for file in drawing.run(jobs)]
+        return Outcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))
 
     async def _post(self, kind: str, path: str, body: dict[str, Any], shape: type[_T]) -> _T:
         url, data = self._options.delegation_urls[kind] + path, bytearray()
@@ -152,10 +167,15 @@ class Delegates:
         return self._engine.status.info.model if self._engine.status else "default"
 
 
+def _frame_to_edit(errand: Errand) -> bytes:
+    if not errand.stills:
+        raise _Failed("was not asked, since there is no frame to edit")
+    return errand.stills[-1][1]
+
+
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
 def _picture(jpeg: bytes) -> dict[str, Any]:
-    url = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "image_url", "image_url": {"url": data_url(jpeg, "jpeg")}}

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from antiphon_gateway.conversation.core import Conversation
 from antiphon_gateway.conversation.outbox import Output
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Errand, ErrandDropped
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.delegates import Delegates
 from antiphon_gateway.engine_link import EngineLink
 from antiphon_protocol import limits, link

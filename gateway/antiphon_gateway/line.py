@@ -9,6 +9,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDiscon
 
 from antiphon_protocol import limits
 
+NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # close codes
+
 _MOST_UNSENT = 4_096  # events; only a client that asks and never reads comes near it
 
 
@@ -22,7 +24,7 @@ class Party(Protocol):
 class Line:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
-        self._unsent: deque[bytes] = deque()
+        self._unsent: deque[tuple[bytes, bool]] = deque()
         self._has_output = asyncio.Event()
         self._close_code: int | None = None
         self.has_room = asyncio.Event()
@@ -35,8 +37,8 @@ class Line:
         data: str | bytes = message.get("text") or message.get("bytes") or ""
         return data
 
-    def send(self, data: bytes) -> None:
-        self._unsent.append(data)
+    def send(self, data: bytes, *, binary: bool = False) -> None:
+        self._unsent.append((data, binary))
         self._has_output.set()
 
     def hang_up(self, code: int) -> None:
@@ -70,9 +72,12 @@ class Line:
             await self._has_output.wait()
             self._has_output.clear()
             while self._unsent:
-                text = self._unsent.popleft().decode()
+                data, binary = self._unsent.popleft()
                 async with asyncio.timeout(limits.SLOW_READER_SECONDS):
-                    await self._socket.send_text(text)
+                    if binary:
+                        await self._socket.send_bytes(data)
+                    else:
+                        await self._socket.send_text(data.decode())
             if self._close_code:
                 return await self._socket.close(self._close_code)
             if self.party:

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -14,8 +13,8 @@ from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga, Json
-from antiphon_gateway.door import http_refusal
 from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.rest.endpoint import Posted, json_response, post
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol.errors import ErrorCode, RequestError
 
@@ -49,7 +48,7 @@ def secret_routes(store: SecretStore, engine: EngineLink) -> list[Route]:
             raise RequestError(ErrorCode.INVALID_VALUE, "model: Expected a string.", "model")
         session = dialect.initial(model, patch)
         if served:
-            orders.check_languages(orders.listening(session), served)
+            orders.check_languages(orders.listening(session).languages, served)
         value, expires_at = store.issue(patch, seconds)
         shown = dialect.describe(msgspec.to_builtins(session))
         return {"value": value, "expires_at": expires_at}, shown
@@ -82,12 +81,7 @@ def secret_routes(store: SecretStore, engine: EngineLink) -> list[Route]:
 
 
 def _post(path: str, answer: Callable[[bytes], Json]) -> Route:
-    async def endpoint(request: Request) -> Response:
-        try:
-            body = msgspec.json.encode(answer(await request.body()))
-        except RequestError as error:
-            status = 429 if error.code is ErrorCode.RATE_LIMITED else 400
-            return http_refusal(status, error.code, error.message, error.param)
-        return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
+    async def endpoint(request: Posted) -> Response:
+        return json_response(answer(request.data), {"Cache-Control": "no-store"})
 
-    return Route(path, endpoint, methods=["POST"])
+    return post(path, endpoint)

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from antiphon_gateway.call import NORMAL, REFUSED, TRY_LATER, Call
+from antiphon_gateway.call import Call
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import refusal
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.ga import Ga, Json, type_of
 from antiphon_gateway.dialects.mage import Mage
+from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.door import http_refusal
 from antiphon_gateway.driver import Services
-from antiphon_gateway.line import Line
+from antiphon_gateway.line import NORMAL, TRY_LATER, Line
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
@@ -59,12 +60,24 @@ class Switchboard:
                 call.line_closed(line)
 
     async def connect_mage(self, socket: WebSocket) -> None:
-        query, line, call = socket.query_params, Line(socket), None
-        options = self._services.policy.options
-        dialect = Mage(query.get("session_id"), options, scores=query.get("scores", "") in _YES)
+        query, options = socket.query_params, self._services.policy.options
+        scores = query.get("scores", "") in _YES
+        await self._serve(socket, Mage(query.get("session_id"), options, scores=scores))
+
+    async def connect_video(self, socket: WebSocket) -> None:
+        await self._serve(socket, Video())
+
+    @property
+    def video_count(self) -> int:
+        return sum(call.is_filming for call in self._calls.values())
+
+    async def _serve(self, socket: WebSocket, dialect: Ga) -> None:
+        """For a dialect that cannot resume, and whose clients read a refusal from the socket."""
+        line, call = Line(socket), None
         try:
-            others = (each.dialect for each in self._calls.values())
-            dialect.check_name([each.name for each in others if isinstance(each, Mage)])
+            if isinstance(dialect, Mage):
+                others = (each.dialect for each in self._calls.values())
+                dialect.check_name([each.name for each in others if isinstance(each, Mage)])
             call = self._begin(socket, line, dialect)
         except RequestError as error:
             _turn_away(line, dialect, refusal(error, None), dialect.close_code(error))
@@ -98,8 +111,7 @@ class Switchboard:
             error = RequestError(ErrorCode.CONFIG_TIMEOUT, cause_text)
         except RequestError as raised:
             error = raised
-        code = TRY_LATER if error.code is ErrorCode.SERVER_FULL else REFUSED
-        _turn_away(line, dialect, refusal(error, event_id), code)
+        _turn_away(line, dialect, refusal(error, event_id), dialect.close_code(error))
         return None
 
     def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:

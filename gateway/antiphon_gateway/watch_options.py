@@ -65,3 +65,9 @@ class WatchOptions(Struct, kw_only=True):
         return {
             kind: url.rstrip("/") for kind, url in urls.items() if url and not self.no_delegation
         }
+
+    @property
+    def drawing_delegations(self) -> list[str]:
+        """The kinds that the server's own pipeline does, where no other server is named."""
+        asked = (self.delegation_kind,) if self.delegation_kind != "router" else ("image", "edit")
+        return [kind for kind in asked if kind != "chat" and not self.no_delegation]

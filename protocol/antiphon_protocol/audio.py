@@ -15,6 +15,11 @@ NAMES: dict[str, Encoding] = {
     "g711_alaw": "audio/pcma",
     "pcm_f32le": "audio/pcm_f32le",
 }
+# These names are dealt out among the loaded voices in this order: lighter and deeper ones in turn.
+OPENAI_VOICES = (
+    *("alloy", "ash", "coral", "ballad", "marin", "cedar", "sage"),
+    *("echo", "shimmer", "verse", "nova", "onyx", "fable"),
+)
 _WIDTHS = {"audio/pcm": 2, "audio/pcmu": 1, "audio/pcma": 1, "audio/pcm_f32le": 4}
 
 

@@ -6,17 +6,19 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from antiphon_protocol import limits
 from antiphon_protocol.items import Id, Item, ItemReference
+from antiphon_protocol.sampling import Fps, Prompt, Sampling, Transition
 from antiphon_protocol.session import MaxTokens, Modalities, Text
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]],
     Meta(max_length=16),
 ]
+EventId = Annotated[str, Meta(max_length=512)]
 Timestamp = Annotated[float, Meta(ge=0, le=1e15)]  # milliseconds, on any clock
 
 
 class _Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
-    event_id: Annotated[str, Meta(max_length=512)] | None = None
+    event_id: EventId | None = None
 
 
 class SessionUpdate(_Event, tag="session.update"):
@@ -93,6 +95,26 @@ class OutputAudioClear(_Event, tag="output_audio_buffer.clear"):
     pass
 
 
+class OutputVideoStart(Sampling, tag_field="type", tag="output_video.start", kw_only=True):
+    event_id: EventId | None = None
+    prompt: Prompt
+    fps: Fps = 24
+    max_chunks: Annotated[int, Meta(ge=1, le=limits.VIDEO_FRAMES)] | None = None
+    follow_speech: bool = False
+    realtime: bool | None = None  # no faster than it plays; null if endless or following speech
+    image: str | None = None  # to go on from, as base64 or a data URL
+    quality: Literal["high", "lossless"] = "high"
+
+
+class OutputVideoSteer(_Event, tag="output_video.steer"):
+    prompt: Prompt
+    transition_chunks: Transition | None = None
+
+
+class OutputVideoStop(_Event, tag="output_video.stop"):
+    pass
+
+
 # These four are about the connection. They act at once, ahead of any event that is waiting.
 
 
@@ -129,5 +151,8 @@ ConversationEvent = (
     | ResponseCreate
     | ResponseCancel
     | OutputAudioClear
+    | OutputVideoStart
+    | OutputVideoSteer
+    | OutputVideoStop
 )
 ClientEvent = ConversationEvent | ConnectionEvent

@@ -1,6 +1,7 @@
 """Error codes, and the exceptions that carry a cause to whoever must read it."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
@@ -36,6 +37,14 @@ class ErrorCode(StrEnum):
     SERVER_FULL = "server_full"
     ENGINE_UNAVAILABLE = "engine_unavailable"
     ENGINE_ERROR = "engine_error"
+    MODEL_NOT_LOADED = "model_not_loaded"
+    NOT_FOUND = "not_found"
+
+    # Of generated video
+    VIDEO_ACTIVE = "video_already_active"
+    STEER_CONFLICT = "event_id_conflict"
+    STEER_FAILED = "interaction_failed"
+    UNSUPPORTED_TRACK = "unsupported_track"
 
     # Of resumable sessions
     INVALID_ACK = "invalid_event_ack"
@@ -75,6 +84,13 @@ class CommandError(Exception):
     EXIT_STATUS = 2
 
 
+def refuse_given(body: object, names: Iterable[str], cause: str) -> None:
+    """For fields that are not served, and whose neglect would give a wrong answer."""
+    for name in names:
+        if getattr(body, name):
+            raise RequestError(ErrorCode.INVALID_VALUE, f"{name}: {cause}.", name)
+
+
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$\.?([^`]*)`$")
 _FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`$", re.DOTALL)
 
@@ -90,4 +106,4 @@ def explain(error: msgspec.ValidationError, root: str = "") -> RequestError:
         code = ErrorCode.MISSING_PARAMETER if missing else ErrorCode.UNKNOWN_PARAMETER
         cause = "This field is required" if missing else "There is no such field"
     param = ".".join(filter(None, path))
-    return RequestError(code, f"{param or 'The event'}: {cause[:200]}.", param or None)
+    return RequestError(code, f"{param or 'The message'}: {cause[:200]}.", param or None)

@@ -51,11 +51,34 @@ UNREPORTED_DELEGATIONS = 16
 TICK_IDLE_SECONDS = 3_600.0
 TICK_YIELD_SECONDS = 30.0  # idle for this long, a tick session gives way when the table is full
 
+# One picture or video
+PROMPT_CHARS = 32_000
+SHORTEST_SIDE, LONGEST_SIDE = 16, 8_192
+DENOISING_STEPS = 200
+IMAGES_IN_A_REQUEST = 10
+VIDEO_PIXELS = 1920 * 1088
+VIDEO_FPS = 120
+VIDEO_FRAMES = 10_000_000
+TRANSITION_CHUNKS = 64
+BLENDED_PROMPTS = 16
+STEERS_IN_A_CHUNK = 256
+REMEMBERED_STEERS = 4_096  # ids that cannot be used again
+VIDEO_EVENT_BYTES = MIB // 2  # in base64, it must fit the 1 MiB that some clients read
+
+# One HTTP request
+UPLOAD_BYTES = 25 * MIB
+RECORDING_SECONDS = 4 * 3_600
+SPEECH_CHARS = 4_096
+STOP_SEQUENCES = 16
+REMEMBERED_SPEECH_CHARS = 1_000_000  # of chat replies, which a later request may name by id
+
 # One server
+WAITING_REQUESTS = 64  # over HTTP, beyond the --max-sessions that are being answered
 SECRETS_BYTES = 16 * MIB  # of live client secrets, with their settings
 
 # The link
 INPUT_CREDIT_BYTES = MIB
 OUTPUT_CREDIT_BYTES = MIB // 4
+FILE_PART_BYTES = 4 * MIB
 PING_SECONDS = 0.25
 LINK_SILENCE_SECONDS = 10  # counted in ticks, so that a stall of our own is not held against a peer

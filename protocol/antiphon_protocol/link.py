@@ -7,9 +7,14 @@ from msgspec import Struct
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.items import Role
+from antiphon_protocol.sampling import Encoding, Sampling
 from antiphon_protocol.session import Eagerness, Persona
 
 VERSION = 1
+
+# A frame or a clip is from a camera, and is dropped if it shows no change.
+Shown = Literal["picture", "video", "mask", "frame", "clip"]
+Container = Literal["mp3", "opus", "aac", "flac"]
 
 
 class Ping(Struct, tag=True):
@@ -23,6 +28,20 @@ class GateInfo(Struct):
     converses: bool = False  # it reads any request itself, and the memory, and may delegate
 
 
+class VideoInfo(Struct):
+    chunk_frames: int
+    frames: int  # of a video whose length is left to the pipeline
+
+
+class DiffusionInfo(Struct):
+    model: str
+    most_pixels: int
+    edits: bool = False
+    masks: bool = False
+    loras: list[str] = []
+    video: VideoInfo | None = None
+
+
 class EngineInfo(Struct):
     model: str
     sees: bool
@@ -30,6 +49,9 @@ class EngineInfo(Struct):
     capacity: int
     history_tokens: int  # how much conversation it can carry without slowing down
     gate: GateInfo | None = None  # None unless it sees
+    voices: list[str] = []
+    diffusion: DiffusionInfo | None = None
+    only_draws: bool = False
 
 
 class Status(Struct, tag=True):
@@ -102,6 +124,8 @@ class Request(Struct, frozen=True):
     toolbox: Toolbox | None = None
     script: str | None = None  # the reply's words, so that only the talker has work to do
     opening: str = ""  # words that the model goes on from, and that are not part of the reply
+    stops: tuple[str, ...] = ()  # the reply ends before the first of these
+    schema: str | None = None  # the reply is JSON that fits it
 
 
 class Moment(Struct, frozen=True):
@@ -178,7 +202,7 @@ class Recording(WithMedia):
 
 class Show(WithMedia):
     id: str
-    kind: Literal["picture", "frame", "clip"]
+    kind: Shown
     wants_still: bool = False
 
 
@@ -203,7 +227,7 @@ class Generate(Addressed):
     request: Request
     due_ms: int | None = 0  # when the first output is wanted; None for work in spare time
     aside: bool = False  # leave the conversation's cache alone
-    patient: bool = False  # in spare time, it comes after all other work
+    purpose: Literal["call", "request", "note"] = "call"  # the order in which spare time is given
 
 
 class Judge(Addressed):
@@ -214,6 +238,58 @@ class Judge(Addressed):
     moments: tuple[Moment, ...]
     fresh: int = 1
     memory: str = ""
+
+
+class Transcribe(WithMedia):
+    """A sound file of any common kind. Answered by a `Passage` for each stretch of speech."""
+
+    job: int
+    languages: tuple[str, ...] = ()
+    prompt: str = ""
+
+
+class Compress(WithMedia):
+    """The next 16-bit PCM of a sound file. The first starts the job; each is answered by a file."""
+
+    job: int
+    container: Container
+    rate: int
+    last: bool
+    whole: bool  # nothing is wanted before the end, so the header can give the length
+
+
+class Draw(Addressed):
+    """Answered by a file for each picture."""
+
+    job: int
+    prompt: str
+    sampling: Sampling
+    count: int = 1
+    encoding: Encoding = Encoding()
+    picture: str | None = None  # to edit
+    mask: str | None = None
+
+
+class StartVideo(Addressed):
+    job: int
+    sampling: Sampling
+    fps: float
+    lossless: bool = False
+    picture: str | None = None  # to go on from
+
+
+class NextChunk(Addressed):
+    """Answered by `ChunkDrawn`, after which the next may be ordered, and then by a file."""
+
+    job: int
+    blend: dict[str, float]  # the weight of each prompt
+    frames: int  # to keep
+
+
+class EndVideo(Addressed):
+    """Drop a chunk that is not drawn yet. The last file is the stream's trailer."""
+
+    job: int
 
 
 class Cancel(Addressed):
@@ -329,6 +405,27 @@ class Judged(JobReport):
     delegated: str | None = None
 
 
+class Passage(JobReport):
+    start: float  # in seconds
+    end: float
+    text: str  # empty in the last, which gives the recording's length
+    language: str | None = None
+    confidence: float = 0.0
+    no_speech: float = 0.0
+
+
+class ChunkDrawn(JobReport):
+    pass
+
+
+class FilePart(JobReport, kw_only=True):
+    """A file, or a stretch of a stream, may be too large for one message."""
+
+    last: bool
+    size: str = ""  # of a picture, as WxH
+    data: bytes = b""
+
+
 class Ended(JobReport):
     outcome: Literal["done", "cancelled", "failed"]
     tokens: int = 0
@@ -338,10 +435,14 @@ class Ended(JobReport):
 
 
 InputCommand = Listen | Audio | Glimpse | Commit | Clear | Recording | Show | Sync
-SessionCommand = InputCommand | Open | Close | Forget | Prefill | Generate | Judge | Cancel | Credit
+DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
+JobCommand = Prefill | Generate | Judge | Transcribe | Compress | DrawingCommand | Cancel | Credit
+SessionCommand = InputCommand | JobCommand | Open | Close | Forget
 Command = SessionCommand | Ping
 
-JobEvent = Prompted | Stages | Words | Sound | Called | Judged | Ended
+JobEvent = (
+    Prompted | Stages | Words | Sound | Called | Judged | Passage | ChunkDrawn | FilePart | Ended
+)
 TurnEvent = SpeechBegan | SpeechResumed | TurnEnded | Transcript | Partial
 SessionReport = JobEvent | TurnEvent | Consumed | Synced | MediaRead
 Report = SessionReport | Status

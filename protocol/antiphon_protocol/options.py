@@ -51,7 +51,10 @@ ClientKey = Annotated[str | None, about("the server's API key")]
 
 class ModelOptions(Struct, kw_only=True):
     model: Annotated[
-        str, with_aliases("a chat or vision-chat model: a hub name or a folder", "--main-model")
+        str,
+        with_aliases(
+            "a chat, vision-chat or diffusion model: a hub name or a folder", "--main-model"
+        ),
     ] = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = "openai/whisper-base"
     voice: Annotated[
@@ -84,6 +87,26 @@ class ModelOptions(Struct, kw_only=True):
     num_frames: Annotated[int, about("the most frames that Mage-VL takes from a clip", ge=1)] = 8
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
     max_sessions: MaxSessions = 16
+
+    diffusion: Annotated[str | None, about("a diffusers pipeline: a hub name or a folder")] = None
+    diffusion_device: Annotated[
+        str | None, about("its own device, such as cuda:1; balanced spreads it over every GPU")
+    ] = None
+    diffusion_lora: Annotated[
+        list[str], about("its LoRA adapters; as NAME=ADAPTER, only for requests that name one")
+    ] = []
+    default_sampling_params: Annotated[
+        str | None, about('defaults for its calls, as JSON: {"num_inference_steps": 4}')
+    ] = None
+    max_generated_image_size: Annotated[int, about("the most pixels in a picture", ge=1)] = 2048**2
+    enable_cpu_offload: Annotated[bool, about("keep only its running part on the GPU")] = False
+    enable_sequential_cpu_offload: Annotated[bool, about("or only its running layer")] = False
+    vae_use_slicing: Annotated[bool, about("decode a batch one picture at a time")] = False
+    vae_use_tiling: Annotated[bool, about("decode a picture in tiles")] = False
+    cache_backend: Annotated[
+        str | None, about("one of diffusers' caches, such as FirstBlockCache")
+    ] = None
+    cache_config: Annotated[str | None, about("that cache's arguments, as JSON")] = None
 
 
 class EngineOptions(ModelOptions, kw_only=True):

@@ -266,6 +266,30 @@ class WatchMemory(_Event, tag="watch.memory"):
     mid_term_summaries: list[ChunkSummary]
 
 
+class OutputVideoChunk(_Event, tag="output_video.chunk"):
+    """The next bytes of one fragmented MP4. A large chunk goes on in events with no frames."""
+
+    index: int
+    video: bytes
+    num_frames: int = 0
+    started_event_ids: list[str] = []
+    active_event_ids: list[str] = []
+    completed_event_ids: list[str] = []
+    superseded_event_ids: list[str] = []
+
+
+class OutputVideoSteerQueued(_Event, tag="output_video.steer.queued"):
+    """Its `event_id` is the steer's own, or the id of the user's turn."""
+
+    prompt: str
+
+
+class OutputVideoDone(_Event, tag="output_video.done"):
+    status: Literal["completed", "stopped", "failed"]
+    chunks: int
+    superseded_event_ids: list[str] = []  # steers that the end cut off
+
+
 ServerEvent = (
     Error
     | SessionCreated
@@ -309,4 +333,7 @@ ServerEvent = (
     | WatchDecision
     | WatchDelegation
     | WatchMemory
+    | OutputVideoChunk
+    | OutputVideoSteerQueued
+    | OutputVideoDone
 )

@@ -11,6 +11,7 @@ from antiphon_protocol.errors import CommandError
 
 _Message = TypeVar("_Message")
 _SHORTEST_KEY = 32
+_WITH_DATA = link.WithMedia | link.Sound | link.FilePart
 
 _encoder = msgspec.msgpack.Encoder()
 _commands: msgspec.msgpack.Decoder[link.Command] = msgspec.msgpack.Decoder(link.Command)
@@ -18,7 +19,7 @@ _reports: msgspec.msgpack.Decoder[link.Report] = msgspec.msgpack.Decoder(link.Re
 
 
 def pack(message: link.Command | link.Report) -> list[bytes]:
-    if isinstance(message, link.WithMedia | link.Sound):
+    if isinstance(message, _WITH_DATA):
         return [_encoder.encode(msgspec.structs.replace(message, data=b"")), message.data]
     return [_encoder.encode(message)]
 
@@ -33,7 +34,7 @@ def unpack_report(frames: Sequence[bytes]) -> link.Report:
 
 def _unpack(decoder: msgspec.msgpack.Decoder[_Message], frames: Sequence[bytes]) -> _Message:
     message = decoder.decode(frames[0])
-    if isinstance(message, link.WithMedia | link.Sound):
+    if isinstance(message, _WITH_DATA):
         message.data = frames[-1]
     return message
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from antiphon_gateway.conversation.watch.policy import Policy
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.driver import Services
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_gateway.switchboard import Switchboard

@@ -7,8 +7,8 @@ import pytest
 
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.tick_sessions import TickSessions
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Outcome
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.driver import Services
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits, link

@@ -36,11 +36,8 @@ async def decisions(server, request, frames):
 
 @needs_opencv
 @pytest.mark.timeout(1800)
-# The aim is 0.9 for both. The default model misses it on the second; see docs/performance.md.
-@pytest.mark.parametrize(("half", "least"), [("TUNED_ON", 0.9), ("SET_ASIDE", 0.8)])
-async def test_events_are_announced_within_two_frames_and_other_frames_do_not_fire(
-    server, half, least
-):
+@pytest.mark.parametrize("half", ["TUNED_ON", "SET_ASIDE"])
+async def test_events_are_announced_within_two_frames_and_other_frames_do_not_fire(server, half):
     events = announced = others = wrong = 0
     for pair in getattr(footage, half):
         frames, on = zip(*footage.stream(*pair), strict=True)
@@ -52,7 +49,7 @@ async def test_events_are_announced_within_two_frames_and_other_frames_do_not_fi
         events, announced = events + len(starts), announced + len(timely)
         others, wrong = others + len(on) - len(timely), wrong + len(fired - timely)
     print(f"{half}: {announced} of {events} events; {wrong} of {others} other frames fired")
-    assert announced >= least * events and wrong <= 0.02 * others
+    assert announced >= 0.9 * events and wrong <= 0.02 * others
 
 
 @needs_opencv

@@ -19,12 +19,12 @@ from .transformer import train_transformer
 from .vae import train_vae
 
 SEED = 0
-EXAMPLES = 3200
+EXAMPLES = 2400
 INDEX = "model_index.json"
 SAMPLING = {
     "width": SIDE,
     "height": SIDE,
-    "num_inference_steps": 6,
+    "num_inference_steps": 8,
     "guidance_scale": 1.0,
     "max_sequence_length": MAX_TOKENS,
 }
@@ -47,7 +47,7 @@ def save(pipeline: Any, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         pipeline.save_pretrained(scratch)
         (folder / "antiphon.json").write_text(
-            json.dumps({"version": 1, "sampling": SAMPLING}, indent=2) + "\n"
+            json.dumps({"version": 1, "sampling": SAMPLING, "one_size": True}, indent=2) + "\n"
         )
         files = [path for path in Path(scratch).rglob("*") if path.is_file()]
         for path in sorted(files, key=lambda path: path.name == INDEX):

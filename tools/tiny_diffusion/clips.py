@@ -40,7 +40,7 @@ class Scenes:
 def random_mixtures(count: int, choices: int) -> Tensor:
     """Rows of weights that sum to one: a single choice, or a blend of two."""
     first, second = torch.eye(choices)[torch.randint(choices, (2, count))]
-    return first.lerp(second, torch.rand(count, 1) * (torch.rand(count, 1) < 0.5))
+    return torch.lerp(first, second, torch.rand(count, 1) * (torch.rand(count, 1) < 0.5))
 
 
 def random_looks(count: int) -> Look:
@@ -77,10 +77,10 @@ def draw(scenes: Scenes, frames: Tensor) -> Tensor:
 
 
 def _outside(x: Tensor, y: Tensor, shapes: Tensor) -> Tensor:
-    """How many pixels each point lies outside a mixture of shapes of about equal area."""
+    """How many pixels each point lies outside a mixture of shapes."""
     distances = {
-        "ball": (x**2 + y**2).sqrt() - 15,
-        "square": torch.maximum(x.abs(), y.abs()) - 13.5,
+        "ball": (x**2 + y**2).sqrt() - 14,
+        "square": torch.maximum(x.abs(), y.abs()) - 14.5,
         "triangle": torch.maximum(0.866 * x.abs() - 0.5 * (y - 4), y - 4) - 10.5,
     }
     total = torch.zeros_like(distances["ball"])

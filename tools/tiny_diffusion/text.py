@@ -15,7 +15,7 @@ from .optimise import minimise
 from .parts import TEXT_WIDTH
 from .words import COLOURS, FILLERS, SHAPES
 
-STEPS = 500
+STEPS = 300
 BATCH = 64
 MAX_TOKENS = 32
 UNKNOWN_WORD = "something"

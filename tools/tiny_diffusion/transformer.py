@@ -8,7 +8,7 @@ from torch import Tensor
 from .examples import Examples
 from .optimise import minimise
 
-STEPS = 2000
+STEPS = 1600
 BATCH = 24
 HISTORY_SIZES = (16, 2, 1)  # the pipeline's default: long, mid and short
 HISTORY_NOISE = 0.3
@@ -25,7 +25,8 @@ def _loss(transformer: Any, examples: Examples) -> Tensor:
     rows = torch.randint(len(examples.chunks), (BATCH,))
     clean, prompts = examples.chunks[rows], examples.prompts[rows]
     # Mostly heavy noise: under less, the answer can be read off without history or prompt.
-    sigma = 1 - torch.rand(BATCH) ** 2.5
+    # An opening chunk gets less, as it has to learn to take its place from the noisy latents.
+    sigma = 1 - torch.rand(BATCH) ** torch.where(examples.opens_video[rows], 1.5, 3.0)
     predicted: Tensor = transformer(
         hidden_states=clean.lerp(torch.randn_like(clean), sigma.view(-1, 1, 1, 1, 1)),
         timestep=1000 * sigma,

@@ -11,7 +11,7 @@ from torch.nn import functional
 from . import clips
 from .optimise import minimise
 
-PICTURE_STEPS = 1200
+PICTURE_STEPS = 1000
 PICTURE_BATCH = 16
 CLIP_STEPS = 400
 CLIP_BATCH = 8
@@ -33,7 +33,7 @@ class _ShortConvolution(nn.Module):
         pictures = video.transpose(1, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
         margin = self.weight.shape[-1] // 2
         pictures = functional.conv2d(pictures, self.weight[:, :, 0], self.bias, padding=margin)
-        return pictures.unflatten(0, (len(video), -1)).transpose(1, 2)
+        return torch.unflatten(pictures, 0, (len(video), -1)).transpose(1, 2)
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def encode(vae: Any, video: Tensor) -> Tensor:
     """The latents of a video, scaled as the transformer sees them."""
     mean, spread = torch.tensor([vae.config.latents_mean, vae.config.latents_std])
     latents: Tensor = vae.encode(video).latent_dist.mean
-    return (latents - mean.view(-1, 1, 1, 1)) / spread.view(-1, 1, 1, 1)
+    return torch.div(latents - mean.view(-1, 1, 1, 1), spread.view(-1, 1, 1, 1))
 
 
 @torch.no_grad()
@@ -127,4 +127,7 @@ def _loss(vae: Any, video: Tensor) -> Tensor:
         + 0.001 * posterior.mean.square().mean()
         + 0.0002 * (posterior.logvar + 8).abs().mean()
     )
+    if video.shape[2] > 1:
+        # Without this, the four frames of a latent come out alike and the motion is jerky.
+        loss = loss + 6 * error[:, :, 1:].diff(dim=2).square().mean()
     return loss

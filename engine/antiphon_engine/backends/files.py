@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
 _PIPER_VOICES = "rhasspy/piper-voices"
+_PIPELINE_INDEX = "model_index.json"
 
 
 def voice_file(voice: str) -> Path:
@@ -18,6 +19,19 @@ def voice_file(voice: str) -> Path:
     name = f"{locale.split('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
     _fetch(_PIPER_VOICES, f"{name}.json")
     return _fetch(_PIPER_VOICES, name)
+
+
+def is_pipeline(name: str) -> bool:
+    """Whether a model is one of diffusers', rather than of transformers'."""
+    if Path(name).is_dir():
+        return (Path(name) / _PIPELINE_INDEX).exists()
+    try:
+        if isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
+            return False  # so that a start with no network does not wait for one
+        _fetch(name, _PIPELINE_INDEX)
+    except (OSError, ValueError, HfHubHTTPError, EntryNotFoundError):
+        return False  # if it is neither, loading it says why
+    return True
 
 
 def _fetch(repository: str, name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from antiphon_engine.backends import runtime
-from antiphon_engine.backends.files import voice_file
+from antiphon_engine.backends.files import is_pipeline, voice_file
 from antiphon_engine.backends.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.packed import chat as packed
 from antiphon_engine.backends.packed.whisper import PackedWhisper
@@ -27,7 +28,7 @@ from antiphon_engine.backends.whisper import Whisper
 from antiphon_engine.gates.joyvl import JoyGate
 from antiphon_engine.gates.mage import MageGate
 from antiphon_engine.gates.question import QuestionGate
-from antiphon_engine.models import Gate, Models, Voice
+from antiphon_engine.models import Diffuser, Gate, Models, Voice
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.voices import Voices
 from antiphon_protocol.errors import CommandError
@@ -37,11 +38,37 @@ _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
 _HISTORY_TOKENS = {"cpu": 1_024, "cuda": 16_384}  # attention's cost grows with the context
 
 
-def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
+def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None, Diffuser | None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    only_draws = is_pipeline(options.model)
+    if only_draws and options.diffusion:
+        raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
+    name = options.model if only_draws else options.diffusion
+    diffuser = load_diffuser(name, options, scheduler) if name else None
+    models = None if only_draws else load_models(options, scheduler)
+    gc.collect()  # the float weights are in cycles
+    gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
+    return models, diffuser
+
+
+def load_diffuser(name: str, options: ModelOptions, scheduler: Scheduler) -> Diffuser:
+    if not importlib.util.find_spec("diffusers"):
+        raise CommandError("A diffusion model needs: pip install 'antiphon[diffusion]'.")
+    from antiphon_engine.backends.diffusion.diffuser import Pipeline
+    from antiphon_engine.backends.diffusion.setup import set_up
+
+    with _loading("diffusion model", name):
+        if name.endswith((".safetensors", ".ckpt")) or (
+            Path(name).is_dir() and not is_pipeline(name)
+        ):
+            raise ValueError("expected a folder with a model_index.json")
+        return Pipeline(set_up(name, options, _device(options)), scheduler)
+
+
+def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     with _loading("model", options.model):
         config = _config(options.model, options)
     with _loading("speech recogniser", options.asr):
@@ -57,8 +84,6 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     with _loading("model", options.model):
         language = load_language_model(options, scheduler)
         gate = choose_gate(options, language)
-    gc.collect()  # the float weights are in cycles
-    gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
     return Models(detector, transcriber, language, voices, gate)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import Executor
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -13,7 +14,9 @@ class _Abandoned(BaseException):
     pass
 
 
-def lockstep(call: Callable[[Callable[[_T], None]], object]) -> Generator[_T]:
+def lockstep(
+    call: Callable[[Callable[[_T], None]], object], executor: Executor | None = None
+) -> Generator[_T]:
     """`call` has its own thread, but runs only while the generator is being advanced or closed."""
     reports: queue.SimpleQueue[tuple[_T] | Exception | None] = queue.SimpleQueue()
     go_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -31,8 +34,11 @@ def lockstep(call: Callable[[Callable[[_T], None]], object]) -> Generator[_T]:
         except Exception as error:
             reports.put(error)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    if executor:
+        wait: Callable[[], None] = executor.submit(run).result
+    else:
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        wait = thread.join
     try:
         while (outcome := reports.get()) is not None:
             if isinstance(outcome, Exception):
@@ -41,4 +47,4 @@ def lockstep(call: Callable[[Callable[[_T], None]], object]) -> Generator[_T]:
             go_on.put(True)
     finally:
         go_on.put(False)
-        thread.join()
+        wait()

@@ -1,8 +1,11 @@
 """How onnxruntime's graphs get their threads, so that none spins while another works."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import onnxruntime
 import torch
 
+THREADS = torch.get_num_threads()  # the budget, before any is given away
 _shared = False
 
 
@@ -18,6 +21,19 @@ def share_threads() -> None:
     onnxruntime.set_global_thread_pool_sizes(torch.get_num_threads(), 1)
     torch.set_num_threads(1)
     _shared = True
+
+
+def torch_thread(name: str) -> ThreadPoolExecutor:
+    """A lasting thread on which torch has the whole budget, whatever it has on the others."""
+
+    def widen() -> None:
+        torch.get_num_threads()  # or the thread's first use of torch would undo the next line
+        torch.set_num_threads(THREADS)
+
+    executor, elsewhere = ThreadPoolExecutor(1, name), torch.get_num_threads()
+    executor.submit(widen).result()
+    torch.set_num_threads(elsewhere)  # the last count set is also the default for new threads
+    return executor
 
 
 def _share_memory() -> None:

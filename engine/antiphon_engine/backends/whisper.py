@@ -93,6 +93,8 @@ class Whisper:
                 attempt.language,
                 attempt.closure,
                 attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM,
+                attempt.confidence,
+                attempt.no_speech,
             )
             if has_words
             else Heard(segment.opening)

@@ -12,9 +12,10 @@ from antiphon_protocol.link import Brief, GateInfo, Question
 
 _YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
 _DESCRIBE = "Describe this image in one short sentence."
-# A small model leans to "yes" on some questions whatever it is shown. The lean shows on a blank
-# picture, where the odds should be no better than these, and is taken off every frame's odds.
-_BLANK_ODDS = 0.1
+# A small model leans one way on a question whatever it is shown. The lean shows on a blank
+# picture, where the odds should be these, and is taken off every frame's odds.
+_BLANK_ODDS = 0.2
+_LEAST_LEAN = 0.25  # since a good model is rightly sure that a blank shows no cat
 _MOST_LEAN = 7.0  # since "is the room empty?" is rightly likely on a blank
 
 
@@ -53,7 +54,7 @@ class _Gaze:
         if question != self._question:
             blank = await self._chance(self._blank, question, ticket)
             odds = blank / (1 - blank) if blank < 1 else math.inf
-            self._lean = min(max(odds / _BLANK_ODDS, 1.0), _MOST_LEAN)
+            self._lean = min(max(odds / _BLANK_ODDS, _LEAST_LEAN), _MOST_LEAN)
             self._question = question
         chance = await self._chance(picture, self._question, ticket)
         chance /= chance + (1 - chance) * self._lean

@@ -56,6 +56,16 @@ class Writing:
             async for output in outputs:
                 yield Token("", output.cut_short) if isinstance(output, Token) else output
 
+    async def json(self, schema: str) -> AsyncGenerator[PromptRead | Token]:
+        try:
+            steering = Steering(grammar=grammars.arguments(schema, "", ""))
+            async with aclosing(self.stretch(steering)) as outputs:
+                async for output in outputs:
+                    yield output
+        except (GrammarError, TypeError) as error:
+            message = f"response_format: The schema cannot be followed: {error}"
+            raise RequestError(ErrorCode.INVALID_VALUE, message) from None
+
     async def arguments(
         self, tool: Tool, opening: str, tail: str, offered: Sequence[Tool] = ()
     ) -> AsyncGenerator[PromptRead | Token]:

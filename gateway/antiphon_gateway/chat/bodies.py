@@ -1,14 +1,16 @@
 """What is read of a chat request. Other fields are accepted, and have no effect."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from antiphon_gateway.rest.speech import Voice
 from antiphon_protocol import limits
 from antiphon_protocol.client_events import Timestamp
-from antiphon_protocol.session import Text
+from antiphon_protocol.session import Text, ToolName
 
 _Name = Annotated[str, Meta(max_length=256)]
+_Stop = Annotated[str, Meta(max_length=256)]
 _Tokens = Annotated[int, Meta(ge=1)]
 
 
@@ -16,21 +18,49 @@ class Url(Struct):
     url: str
 
 
+class Sound(Struct):
+    data: str
+
+
+def url_of(given: Url | str | None) -> str | None:
+    return given.url if isinstance(given, Url) else given
+
+
 class Part(Struct):
     type: str = ""
     text: Text | None = None
     image_url: Url | str | None = None
+    video_url: Url | str | None = None
+    audio_url: Url | str | None = None
+    input_audio: Sound | None = None
+    refusal: Text | None = None
     timestamp_ms: Timestamp | None = None
 
     @property
     def picture(self) -> str | None:
-        url = self.image_url.url if isinstance(self.image_url, Url) else self.image_url
-        return url if self.type == "image_url" else None
+        return url_of(self.image_url) if self.type == "image_url" else None
+
+
+class Function(Struct):
+    name: ToolName
+    arguments: Text = "{}"
+
+
+class ToolCall(Struct):
+    id: _Name
+    function: Function
+
+
+class Spoken(Struct):
+    id: str
 
 
 class Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Text | list[Part] | None = None
+    tool_calls: Annotated[list[ToolCall], Meta(max_length=limits.TOOLS)] | None = None
+    tool_call_id: _Name | None = None
+    audio: Spoken | None = None
 
     @property
     def parts(self) -> list[Part]:
@@ -39,6 +69,29 @@ class Message(Struct):
 
 class StreamOptions(Struct):
     include_usage: bool = False
+
+
+class Tool(Struct):
+    function: dict[str, Any]
+    type: Literal["function"] = "function"
+
+
+class ToolChoice(Struct):
+    function: Function
+
+
+class JsonSchema(Struct):
+    schema: dict[str, Any] | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class AudioOptions(Struct):
+    format: Literal["wav", "pcm", "pcm16", "mp3", "opus", "aac", "flac"] = "wav"
+    voice: Voice = None
 
 
 class SessionBody(Struct, kw_only=True):
@@ -56,6 +109,19 @@ class ChatBody(SessionBody):
     stream_options: StreamOptions | None = None
     max_tokens: _Tokens | None = None
     max_completion_tokens: _Tokens | None = None
-    tools: list[object] | None = None
+    model: str | None = None
+    modalities: list[Literal["text", "audio", "image"]] | None = None
+    audio: AudioOptions | None = None
+    voice: Voice = None
+    speaker: Voice = None
+    sampling_params_list: object = None  # only vLLM-Omni's clients send it
+    tools: Annotated[list[Tool], Meta(max_length=limits.TOOLS)] | None = None
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: ResponseFormat | None = None
+    stop: _Stop | Annotated[list[_Stop], Meta(max_length=limits.STOP_SEQUENCES)] | None = None
+    n: _Tokens | None = None
+    logprobs: bool | None = None
+    functions: object = None
     timestamp_ms: Timestamp | None = None  # of a tick's first frame
     clear_query: bool = False

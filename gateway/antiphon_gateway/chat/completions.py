@@ -1,22 +1,23 @@
 """A reply in the shape of a chat completion: whole, or as server-sent events."""
 
-import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-import msgspec
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from antiphon_gateway.chat.bodies import ChatBody
+from antiphon_gateway.chat.voicing import Voicing
 from antiphon_gateway.dialects.ga import Json
-from antiphon_protocol.errors import RequestError
+from antiphon_gateway.rest.endpoint import json_response
+from antiphon_gateway.rest.streams import begun, event_stream
+from antiphon_protocol.items import FunctionCall
 from antiphon_protocol.items import Response as Reply
 
 
 @dataclass
 class Ending:
-    """The last piece of a reply. Those before it are text."""
+    """The last piece of a reply."""
 
     finish_reason: str = "stop"
     prompt_tokens: int = 0
@@ -34,49 +35,75 @@ class Ending:
         return counts | {"total_tokens": sum(counts.values())}
 
 
-Pieces = AsyncGenerator[str | Ending]
+@dataclass
+class Drawn:
+    url: str
+
+    @property
+    def part(self) -> Json:
+        return {"type": "image_url", "image_url": {"url": self.url}}
 
 
-async def completion(name: str, model: str, body: ChatBody, pieces: Pieces) -> Response:
-    """What goes wrong before the first piece is raised, so that it has its own status."""
+Piece = str | bytes | FunctionCall | Drawn | Ending  # bytes are PCM
+Pieces = AsyncIterator[Piece]
+
+
+async def completion(
+    name: str, model: str, body: ChatBody, pieces: Pieces, voicing: Voicing | None = None
+) -> Response:
     head = {"id": name, "created": int(time.time()), "model": model}
-    first = await anext(pieces)
-    if body.stream:
-        counts = bool(body.stream_options and body.stream_options.include_usage)
-        events = _events(head, first, pieces, counts=counts)
-        return StreamingResponse(
-            events, headers={"Cache-Control": "no-store"}, media_type="text/event-stream"
-        )
-    *texts, ending = [first, *[piece async for piece in pieces]]
+    if not body.stream:
+        return json_response(head | await _whole([piece async for piece in pieces], voicing))
+    counts = bool(body.stream_options and body.stream_options.include_usage)
+    chunks = _chunks(head, await begun(pieces), voicing, counts=counts)
+    return await event_stream(chunks, ends_with_done=True)
+
+
+async def _whole(pieces: list[Piece], voicing: Voicing | None) -> Json:
+    ending = pieces[-1]
     assert isinstance(ending, Ending)
-    message = {"role": "assistant", "content": "".join(map(str, texts))}
+    text = "".join(piece for piece in pieces if isinstance(piece, str))
+    pictures = [piece.part for piece in pieces if isinstance(piece, Drawn)]
+    message: Json = {"role": "assistant", "content": pictures or text}
     choice = {"index": 0, "message": message, "finish_reason": ending.finish_reason}
-    whole = {"object": "chat.completion", "choices": [choice], "usage": ending.usage}
-    return Response(msgspec.json.encode(head | whole | ending.extra), media_type="application/json")
+    if calls := [_call(piece) for piece in pieces if isinstance(piece, FunctionCall)]:
+        message |= {"content": text or None, "tool_calls": calls}
+    if voicing and (text or not calls):
+        pcm = b"".join(piece for piece in pieces if isinstance(piece, bytes))
+        message["audio"] = await voicing.whole(text, pcm)
+        choice["audio_metadata"] = voicing.metadata(pcm)
+    return {"object": "chat.completion", "choices": [choice], "usage": ending.usage} | ending.extra
 
 
-async def _events(
-    head: Json, piece: str | Ending, pieces: Pieces, *, counts: bool
-) -> AsyncGenerator[bytes]:
-    def event(data: Json) -> bytes:
-        return b"data: %s\n\n" % msgspec.json.encode(data)
+async def _chunks(
+    head: Json, pieces: Pieces, voicing: Voicing | None, *, counts: bool
+) -> AsyncIterator[Json]:
+    def chunk(delta: Json, modality: str = "text", **more: object) -> Json:
+        choice = {"index": 0, "delta": delta, "finish_reason": None, **more}
+        return head | {"object": "chat.completion.chunk", "modality": modality, "choices": [choice]}
 
-    def chunk(delta: Json, finish_reason: str | None = None) -> Json:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return head | {"object": "chat.completion.chunk", "choices": [choice]}
+    yield chunk({"role": "assistant", "content": ""})
+    calls = 0
+    async for piece in pieces:
+        match piece:
+            case str():
+                yield chunk(voicing.words(piece) if voicing else {"content": piece})
+            case bytes() if voicing:
+                metadata = voicing.metadata(piece)
+                yield chunk(await voicing.sound(piece), "audio", audio_metadata=metadata)
+            case FunctionCall():
+                yield chunk({"tool_calls": [{"index": calls, **_call(piece)}]})
+                calls += 1
+            case Drawn():
+                yield chunk({"content": [piece.part]}, "image")
+            case Ending():
+                for delta in await voicing.end() if voicing else ():
+                    yield chunk(delta, "audio")
+                yield chunk({}, finish_reason=piece.finish_reason) | piece.extra
+                if counts:
+                    yield chunk({}) | {"choices": [], "usage": piece.usage}
 
-    async with contextlib.aclosing(pieces):
-        yield event(chunk({"role": "assistant", "content": ""}))
-        try:
-            while isinstance(piece, str):
-                yield event(chunk({"content": piece}))
-                piece = await anext(pieces)
-        except RequestError as error:
-            yield event(
-                {"error": {"type": "server_error", "code": error.code, "message": error.message}}
-            )
-        else:
-            yield event(chunk({}, piece.finish_reason) | piece.extra)
-            if counts:
-                yield event(chunk({}) | {"choices": [], "usage": piece.usage})
-        yield b"data: [DONE]\n\n"
+
+def _call(call: FunctionCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.call_id, "type": "function", "function": function}

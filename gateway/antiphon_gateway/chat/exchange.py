@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from antiphon_gateway.conversation.inputs import Input
 from antiphon_gateway.conversation.outbox import Output
-from antiphon_gateway.conversation.watch.policy import Policy
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.driver import Driver, Services
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server

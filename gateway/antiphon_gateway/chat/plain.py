@@ -1,90 +1,97 @@
-"""An ordinary chat request, as one out-of-band response. It takes text and pictures."""
+"""An ordinary chat request, as one out-of-band response."""
 
-import dataclasses
 import time
+from typing import Any
 
-from antiphon_gateway.chat.bodies import ChatBody, Message
+import msgspec
+
+from antiphon_gateway.chat.bodies import ChatBody, ToolChoice
 from antiphon_gateway.chat.completions import Ending, Pieces
 from antiphon_gateway.chat.exchange import Exchange, refusal_of
-from antiphon_gateway.conversation.settings import new_session
+from antiphon_gateway.chat.messages import Messages
+from antiphon_gateway.chat.voicing import wants_sound
+from antiphon_gateway.conversation import orders
+from antiphon_gateway.conversation.policy import Policy
+from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.driver import Services
+from antiphon_gateway.rest.endpoint import Posted
+from antiphon_gateway.rest.speech import voice_name
 from antiphon_protocol import items, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import ResponseCreate, ResponseOptions
-from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.errors import ErrorCode, RequestError, refuse_given
+from antiphon_protocol.session import Session
+
+_POLICY = Policy(converses=False, may_delegate=False, in_spare_time=True)
+_FIELDS_AT_FAULT = {
+    ErrorCode.CONTEXT_TOO_LONG: "messages",
+    ErrorCode.INVALID_TOOL_CHOICE: "tool_choice",
+    ErrorCode.INVALID_TOOL_SCHEMA: "tools",
+    ErrorCode.INVALID_VALUE: "response_format",
+}
 
 
-class PlainChats:
-    def __init__(self, services: Services, most: int) -> None:
-        self._services, self._most = services, most
-        self._running = 0
-
-    async def answer(self, body: ChatBody) -> Pieces:
-        request = _request(body)
-        if self._running >= self._most:
-            message = f"The server is answering {self._most} chats, its --max-sessions."
-            raise RequestError(ErrorCode.SERVER_FULL, message)
-        policy = dataclasses.replace(self._services.policy, converses=False, may_delegate=False)
-        exchange = Exchange(new_session(), policy, self._services, lambda: None)
-        self._running += 1
-        try:
-            exchange.give(request, time.monotonic())
-            while not isinstance(output := await exchange.next_output(), server.ResponseDone):
-                if isinstance(output, server.Error):
-                    raise _in_chat_terms(refusal_of(output.error))
-                if isinstance(output, server.TextDelta):
-                    yield output.delta
-        finally:
-            self._running -= 1
-            exchange.end()
-        if failure := (output.response.status_details or {}).get("error"):
-            raise RequestError(failure["code"], failure["message"])
-        ending = Ending("length" if output.response.status == "incomplete" else "stop")
-        ending.count(output.response)
-        yield ending
+async def answer(services: Services, request: Posted, body: ChatBody, messages: Messages) -> Pieces:
+    try:
+        settings = _settings(body)
+        await messages.read(body.messages)
+        exchange = Exchange(settings, _POLICY, services, lambda: None)
+        request.exits.callback(exchange.end)
+        options = ResponseOptions(conversation="none", input=messages.items)
+        exchange.give(ResponseCreate(options), time.monotonic())
+        while not isinstance(output := await exchange.next_output(), server.ResponseDone):
+            if isinstance(output, server.Error):
+                raise refusal_of(output.error)
+            if isinstance(output, server.TextDelta | server.TranscriptDelta | server.AudioDelta):
+                yield output.delta
+    except RequestError as error:
+        raise messages.in_chat_terms(error) from None
+    reply = output.response
+    if failure := (reply.status_details or {}).get("error"):
+        code = failure["code"]
+        raise RequestError(code, failure["message"], _FIELDS_AT_FAULT.get(code))
+    ending = Ending("length" if reply.status == "incomplete" else "stop")
+    for item in reply.output:
+        if isinstance(item, items.FunctionCall):
+            ending.finish_reason = "tool_calls"
+            yield item
+    ending.count(reply)
+    yield ending
 
 
-def _request(body: ChatBody) -> ResponseCreate:
-    if not body.messages:
-        raise RequestError(ErrorCode.MISSING_PARAMETER, "messages: Give at least one.", "messages")
-    if body.tools:
-        message = "tools: They are served on /v1/realtime, and not on this route."
-        raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, message, "tools")
-    most = min(
-        body.max_completion_tokens or body.max_tokens or limits.OUTPUT_TOKENS, limits.OUTPUT_TOKENS
-    )
-    options = ResponseOptions(
-        instructions="",
-        output_modalities=["text"],
-        max_output_tokens=most,
-        conversation="none",
-        input=[_item(each, f"messages[{at}]") for at, each in enumerate(body.messages)],
-    )
-    return ResponseCreate(options)
+def _settings(body: ChatBody) -> Session:
+    refuse_given(body, ["logprobs"], "They are not served")
+    refuse_given(body, ["functions"], "Give them as tools")
+    if (body.n or 1) > 1:
+        raise RequestError(ErrorCode.INVALID_VALUE, "n: A reply has one choice.", "n")
+    most = body.max_completion_tokens or body.max_tokens or limits.OUTPUT_TOKENS
+    voice = voice_name(body.audio.voice if body.audio else None, body.voice, body.speaker)
+    choice: Any = body.tool_choice
+    if isinstance(choice, ToolChoice):
+        choice = {"type": "function", "name": choice.function.name}
+    stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+    patch = {
+        "instructions": "",
+        "output_modalities": ["audio" if wants_sound(body) else "text"],
+        "audio": {"output": {"voice": voice or None}},
+        "max_output_tokens": min(most, limits.OUTPUT_TOKENS),
+        "truncation": "disabled",
+        "tools": [tool.function | {"type": "function"} for tool in body.tools or ()],
+        "tool_choice": choice,
+        "parallel_tool_calls": body.parallel_tool_calls,
+        "extras": {orders.STOPS: list(filter(None, stops)), orders.SCHEMA: _schema(body)},
+    }
+    try:
+        return updated(new_session(), patch)
+    except RequestError as error:  # nothing else in the patch can be too large or too deep
+        if error.param != "session":
+            raise
+        message = f"tools: {error.message.removeprefix('session: ')}"
+        raise RequestError(error.code, message, "tools") from None
 
 
-def _item(message: Message, path: str) -> items.Message:
-    role: items.Role = "system" if message.role in ("system", "developer") else "user"
-    if message.role == "assistant":
-        role = "assistant"
-    content: list[items.Part] = []
-    for at, part in enumerate(message.parts):
-        if part.picture is not None:
-            content.append(items.InputImage(part.picture))
-        elif part.type == "text":
-            content.append(
-                (items.OutputText if role == "assistant" else items.InputText)(part.text or "")
-            )
-        else:
-            param = f"{path}.content[{at}].type"
-            raise RequestError(
-                ErrorCode.UNSUPPORTED_CONTENT, f"{param}: Expected text or image_url.", param
-            )
-    return items.Message(role=role, content=content)
-
-
-def _in_chat_terms(error: RequestError) -> RequestError:
-    message, param = (
-        t.replace("response.input", "messages", 1) for t in (error.message, error.param or "")
-    )
-    return RequestError(error.code, message, param or None)
+def _schema(body: ChatBody) -> str | None:
+    if (format := body.response_format) is None or format.type == "text":
+        return None
+    given = format.json_schema.schema if format.json_schema else None
+    return msgspec.json.encode(given or {"type": "object"}).decode()

@@ -1,84 +1,86 @@
 """The chat route, and JoyVL's routes beside it."""
 
+import contextlib
 import secrets
 import typing
-from collections.abc import Awaitable, Callable
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from antiphon_gateway.bodies import decoded
+from antiphon_gateway.chat import pictures, plain
 from antiphon_gateway.chat.bodies import ChatBody, PersonaBody, SessionBody
 from antiphon_gateway.chat.completions import completion
-from antiphon_gateway.chat.plain import PlainChats
+from antiphon_gateway.chat.messages import Messages
 from antiphon_gateway.chat.tick_sessions import Key, TickSessions
-from antiphon_gateway.door import http_refusal
+from antiphon_gateway.chat.voicing import Transcripts, Voicing, wants_sound
+from antiphon_gateway.conversation.abilities import require_diffusion, require_language
+from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.driver import Services
+from antiphon_gateway.rest.endpoint import Posted, json_response, post
+from antiphon_gateway.rest.load import Load
 from antiphon_protocol import limits
-from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Persona
 
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
-_STATUSES = {
-    ErrorCode.RATE_LIMITED: 429,
-    ErrorCode.ENGINE_ERROR: 500,
-    ErrorCode.SERVER_FULL: 503,
-    ErrorCode.ENGINE_UNAVAILABLE: 503,
-}
-
-_Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def chat_routes(services: Services, most_sessions: int) -> list[Route]:
-    ticks, chats = TickSessions(services, most_sessions), PlainChats(services, most_sessions)
+def chat_routes(services: Services, load: Load, most_sessions: int) -> list[Route]:
+    ticks, transcripts = TickSessions(services, most_sessions), Transcripts()
 
-    def model() -> str:
-        if (status := services.engine.status) is None:
-            raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "No engine is ready.")
-        return status.info.model
+    async def chat(request: Posted) -> Response:
+        request.flat_errors = services.policy.options.interaction or bool(_named(request))
+        body = decoded(request.data, ChatBody)
+        if request.flat_errors or body.session_id:
+            return await tick(request, body)
+        if pictures.wants_pictures(body, load.engine):
+            return await draw(request, body)
+        require_language(engine := load.engine)
+        await load.admit(request)
+        jobs = load.jobs(request)
+        pieces = plain.answer(services, request, body, Messages(jobs, transcripts))
+        voicing = Voicing(body, jobs, transcripts) if wants_sound(body) else None
+        return await completion(_new_id("chatcmpl"), engine.model, body, pieces, voicing)
 
-    async def chat(request: Request) -> Response:
-        request.state.is_tick = services.policy.options.interaction or bool(_named(request))
-        body = decoded(await request.body(), ChatBody)
-        request.state.is_tick |= bool(body.session_id)
-        if request.state.is_tick:
-            name, pieces = "intchat", ticks.tick(_key(request, body), body)
-        else:
-            name, pieces = "chatcmpl", chats.answer(body)
-        return await completion(f"{name}-{secrets.token_hex(16)}", model(), body, pieces)
+    async def tick(request: Posted, body: ChatBody) -> Response:
+        request.flat_errors = True
+        require_language(engine := load.engine)
+        load.count(request)
+        pieces = contextlib.aclosing(ticks.tick(_key(request, body), body))
+        entered = await request.exits.enter_async_context(pieces)
+        return await completion(_new_id("intchat"), engine.model, body, entered)
 
-    async def reset(request: Request) -> Response:
-        await ticks.reset(_key(request, decoded(await request.body(), SessionBody)))
-        return JSONResponse({"status": "reset"})
+    async def draw(request: Posted, body: ChatBody) -> Response:
+        model = require_diffusion(load.engine).model
+        (drawing := pictures.drawing_of(body, decoded(request.data, Json))).check(load.engine)
+        await load.admit(request)
+        pieces = pictures.pieces_of(drawing.run(load.jobs(request)))
+        return await completion(_new_id("chatcmpl"), model, body, pieces)
 
-    async def persona(request: Request) -> Response:
-        body = decoded(await request.body(), PersonaBody)
+    async def reset(request: Posted) -> Response:
+        request.flat_errors = True
+        await ticks.reset(_key(request, decoded(request.data, SessionBody)))
+        return json_response({"status": "reset"})
+
+    async def persona(request: Posted) -> Response:
+        request.flat_errors = True
+        body = decoded(request.data, PersonaBody)
         if (name := body.persona or "default") not in typing.get_args(Persona):
-            return JSONResponse({"status": "unknown_persona"})
+            return json_response({"status": "unknown_persona"})
         await ticks.set_persona(_key(request, body), name)
-        return JSONResponse({"status": "ok"})
+        return json_response({"status": "ok"})
 
     return [
-        _post("/v1/chat/completions", chat, limits.SOCKET_MESSAGE_BYTES),
-        _post("/reset", reset),
-        _post("/v1/streaming/reset", reset),
-        _post("/v1/streaming/persona", persona),
+        post("/v1/chat/completions", chat, limits.SOCKET_MESSAGE_BYTES),
+        post("/reset", reset),
+        post("/v1/streaming/reset", reset),
+        post("/v1/streaming/persona", persona),
     ]
 
 
-def _post(path: str, answer: _Endpoint, most_bytes: int | None = None) -> Route:
-    async def endpoint(request: Request) -> Response:
-        request.state.is_tick = True
-        try:
-            return await answer(request)
-        except RequestError as error:
-            status = _STATUSES.get(error.code, 400)
-            if request.state.is_tick:  # JoyVL's clients expect a string
-                return JSONResponse({"error": error.message, "code": error.code}, status)
-            return http_refusal(status, error.code, error.message, error.param)
-
-    return Route(path, endpoint, methods=["POST"], max_body_size=most_bytes)
+def _new_id(prefix: str) -> str:
+    return f"{prefix}-{secrets.token_hex(16)}"
 
 
 def _named(request: Request) -> str | None:

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 
 from antiphon_gateway.chat.bodies import ChatBody
-from antiphon_gateway.chat.completions import Ending, Pieces
+from antiphon_gateway.chat.completions import Ending
 from antiphon_gateway.chat.exchange import Exchange
 from antiphon_gateway.chat.ticks import following_ms, read_tick, run_tick
+from antiphon_gateway.conversation.inputs import Hush
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.driver import Services
 from antiphon_protocol import limits
@@ -33,6 +34,13 @@ class _Seat:
     next_ms: float = 0.0
 
 
+@dataclass
+class _Visit:
+    pieces: asyncio.Queue[str | Ending | RequestError] = field(default_factory=asyncio.Queue)
+    exchange: Exchange | None = None  # while its tick runs
+    is_gone: bool = False
+
+
 class TickSessions:
     def __init__(self, services: Services, most: int) -> None:
         self._services, self._most = services, most
@@ -40,15 +48,19 @@ class TickSessions:
         self._seats: dict[Key, _Seat] = {}
         self._ticks: set[asyncio.Task[None]] = set()
 
-    async def tick(self, key: Key, body: ChatBody) -> Pieces:
-        """It runs to its end even if the client goes, so that the next tick starts clean."""
+    async def tick(self, key: Key, body: ChatBody) -> AsyncGenerator[str | Ending]:
+        """If the client goes, the models stop; the tick still ends, so the next starts clean."""
         read_tick(body, 0)  # a bad request must not open a session
-        pieces: asyncio.Queue[str | Ending | RequestError] = asyncio.Queue()
-        task = asyncio.create_task(self._tick(key, body, pieces))
+        task = asyncio.create_task(self._tick(key, body, visit := _Visit()))
         self._ticks.add(task)
         task.add_done_callback(self._ticks.discard)
-        while isinstance(piece := await pieces.get(), str):
-            yield piece
+        try:
+            while isinstance(piece := await visit.pieces.get(), str):
+                yield piece
+        finally:
+            visit.is_gone = True
+            if visit.exchange:
+                visit.exchange.give(Hush(event_id=None), time.monotonic())
         if isinstance(piece, RequestError):
             raise piece
         yield piece
@@ -66,22 +78,25 @@ class TickSessions:
             while not isinstance(await exchange.next_output(), server.SessionUpdated):
                 pass
 
-    async def _tick(
-        self, key: Key, body: ChatBody, pieces: asyncio.Queue[str | Ending | RequestError]
-    ) -> None:
+    async def _tick(self, key: Key, body: ChatBody, visit: _Visit) -> None:
         try:
             async with self._seated(key) as seat:
+                if visit.is_gone:
+                    return
                 exchange, now = self._open(key, seat), time.monotonic()
                 # A replay may be faster than its video was, but a slow camera must not slow time.
                 elapsed_ms = 0 if seat.began is None else int(now - seat.began) * 1000
                 tick = read_tick(body, max(seat.next_ms, elapsed_ms))
+                visit.exchange = exchange
                 async for piece in run_tick(exchange, tick):
-                    pieces.put_nowait(piece)
+                    visit.pieces.put_nowait(piece)
                 if seat.began is None:
                     seat.began = time.monotonic()
                 seat.next_ms = following_ms(tick)
         except RequestError as error:
-            pieces.put_nowait(error)
+            visit.pieces.put_nowait(error)
+        finally:
+            visit.exchange = None
 
     @contextlib.asynccontextmanager
     async def _seated(self, key: Key) -> AsyncIterator[_Seat]:

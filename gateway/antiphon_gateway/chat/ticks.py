@@ -1,11 +1,12 @@
 """JoyVL's ticks: a chat request brings a watch its next frames, and gets back its decision."""
 
 import time
+from collections.abc import AsyncIterator
 
 import msgspec
 
 from antiphon_gateway.chat.bodies import ChatBody
-from antiphon_gateway.chat.completions import Ending, Pieces
+from antiphon_gateway.chat.completions import Ending
 from antiphon_gateway.chat.exchange import Exchange, refusal_of
 from antiphon_gateway.conversation.inputs import Drain, Tick
 from antiphon_gateway.conversation.watch.cues import Cue
@@ -45,7 +46,7 @@ def following_ms(tick: Tick) -> float:
     return list(tick.frames.values())[-1][1] + _FRAME_MS
 
 
-async def run_tick(exchange: Exchange, tick: Tick) -> Pieces:
+async def run_tick(exchange: Exchange, tick: Tick) -> AsyncIterator[str | Ending]:
     """The reply's content, in the form that a JoyVL model writes."""
     began, ending, text, spoke = time.monotonic(), Ending(), "", False
     opening, gap = "</response>", ""

@@ -4,6 +4,7 @@ A client event, an engine report or a timer goes in with the time; `take` gives 
 and engine commands that follow from it.
 """
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,17 +14,19 @@ from msgspec import UNSET
 
 from antiphon_gateway.conversation import inputs, orders
 from antiphon_gateway.conversation import settings as rules
+from antiphon_gateway.conversation.abilities import require_language, require_sight
 from antiphon_gateway.conversation.audio_clock import AudioClock
 from antiphon_gateway.conversation.editing import Editor
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.inbox import Inbox
-from antiphon_gateway.conversation.intake import Intake, require_sight
+from antiphon_gateway.conversation.intake import Intake
 from antiphon_gateway.conversation.media import Media, Sight, checked, inline_bytes
 from antiphon_gateway.conversation.outbox import Hushed, Outbox, Output
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.responder import Responder
 from antiphon_gateway.conversation.turns import Turns
+from antiphon_gateway.conversation.video.director import Director, Order
 from antiphon_gateway.conversation.watch.errands import Outcome
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
@@ -33,6 +36,14 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 _MEDIA = client.AudioAppend | client.VideoAppend | inputs.Sound | inputs.Clip
+_TALK = (
+    client.AudioAppend
+    | client.AudioCommit
+    | client.ResponseCreate
+    | client.ItemCreate
+    | inputs.Sound
+    | inputs.EndTurn
+)
 
 
 class Conversation:
@@ -47,9 +58,10 @@ class Conversation:
         self._editor = Editor(out, self._history)
         self._turns = Turns(out, self._history)
         self._responder = Responder(out, self._history, self._media, self._turns)
-        self._policy = policy = policy or Policy()
-        self._responder.keeps_remarks = policy.converses
-        self._media.wants_stills = bool(policy.delegates)
+        self._director = Director(out, self._inbox, self._media)
+        self._turns.on_words = self._director.hear
+        self._policy = policy or Policy()
+        self._responder.in_spare_time = self._policy.in_spare_time
         self._watcher: Watcher | None = None
         self._engine: link.EngineInfo | None = None
         self._restoring = False  # a new engine is reading the pictures again
@@ -64,9 +76,14 @@ class Conversation:
         return self._inbox.is_full
 
     @property
+    def is_filming(self) -> bool:
+        return self._director.is_filming
+
+    @property
     def wakes_at(self) -> float | None:
         """When the driver should call `wake`."""
-        times = [self._responder.idle.due, self._watcher.due if self._watcher else None]
+        watch = self._watcher.due if self._watcher else None
+        times = [self._responder.idle.due, watch, self._director.due]
         due = min((each for each in times if each is not None), default=None)
         return due if self._engine and not self._restoring else None
 
@@ -94,6 +111,7 @@ class Conversation:
         """Everything taken so far has gone to the client."""
         self._unread_answers = 0
         self._responder.output_written()
+        self._director.output_written()
         self._advance(now, changed=False)
 
     def close(self, now: float) -> None:
@@ -103,6 +121,9 @@ class Conversation:
 
     def attach(self, engine: link.EngineInfo, now: float) -> None:
         self._engine, self._responder.history_tokens = engine, engine.history_tokens
+        self._policy = dataclasses.replace(self._policy, draws=engine.diffusion is not None)
+        self._responder.keeps_remarks = self._policy.converses and not engine.only_draws
+        self._media.wants_stills = bool(self._policy.delegates)
         if not self._created:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
@@ -119,6 +140,7 @@ class Conversation:
         self._inbox.engine_lost()
         self._turns.engine_lost(self.settings, self._clock.ms)
         self._responder.engine_lost()
+        self._director.engine_lost()
         if self._watcher:
             self._watcher.engine_lost()
             for refusal in () if self._policy.in_ticks else self._media.unread_frames():
@@ -136,6 +158,8 @@ class Conversation:
             case link.MediaRead():
                 if refusal := self._media.read(report):
                     self._out.refuse(*refusal)
+            case link.JobReport() if self._director.handle(report, now):
+                pass
             case link.JobReport() if self._watcher and self._watcher.handle(report, now):
                 pass
             case link.JobReport():
@@ -157,8 +181,10 @@ class Conversation:
             self._attempt(partial(self._handle, event, self._engine), event.event_id)
             if not isinstance(event, _MEDIA):
                 self._settle()
+        self._director.settle(now)
 
     def _settle(self) -> None:
+        self._director.settle(self._now)
         if self.settings.watch and not self._watcher and self._engine and self._engine.gate:
             parts = self._out, self._history, self._media, self._responder
             self._watcher = Watcher(*parts, self._policy, self._engine.gate)
@@ -184,7 +210,11 @@ class Conversation:
 
     def _handle(self, event: inputs.Input, engine: link.EngineInfo) -> None:
         heard = self.settings.audio.input.format
+        if isinstance(event, _TALK):
+            require_language(engine)
         match event:
+            case _ if isinstance(event, Order):
+                self._director.take(event, engine)
             case inputs.Unreadable():
                 raise event.error
             case inputs.Echo():
@@ -252,7 +282,7 @@ class Conversation:
     def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
         settings = rules.updated(self.settings, patch)
         listen = orders.listening(settings)
-        orders.check_languages(listen, engine)
+        orders.check_languages(listen.languages, engine)
         if settings.watch:
             require_sight(engine.gate is not None, "session.watch")
         if self._responder.has_spoken and rules.voice_of(settings) != rules.voice_of(self.settings):
@@ -267,6 +297,7 @@ class Conversation:
 
     def _add(self, previous_id: str | None, entries: list[Entry]) -> None:
         self._editor.add(entries[0], previous_id)
+        self._director.hear(entries[0])
 
     def _respond(self, options: client.ResponseOptions, engine: link.EngineInfo) -> None:
         settings = rules.for_response(self.settings, options)

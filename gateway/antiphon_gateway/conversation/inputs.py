@@ -6,8 +6,9 @@ from typing import Any
 
 from antiphon_gateway.conversation.outbox import Notice
 from antiphon_protocol.audio import AudioFormat
-from antiphon_protocol.client_events import ConversationEvent, VideoAppend
+from antiphon_protocol.client_events import ConversationEvent, OutputVideoStart, VideoAppend
 from antiphon_protocol.errors import RequestError
+from antiphon_protocol.items import InputImage
 from antiphon_protocol.session import Session
 
 
@@ -91,6 +92,19 @@ class Drain(_Input):
     """Answered by `Settled`, once the watch has judged and said all that it is going to."""
 
 
+@dataclass(frozen=True)
+class Shoot(_Input):
+    """A video of so many frames, each of whose chunks is one event, as is its trailer."""
+
+    start: OutputVideoStart
+    frames: int | None  # None for the pipeline's usual length
+    model: str | None
+
+
+class InputVideo(InputImage):
+    """A part of a message that is a clip. The model sees a few of its frames."""
+
+
 Input = (
     ConversationEvent
     | Unreadable
@@ -105,4 +119,5 @@ Input = (
     | Ask
     | Hush
     | Drain
+    | Shoot
 )

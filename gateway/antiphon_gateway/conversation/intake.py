@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import UNSET
 
+from antiphon_gateway.conversation.abilities import require_sight
 from antiphon_gateway.conversation.history import Entry, History, size_of
 from antiphon_gateway.conversation.inbox import Inbox
+from antiphon_gateway.conversation.inputs import InputVideo
 from antiphon_gateway.conversation.media import Media, checked, inline_bytes
 from antiphon_protocol import items, limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -18,12 +20,6 @@ _PARTS = {
     "user": (items.InputText, items.InputAudio, items.InputImage),
     "assistant": (items.OutputText, items.OutputAudio),
 }
-
-
-def require_sight(sees: bool, param: str) -> None:
-    if not sees:
-        message = f"{param}: The served model reads text only; serve a vision model with --model."
-        raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, message, param)
 
 
 class Intake:
@@ -54,10 +50,10 @@ class Intake:
             if isinstance(part, items.InputImage)
         }
         _check_totals(0, len(pictures))
-        sent = {
-            path: self._media.show(data, "picture", f"{path}.image_url", None)
-            for path, data in pictures.items()
-        }
+        sent = {}
+        for path, data in pictures.items():
+            kind: link.Shown = "video" if isinstance(parts[path], InputVideo) else "picture"
+            sent[path] = self._media.show(data, kind, f"{path}.image_url", None)
         for path, part in parts.items():
             if isinstance(part, items.InputAudio) and part.audio and part.transcript is None:
                 sent[path] = self._media.transcribe(part.audio, format, f"{path}.audio")

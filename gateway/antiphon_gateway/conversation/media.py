@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import msgspec
 
@@ -64,7 +63,7 @@ class Media:
     def show(
         self,
         data: bytes,
-        kind: Literal["picture", "frame", "clip"],
+        kind: link.Shown,
         param: str,
         event_id: str | None,
         sight: Sight | None = None,
@@ -114,7 +113,7 @@ class Media:
 
     def clear_frames(self) -> list[str]:
         self.newest, self.arrived = None, []
-        return [show.id for show in self._kept.values() if show.kind != "picture"]
+        return [show.id for show in self._kept.values() if show.kind in ("frame", "clip")]
 
     def keep_only(self, wanted: Collection[str | None]) -> None:
         if unwanted := [

@@ -1,5 +1,7 @@
 """What a session's settings ask of the engine."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from antiphon_gateway.conversation.settings import functions, voice_of
@@ -7,7 +9,9 @@ from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import FunctionChoice, McpChoice, ServerVad, Session
 
-_PROMPT_CHARS = 1_000  # more than Whisper has room for
+STOPS, SCHEMA = "chat_stops", "chat_schema"  # keys of a session's extras
+
+PROMPT_CHARS = 1_000  # more than Whisper has room for
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -21,19 +25,26 @@ def listening(session: Session) -> link.Listen:
         listen.eagerness = None if isinstance(vad, ServerVad) else vad.eagerness
     if hints := heard.transcription:
         names = [hints.language] if hints.language else hints.languages or []
-        codes = (name.replace("_", "-").partition("-")[0].lower() for name in names)
-        listen.languages = tuple(dict.fromkeys(code for code in codes if code != "auto"))
+        listen.languages = language_codes(names)
         keywords = ", ".join(hints.keywords or [])
         # Whisper keeps the end of a prompt that is too long.
         listen.prompt = f"{hints.prompt or ''} {keywords and keywords + '.'}"[
-            -_PROMPT_CHARS:
+            -PROMPT_CHARS:
         ].strip()
     return listen
 
 
-def check_languages(listen: link.Listen, engine: link.EngineInfo) -> None:
-    for code in set(listen.languages).difference(engine.languages):
-        param = "session.audio.input.transcription.language"
+def language_codes(names: Iterable[str]) -> tuple[str, ...]:
+    codes = (name.replace("_", "-").partition("-")[0].lower() for name in names)
+    return tuple(dict.fromkeys(code for code in codes if code != "auto"))
+
+
+def check_languages(
+    codes: Iterable[str],
+    engine: link.EngineInfo,
+    param: str = "session.audio.input.transcription.language",
+) -> None:
+    for code in set(codes).difference(engine.languages):
         message = f"{param}: {code!r} is not a language code that the recogniser knows."
         raise RequestError(ErrorCode.INVALID_VALUE, message, param)
 
@@ -73,4 +84,6 @@ def request(session: Session, context: link.Context, language: str | None) -> li
         limits.OUTPUT_TOKENS if most == "inf" else most,
         speech if "audio" in session.output_modalities else None,
         toolbox(session),
+        stops=tuple(session.extras.get(STOPS, ())),
+        schema=session.extras.get(SCHEMA),
     )

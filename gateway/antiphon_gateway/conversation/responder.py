@@ -35,6 +35,7 @@ class Responder:
         self.has_spoken = False
         self.history_tokens = 0
         self.keeps_remarks = True  # in the history, and so has a next turn to prepare for
+        self.in_spare_time = False
         # Sees a user's turn before it is answered, and may put that off by returning False.
         self.adviser: Callable[[Entry], bool] = lambda _: True
 
@@ -214,7 +215,10 @@ class Responder:
             request = msgspec.structs.replace(request, opening=entries[-1].opening)
         if run.own_input or run is not self._active:
             run.job = Job(self._out.new_job(), request, frame)
-            self._out.command(link.Generate(self._out.session, run.job.id, request, aside=True))
+            order = link.Generate(self._out.session, run.job.id, request, aside=True)
+            if self.in_spare_time:
+                order.due_ms, order.purpose = None, "request"
+            self._out.command(order)
             return
         run.job = job = self.drafts.take(request, frame)
         if frame and not any(frame in entry.shown for entry in entries):

@@ -44,6 +44,7 @@ class Turns:
         self._ended_unasked = False  # a turn has ended by itself since the last commit
         self._commit_had_speech = False
         self.language: str | None = None
+        self.on_words: Callable[[Entry], None] = lambda _: None
 
     @property
     def speaking(self) -> bool:
@@ -82,7 +83,9 @@ class Turns:
             case link.TurnEnded():
                 return self._ended(turn or _Turn(), report, settings)
             case link.Transcript(final=True) if report.turn in self._untranscribed:
-                self._transcribed(self._untranscribed.pop(report.turn), report, settings)
+                turn = self._untranscribed.pop(report.turn)
+                self._transcribed(turn, report, settings)
+                self.on_words(turn.entry)
         return False
 
     def expect_commit(self, wants_answer: bool | None) -> Callable[[], None]:

@@ -6,14 +6,16 @@ import msgspec
 
 from antiphon_gateway.conversation.inputs import Input, Unreadable
 from antiphon_gateway.conversation.outbox import Notice, Output
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
-from antiphon_gateway.conversation.watch.policy import Policy
+from antiphon_gateway.line import REFUSED, TRY_LATER
 from antiphon_protocol import limits
 from antiphon_protocol.client_events import ClientEvent, ConnectionEvent
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
 
 Json = dict[str, Any]
+ATTACHED = "attached"  # an event's key for bytes that follow it in a binary frame
 Decoded = Input | ConnectionEvent
 
 _events: msgspec.json.Decoder[ClientEvent] = msgspec.json.Decoder(ClientEvent)
@@ -40,6 +42,10 @@ class Ga:
 
     def policy(self, servers: Policy) -> Policy:
         return servers
+
+    def close_code(self, refusal: RequestError) -> int:
+        """For a socket that is refused a session."""
+        return TRY_LATER if refusal.code is ErrorCode.SERVER_FULL else REFUSED
 
     def decode(self, message: str | bytes) -> list[Decoded]:
         try:

@@ -9,17 +9,18 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from antiphon_gateway.bodies import converted
 from antiphon_gateway.conversation import inputs
 from antiphon_gateway.conversation.outbox import Hushed, Output
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.conversation.watch.cues import Cue
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.conversation.watch.watcher import Settled
 from antiphon_gateway.dialects.ga import Decoded, Ga, Json
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import Timestamp, VideoAppend
-from antiphon_protocol.errors import ErrorCode, RequestError, explain
+from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session, Text
 
 _CLOSE_CODES = {ErrorCode.INVALID_SESSION_ID: 4400, ErrorCode.SESSION_ID_IN_USE: 4409}
@@ -125,9 +126,9 @@ class Mage(Ga):
         event = msgspec.json.decode(message, type=_Event)
         match event.type, event.modality:
             case "input.append", "video":
-                return [_clip(_converted(event.data, _Window))]
+                return [_clip(converted(event.data, _Window, "data"))]
             case "input.append", "text":
-                text = _converted(event.data, Text).strip()
+                text = converted(event.data, Text, "data").strip()
                 return [inputs.Ask(text, event_id=None)] if text else []
             case "input.append", _:
                 raise RequestError(ErrorCode.INVALID_VALUE, "modality: Expected 'text' or 'video'.")
@@ -154,13 +155,6 @@ def _clip(window: _Window) -> inputs.Clip:
         raise RequestError(ErrorCode.MISSING_PARAMETER, message)
     label = None if window.segment_id is None else str(window.segment_id)
     return inputs.Clip(VideoAppend(video=given, timestamp_ms=window.pts_ms), label, event_id=None)
-
-
-def _converted(data: Any, kind: Any) -> Any:
-    try:
-        return msgspec.convert(data, kind)
-    except msgspec.ValidationError as error:
-        raise explain(error, "data") from None
 
 
 def _error(code: str | None, message: str) -> Json:

@@ -8,8 +8,8 @@ from msgspec import UNSET
 
 from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.outbox import Notice, Outbox
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.intent import is_hard, picture_work
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_protocol import limits
 from antiphon_protocol.server_events import WatchDelegation
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from antiphon_gateway.conversation.context import unsaid
 from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.outbox import Outbox
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.lookout import Finding, Lookout
 from antiphon_gateway.conversation.watch.looks import difference
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.conversation.watch.question import question_for
 from antiphon_gateway.conversation.watch.trigger import Trigger
 from antiphon_protocol import link

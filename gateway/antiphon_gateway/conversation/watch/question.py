@@ -86,8 +86,10 @@ def _asking(clause: str) -> str:
     clause = re.sub(r"\bi am\b", "someone is", clause)
     clause = re.sub(r"\b(?:(?:some|any|every)(?:one|body)|i|me|he|she)\b", "a person", clause)
     clause = re.sub(r"\b(?:my|our|your)\b", "the", clause)
-    if there := re.fullmatch(rf"(?:you (?:can |ever )?{_SEE}|there (?:is|are)) (.+)", clause):
-        return _is_there(there[1])
+    if there := re.fullmatch(
+        rf"(?:you (?:can |ever )?{_SEE}|there (?:is|are)) (.+?)( {_PLACE})?", clause
+    ):
+        return _is_there(*there.groups(""))
     if came := re.fullmatch(rf"(.+?) (?:has |have )?{_ARRIVES}", clause):
         return _is_there(came[1])
     if placed := re.fullmatch(rf"(.+?) (?:is|are) ({_PLACE})", clause):

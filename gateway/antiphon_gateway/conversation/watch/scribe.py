@@ -57,7 +57,7 @@ class Scribe:
         context = (link.Message("user", (link.PictureRef(job.note.picture or ""), _TASK)),)
         request, due_ms = link.Request(context, _TOKENS, None), 0 if hurry else None
         self._out.command(
-            link.Generate(self._out.session, job.id, request, due_ms, aside=True, patient=True)
+            link.Generate(self._out.session, job.id, request, due_ms, aside=True, purpose="note")
         )
 
     def handle(self, report: link.JobEvent, now: float) -> None:

@@ -8,6 +8,7 @@ from antiphon_gateway.conversation.context import unsaid
 from antiphon_gateway.conversation.history import History
 from antiphon_gateway.conversation.media import Media, Sight
 from antiphon_gateway.conversation.outbox import Notice, Outbox
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.responder import Responder
 from antiphon_gateway.conversation.run import Run
 from antiphon_gateway.conversation.watch.cues import Cue, Cues
@@ -15,7 +16,6 @@ from antiphon_gateway.conversation.watch.desk import Desk
 from antiphon_gateway.conversation.watch.errands import Errands, Outcome
 from antiphon_gateway.conversation.watch.judging import Judge
 from antiphon_gateway.conversation.watch.notebook import Notebook
-from antiphon_gateway.conversation.watch.policy import Policy
 from antiphon_gateway.conversation.watch.recall import as_prompt
 from antiphon_gateway.conversation.watch.scribe import Scribe
 from antiphon_protocol import link

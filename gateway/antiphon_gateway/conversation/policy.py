@@ -1,4 +1,4 @@
-"""How a watch behaves: the server's options, and what its surface changes."""
+"""How a conversation behaves: the server's options, and what its surface changes."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,8 +14,12 @@ class Policy:
     converses: bool = True  # false where there is only a watch, and so no history
     in_ticks: bool = False  # the client waits for each frame's outcome, and hears nothing between
     may_delegate: bool = True
+    in_spare_time: bool = False  # calls come before it
+    draws: bool = False  # the engine has a pipeline
 
     @property
     def delegates(self) -> list[str]:
         """The kinds of work that can be handed on."""
-        return list(self.options.delegation_urls) if self.may_delegate else []
+        options = self.options
+        kinds = [*options.delegation_urls, *(options.drawing_delegations if self.draws else ())]
+        return list(dict.fromkeys(kinds)) if self.may_delegate else []

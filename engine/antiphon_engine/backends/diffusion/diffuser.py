@@ -1,0 +1,176 @@
+"""A loaded pipeline as the diffuse loop's back end."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import diffusers
+import torch
+from PIL import Image
+
+from antiphon_engine.arrays import Pixels
+from antiphon_engine.backends.diffusion.families import Arguments, Family, Take, family_of
+from antiphon_engine.backends.diffusion.setup import Setup
+from antiphon_engine.backends.diffusion.stepping import Stepper
+from antiphon_engine.pictures import shrunk
+from antiphon_engine.scheduler import Scheduler
+from antiphon_engine.tickets import Ticket
+from antiphon_protocol import link
+from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.sampling import Sampling
+
+_T = TypeVar("_T")
+_Size = tuple[int, int]
+
+
+class Pipeline:
+    def __init__(self, setup: Setup, scheduler: Scheduler) -> None:
+        self._setup, self._pipeline = setup, (pipeline := setup.pipeline)
+        self._family, self._noise_schedule = family_of(pipeline), pipeline.scheduler
+        self._stepper = Stepper(pipeline, scheduler, setup.device)
+        self.info = link.DiffusionInfo(setup.name, setup.most_pixels, loras=setup.named_loras)
+        taken = _parameters(pipeline)
+        if self._family:
+            frames = self._family.chunk_frames(pipeline), taken["num_frames"].default
+            self.info.video, self.info.edits = link.VideoInfo(*frames), "image" in taken
+            return
+        if "num_frames" in taken or "prompt" not in taken:
+            kind = type(pipeline).__name__
+            raise ValueError(f"a {kind} is neither a text-to-image pipeline nor a Helios")
+        self._editor = self._variant("image", diffusers.AutoPipelineForImage2Image)
+        self._inpainter = self._variant("mask_image", diffusers.AutoPipelineForInpainting)
+        self.info.edits, self.info.masks = bool(self._editor), bool(self._inpainter)
+
+    async def draw(
+        self,
+        prompt: str,
+        sampling: Sampling,
+        picture: Image.Image | None,
+        mask: Image.Image | None,
+        ticket: Ticket,
+    ) -> Image.Image:
+        size = self._size(sampling, picture)
+
+        def call() -> Image.Image:
+            if self._family:
+                take = self._take(self._family, sampling, size, picture)
+                image = Image.fromarray(_pixels(take.chunk({prompt: 1.0})[-1:])[0])
+            else:
+                image = self._still(prompt, self._arguments(sampling, size), picture, mask)
+            image = image.resize(size or image.size, Image.Resampling.LANCZOS)
+            if picture and mask:  # the autoencoder alters the rest a little too
+                fitted = picture.resize(image.size), mask.convert("L").resize(image.size)
+                return Image.composite(image, *fitted)
+            return image
+
+        return await self._run(call, sampling, ticket)
+
+    def film(self, sampling: Sampling, picture: Image.Image | None) -> "_Film":
+        size = self._size(sampling, None)
+        assert self._family and size
+        begin = partial(self._take, self._family, sampling, size, picture)
+        return _Film(size, begin, lambda call, ticket: self._run(call, sampling, ticket))
+
+    def _take(
+        self, family: Family, sampling: Sampling, size: _Size | None, picture: Image.Image | None
+    ) -> Take:
+        pipeline = self._pipeline
+        arguments = _rounded(self._arguments(sampling, size), family.side_multiple(pipeline))
+        return family.take(pipeline, _taken(pipeline, arguments, "num_inference_steps"), picture)
+
+    def _still(
+        self,
+        prompt: str,
+        arguments: Arguments,
+        picture: Image.Image | None,
+        mask: Image.Image | None,
+    ) -> Image.Image:
+        pipeline = self._inpainter if mask else self._editor if picture else self._pipeline
+        pipeline.scheduler = self._pipeline.scheduler
+        arguments = _rounded(arguments, max(8, 2 * getattr(pipeline, "vae_scale_factor", 8)))
+        for name, given in (("image", picture), ("mask_image", mask)):
+            if given:
+                arguments[name] = given.resize((arguments["width"], arguments["height"]))
+        image: Image.Image = pipeline(prompt=prompt, **_taken(pipeline, arguments)).images[0]
+        return image
+
+    async def _run(self, call: Callable[[], _T], sampling: Sampling, ticket: Ticket) -> _T:
+        def adapted() -> _T:
+            self._setup.use_lora(sampling.lora)
+            schedule = self._noise_schedule
+            names = [name for name in ("flow_shift", "shift") if name in schedule.config]
+            if sampling.flow_shift and names and not schedule.config.get("use_dynamic_shifting"):
+                schedule = schedule.from_config(schedule.config, **{names[0]: sampling.flow_shift})
+            self._pipeline.scheduler = schedule
+            try:
+                return call()
+            except ValueError as error:  # how diffusers refuses an argument
+                message = f"The pipeline refuses these settings: {str(error)[:300]}"
+                raise RequestError(ErrorCode.INVALID_VALUE, message) from None
+
+        return await self._stepper.run(adapted, ticket)
+
+    def _size(self, sampling: Sampling, picture: Image.Image | None) -> _Size | None:
+        """Of the result. None if only the pipeline knows."""
+        if sampling.width and sampling.height:
+            return sampling.width, sampling.height
+        if picture:
+            (fitted,) = shrunk([picture.copy()], self._setup.most_pixels)
+            return fitted.size
+        known = {name: each.default for name, each in _parameters(self._pipeline).items()}
+        width, height = map((known | self._setup.defaults).get, ("width", "height"))
+        return (width, height) if width and height else None
+
+    def _arguments(self, sampling: Sampling, size: _Size | None) -> Arguments:
+        generator = torch.Generator(self._setup.device).manual_seed((sampling.seed or 0) % 2**64)
+        arguments = self._setup.defaults | sampling.given() | {"generator": generator}
+        if self._setup.one_size:
+            size = self._setup.defaults["width"], self._setup.defaults["height"]
+        return arguments | ({"width": size[0], "height": size[1]} if size else {})
+
+    def _variant(self, argument: str, auto: Any) -> Any:
+        """A pipeline with the same weights that takes this argument, if diffusers has one."""
+        if argument in _parameters(self._pipeline):
+            return self._pipeline
+        with contextlib.suppress(ValueError):
+            variant = auto.from_pipe(self._pipeline)
+            variant.set_progress_bar_config(disable=True)
+            return variant
+        return None
+
+
+class _Film:
+    def __init__(self, size: _Size, begin: Callable[[], Take], run: Callable[..., Any]) -> None:
+        self.size, self._begin, self._run = size, begin, run
+        self._take: Take | None = None
+
+    async def chunk(self, blend: Mapping[str, float], ticket: Ticket) -> Pixels:
+        def call() -> Pixels:
+            self._take = self._take or self._begin()
+            return _pixels(self._take.chunk(blend))
+
+        pixels: Pixels = await self._run(call, ticket)
+        return pixels
+
+
+def _parameters(pipeline: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(pipeline.__call__).parameters
+
+
+def _taken(pipeline: Any, arguments: Arguments, *also: str) -> Arguments:
+    names = {*_parameters(pipeline), *also}
+    return {name: value for name, value in arguments.items() if name in names}
+
+
+def _rounded(arguments: Arguments, multiple: int) -> Arguments:
+    """Up to a size that the model can draw. The result is scaled back."""
+    sides = arguments.keys() & {"width", "height"}
+    return arguments | {side: -(-arguments[side] // multiple) * multiple for side in sides}
+
+
+def _pixels(frames: torch.Tensor) -> Pixels:
+    levels = (frames.float() * 255).round().to(torch.uint8)
+    pixels: Pixels = levels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    return pixels

@@ -1,0 +1,33 @@
+"""The pipelines that make video in chunks. A family is a module here with a `FAMILY`."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from PIL.Image import Image
+
+Arguments = dict[str, Any]  # for the pipeline's call
+
+
+class Take(Protocol):
+    """One video. It has the pipeline to itself for a chunk, and is paused between passes."""
+
+    def chunk(self, blend: Mapping[str, float]) -> torch.Tensor:
+        """The next frames, as [frame, RGB, row, column] from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Family:
+    pipelines: tuple[str, ...]  # their class names
+    chunk_frames: Callable[[Any], int]
+    side_multiple: Callable[[Any], int]
+    take: Callable[[Any, Arguments, Image | None], Take]
+
+
+def family_of(pipeline: Any) -> Family | None:
+    modules = pkgutil.iter_modules(__path__, f"{__name__}.")
+    families = (importlib.import_module(each.name).FAMILY for each in modules)
+    return next((each for each in families if type(pipeline).__name__ in each.pipelines), None)

@@ -1,0 +1,140 @@
+"""Loads a pipeline, and passes the operator's options on to diffusers."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import diffusers
+import msgspec
+import torch
+
+from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.sampling import Lora
+
+_SETTINGS_FILE = "antiphon.json"
+
+
+class _FolderSettings(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    sampling: dict[str, Any] = {}
+    one_size: bool = False  # it draws only at the size in `sampling`, and other sizes are scaled
+
+
+@dataclass
+class Setup:
+    name: str
+    pipeline: Any
+    device: str  # whose worker runs its steps
+    most_pixels: int
+    defaults: dict[str, Any]
+    one_size: bool
+    named_loras: list[str]
+    constant_loras: list[str]
+
+    def use_lora(self, asked: Lora | None) -> None:
+        if not self.named_loras:
+            return
+        scales = dict.fromkeys(self.constant_loras, 1.0)
+        if asked:
+            scales[f"named_{self.named_loras.index(asked.name)}"] = asked.scale
+        if scales:
+            self.pipeline.enable_lora()
+            self.pipeline.set_adapters(list(scales), list(scales.values()))
+        else:
+            self.pipeline.disable_lora()
+
+
+def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
+    diffusers.utils.logging.set_verbosity_error()
+    diffusers.utils.logging.disable_progress_bar()
+    folder = _folder_settings(Path(name) / _SETTINGS_FILE)
+    defaults = folder.sampling | _json(options.default_sampling_params, "--default-sampling-params")
+    device = options.diffusion_device or default_device
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(
+        name,
+        dtype=_precision(name, device),
+        device_map="balanced" if device == "balanced" else None,
+        trust_remote_code=options.trust_remote_code,
+    )
+    pipeline.set_progress_bar_config(disable=True)
+    named, constant = _load_loras(pipeline, options.diffusion_lora)
+    _place(pipeline, options, device)
+    if options.vae_use_slicing:
+        pipeline.vae.enable_slicing()
+    if options.vae_use_tiling:
+        pipeline.vae.enable_tiling()
+    if options.cache_backend not in (None, "none"):
+        _enable_cache(
+            pipeline, options.cache_backend, _json(options.cache_config, "--cache-config")
+        )
+    worker = "cuda" if device in ("balanced", "cuda:0") else device
+    most = options.max_generated_image_size
+    return Setup(name, pipeline, worker, most, defaults, folder.one_size, named, constant)
+
+
+def _precision(name: str, device: str) -> Any:
+    if device == "cpu":
+        return torch.float32
+    # Wan's autoencoder needs full precision. Image pipelines do not cast between their parts.
+    is_wan = "AutoencoderKLWan" in diffusers.DiffusionPipeline.load_config(name).get("vae", ())
+    return {"default": torch.bfloat16, "vae": torch.float32} if is_wan else torch.bfloat16
+
+
+def _folder_settings(file: Path) -> _FolderSettings:
+    try:
+        text = file.read_text(encoding="utf-8-sig") if file.exists() else '{"version": 1}'
+        settings = msgspec.json.decode(text, type=_FolderSettings)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"its {_SETTINGS_FILE} is not valid: {error}") from None
+    if settings.one_size and not settings.sampling.keys() >= {"width", "height"}:
+        raise ValueError(f"its {_SETTINGS_FILE} has one_size, but no width and height")
+    return settings
+
+
+def _json(text: str | None, flag: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise ValueError(f"{flag} is not a JSON object: {error}") from None
+
+
+def _load_loras(pipeline: Any, entries: list[str]) -> tuple[list[str], list[str]]:
+    named: list[str] = []
+    constant: list[str] = []
+    for entry in entries:
+        name, _, adapter = entry.rpartition("=")
+        # An adapter's own name becomes a module's, and so cannot be any text.
+        own = f"named_{len(named)}" if name else f"constant_{len(constant)}"
+        pipeline.load_lora_weights(adapter, adapter_name=own)
+        (named if name else constant).append(name or own)
+    if constant:
+        pipeline.set_adapters(constant)
+    return named, constant
+
+
+def _place(pipeline: Any, options: ModelOptions, device: str) -> None:
+    offloads = options.enable_cpu_offload or options.enable_sequential_cpu_offload
+    if offloads and device in ("cpu", "balanced"):
+        raise ValueError("offloading to the CPU needs one GPU to offload from")
+    if options.enable_sequential_cpu_offload:
+        pipeline.enable_sequential_cpu_offload(device=device)
+    elif options.enable_cpu_offload:
+        pipeline.enable_model_cpu_offload(device=device)
+    elif device != "balanced":
+        pipeline.to(device)
+
+
+def _enable_cache(pipeline: Any, backend: str | None, arguments: dict[str, Any]) -> None:
+    known = {
+        name.removesuffix("Config"): kind
+        for name, kind in vars(diffusers.hooks).items()
+        if name.endswith(("CacheConfig", "BroadcastConfig"))
+    }
+    if backend not in known:
+        raise ValueError(f"--cache-backend takes one of {', '.join(sorted(known))}")
+    if not hasattr(getattr(pipeline, "transformer", None), "enable_cache"):
+        raise ValueError("it has no transformer that diffusers can cache")
+    if any(each.name == "current_timestep_callback" for each in dataclasses.fields(known[backend])):
+        arguments["current_timestep_callback"] = lambda: pipeline.current_timestep
+    pipeline.transformer.enable_cache(known[backend](**arguments))

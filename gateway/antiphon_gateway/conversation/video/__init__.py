@@ -1,0 +1,1 @@
+"""Video that is generated, and steered while it plays."""

@@ -1,0 +1,1 @@
+"""OpenAI's HTTP routes for speech, transcription and images, and what all routes share."""

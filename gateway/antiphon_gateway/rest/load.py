@@ -1,0 +1,56 @@
+"""Counts the HTTP requests that are using the engine, and makes the rest wait their turn."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.rest.endpoint import Posted
+from antiphon_gateway.rest.jobs import EngineJobs
+from antiphon_protocol import limits, link
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+
+class Load:
+    def __init__(self, engine: EngineLink, most: int) -> None:
+        self._engine, self._most = engine, most
+        self._seats = asyncio.Semaphore(most)
+        self._admitted = 0
+        self.requests = 0
+
+    @property
+    def engine(self) -> link.EngineInfo:
+        if (status := self._engine.status) is None:
+            raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "No engine is ready.")
+        return status.info
+
+    def count(self, request: Posted) -> None:
+        """For a request that is bounded in another way."""
+        request.exits.enter_context(self._counted())
+
+    async def admit(self, request: Posted) -> None:
+        self.count(request)
+        await request.exits.enter_async_context(self._seated())
+
+    def jobs(self, request: Posted) -> EngineJobs:
+        return request.exits.enter_context(contextlib.closing(EngineJobs(self._engine)))
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+
+    @contextlib.asynccontextmanager
+    async def _seated(self) -> AsyncIterator[None]:
+        if self._admitted >= self._most + limits.WAITING_REQUESTS:
+            busy = f"{self._most} requests, its --max-sessions, and {limits.WAITING_REQUESTS} wait"
+            raise RequestError(ErrorCode.SERVER_FULL, f"The server is answering {busy}.")
+        self._admitted += 1
+        try:
+            async with self._seats:
+                yield
+        finally:
+            self._admitted -= 1

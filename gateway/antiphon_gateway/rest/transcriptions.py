@@ -1,0 +1,116 @@
+"""`/v1/audio/transcriptions`."""
+
+import html
+import zlib
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from msgspec import Struct
+from starlette.responses import PlainTextResponse, Response
+
+from antiphon_gateway.conversation import orders
+from antiphon_gateway.conversation.abilities import require_language
+from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.rest.endpoint import Posted, json_response
+from antiphon_gateway.rest.forms import read_form
+from antiphon_gateway.rest.jobs import EngineJobs
+from antiphon_gateway.rest.load import Load
+from antiphon_gateway.rest.streams import event_stream
+from antiphon_protocol import link
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+
+class _Fields(Struct):
+    language: str | None = None
+    prompt: str = ""
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: bool = False
+
+
+async def transcribe(load: Load, request: Posted) -> Response:
+    require_language(load.engine)
+    form = await read_form(request)
+    fields = form.fields(_Fields)
+    if "file" not in form.files:
+        raise RequestError(ErrorCode.MISSING_PARAMETER, "file: Upload a sound file.", "file")
+    if set(form.texts.get(param := "timestamp_granularities", ())) - {"segment"}:
+        raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: Only segments are timed.", param)
+    languages = orders.language_codes(filter(None, [fields.language and fields.language[:35]]))
+    orders.check_languages(languages, load.engine, "language")
+
+    await load.admit(request)
+    heard = passages(load.jobs(request), form.files["file"][-1], "file", languages, fields.prompt)
+    if fields.stream:
+        return await event_stream(_events(heard), ends_with_done=True)
+    *spoken, end = [passage async for passage in heard]
+    text = " ".join(passage.text for passage in spoken)
+    if fields.response_format == "text":
+        return PlainTextResponse(f"{text}\n")
+    if fields.response_format in ("srt", "vtt"):
+        return PlainTextResponse(_subtitles(spoken, fields.response_format))
+    answer = {"text": text, "usage": {"type": "duration", "seconds": round(end.end, 3)}}
+    if fields.response_format == "verbose_json":
+        longest = max(spoken, key=lambda passage: len(passage.text), default=end)
+        answer |= {
+            "task": "transcribe",
+            "language": longest.language or next(iter(languages), ""),
+        }
+        segments = [_segment(index, passage) for index, passage in enumerate(spoken)]
+        return json_response({**answer, "duration": round(end.end, 3), "segments": segments})
+    return json_response(answer)
+
+
+async def passages(
+    jobs: EngineJobs, data: bytes, param: str, languages: tuple[str, ...] = (), prompt: str = ""
+) -> AsyncIterator[link.Passage]:
+    job, prompt = jobs.new_job(), prompt[-orders.PROMPT_CHARS :]
+    jobs.send(link.Transcribe(jobs.id, job, languages, prompt, data=data))
+    try:
+        async for report in jobs.reports(job):
+            if isinstance(report, link.Passage):
+                yield report
+    except RequestError as error:
+        if error.code in (ErrorCode.INVALID_MEDIA, ErrorCode.TOO_LARGE):
+            raise RequestError(error.code, f"{param}: {error.message}", param) from None
+        raise
+
+
+async def _events(heard: AsyncIterator[link.Passage]) -> AsyncIterator[Json]:
+    texts: list[str] = []
+    async for passage in heard:
+        if passage.text:
+            texts.append(f" {passage.text}" if texts else passage.text)
+            yield {"type": "transcript.text.delta", "delta": texts[-1]}
+    yield {"type": "transcript.text.done", "text": "".join(texts)}
+
+
+def _segment(index: int, passage: link.Passage) -> Json:
+    text = passage.text.encode()
+    return {
+        "id": index,
+        "seek": round(passage.start * 100),
+        "start": round(passage.start, 3),
+        "end": round(passage.end, 3),
+        "text": f" {passage.text}",
+        "tokens": [],
+        "temperature": 0.0,
+        "avg_logprob": passage.confidence,
+        "compression_ratio": len(text) / len(zlib.compress(text)),
+        "no_speech_prob": passage.no_speech,
+    }
+
+
+def _subtitles(spoken: list[link.Passage], format: str) -> str:
+    def time(seconds: float) -> str:
+        whole, ms = divmod(round(seconds * 1000), 1000)
+        mark = "," if format == "srt" else "."
+        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{ms:03}"
+
+    cues = ["WEBVTT\n\n"] if format == "vtt" else []
+    for number, each in enumerate(spoken, start=1):
+        span, text = f"{time(each.start)} --> {time(each.end)}", " ".join(each.text.split())
+        if format == "srt":
+            cues.append(f"{number}\n{span}\n{text}\n\n")
+        else:
+            cues.append(f"{span}\n{html.escape(text, quote=False)}\n\n")
+    return "".join(cues)
