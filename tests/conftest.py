@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -64,3 +65,24 @@ def mage(tmp_path_factory):
     from tests.support import stand_ins
 
     return stand_ins.mage(tmp_path_factory.mktemp("mage"))
+
+
+@pytest.fixture(scope="session")
+def helios(tmp_path_factory):
+    from tests.support import pipelines
+
+    return pipelines.helios(tmp_path_factory.mktemp("helios"))
+
+
+@pytest.fixture(scope="session")
+def stable_diffusion(tmp_path_factory):
+    from tests.support import pipelines
+
+    return pipelines.stable_diffusion(tmp_path_factory.mktemp("stable-diffusion"))
+
+
+@pytest.fixture(scope="session")
+def tiny_diffusion():
+    if not (folder := Path(__file__).parents[1] / ".cache/tiny-diffusion").exists():
+        pytest.fail("Run `make tiny-diffusion` first.")
+    return str(folder)

@@ -13,7 +13,7 @@ class BenchOptions(Struct, kw_only=True):
     url: Annotated[str | None, about("the server; without it, one is started for the run")] = None
     api_key: ClientKey = None
     scenario: Annotated[
-        Literal["voice", "turn-taking", "long-call", "watch"], about("what to measure")
+        Literal["voice", "turn-taking", "long-call", "watch", "video"], about("what to measure")
     ] = "voice"
     recordings: Annotated[list[str], about("sound files, each one turn of speech")] = []
     turns: Annotated[
@@ -25,6 +25,7 @@ class BenchOptions(Struct, kw_only=True):
         about("a call is made at each (default: 500 200)", min_length=1),
     ] = field(default_factory=lambda: [500, 200])
     video: Annotated[str | None, about("a video to show, a frame a second")] = None
+    diffusion: Annotated[str | None, about("the Helios pipeline of the video scenario")] = None
     baseline: Annotated[bool, about("also time the default models by plain library calls")] = False
 
 

@@ -23,9 +23,9 @@ class OwnServer:
 
 
 @contextlib.contextmanager
-def own_server() -> Iterator[OwnServer]:
+def own_server(*flags: str) -> Iterator[OwnServer]:
     command = [sys.executable, "-m", "antiphon_gateway", "serve", "--host=127.0.0.1", "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             ready = next((line for line in process.stdout or [] if "is ready at" in line), None)
             if ready is None:

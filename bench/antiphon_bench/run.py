@@ -7,7 +7,7 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
-from antiphon_bench import long_call, report, voice, watching
+from antiphon_bench import drawing, long_call, report, voice, watching
 from antiphon_bench.caller import Turn
 from antiphon_bench.command import BenchOptions
 from antiphon_bench.own_server import own_server
@@ -25,6 +25,12 @@ def run(options: BenchOptions) -> None:
     runs_models = options.baseline or options.scenario == "turn-taking"
     if runs_models and not importlib.util.find_spec("jiwer"):
         raise CommandError("--baseline and turn-taking need Antiphon's 'bench' extra.")
+    if (
+        options.scenario == "video"
+        and not options.diffusion
+        and (options.baseline or not options.url)
+    ):
+        raise CommandError("The video scenario needs --diffusion MODEL.")
     recordings = own_recordings(options.recordings) if options.recordings else debian_recordings()
     short = [each for each in recordings if options.recordings or 1 <= each.seconds <= 4]
     count = options.turns or (_LONG_CALL_TURNS if options.scenario == "long-call" else len(short))
@@ -33,7 +39,8 @@ def run(options: BenchOptions) -> None:
 
     calls: dict[int, list[Turn]] = {}
     judged = None
-    with contextlib.nullcontext() if options.url else own_server() as server:
+    flags = [f"--diffusion={options.diffusion}"] if options.diffusion else []
+    with contextlib.nullcontext() if options.url else own_server(*flags) as server:
         target = voice.Target(server.url if server else options.url or "", options.api_key)
         try:
             if options.scenario == "turn-taking":
@@ -44,6 +51,9 @@ def run(options: BenchOptions) -> None:
                 long_call.measure(target, script, server)
             elif options.scenario == "watch":
                 judged = watching.measure(target, script, server)
+            elif options.scenario == "video":
+                plain = options.diffusion if options.baseline else None
+                drawing.measure(target, script, server, plain)
             else:
                 calls = {each: _call(target, each, script, frames) for each in options.silences_ms}
                 interruptions = voice.interrupt(

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from antiphon_bench import report, voice
+from antiphon_bench import beside, report, voice
 from antiphon_bench.own_server import OwnServer
 from antiphon_bench.speech import Utterance
 from antiphon_client import AsyncSession, connect
@@ -50,9 +50,7 @@ def measure(
     scenes = _scenes()
     changed = asyncio.run(_long_watch(target, scenes, own))
     asyncio.run(_fast_stream(target, scenes))
-    alone, beside = (asyncio.run(_call(target, script, each)) for each in ([], scenes))
-    report.row("Wait for an answer, alone", report.ms(alone))
-    report.row("  while another session watches", f"{report.ms(beside)}, {beside / alone:.2f} x")
+    beside.compare(target, script, "a watch", lambda: _keep_watching(target, scenes))
     return changed, scenes[0][0]
 
 
@@ -135,23 +133,11 @@ async def _fast_stream(target: voice.Target, scenes: list[list[bytes]]) -> None:
     )
 
 
-async def _call(
-    target: voice.Target, script: Sequence[Utterance], scenes: list[list[bytes]]
-) -> float:
-    """With `scenes`, another session keeps the gate busy all the while."""
-    print(f"\n{len(script)} turns, {'beside a watch' if scenes else 'alone'}")
+async def _keep_watching(target: voice.Target, scenes: list[list[bytes]]) -> None:
     async with _watching(target) as session:
 
         async def drain() -> None:
             while await _decision(session):
                 pass
 
-        busy = asyncio.gather(_stream(session, scenes, 2), drain())
-        try:
-            turns = await voice.converse(target, voice.server_vad(500), script, reply_tokens=12)
-        finally:
-            busy.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await busy
-    report.row("Replies that ran dry", f"{sum(turn.stalls > 0 for turn in turns)} of {len(turns)}")
-    return report.median_wait(turns)
+        await asyncio.gather(_stream(session, scenes, 2), drain())

@@ -61,7 +61,7 @@ async def transcribe_file(
     command: link.Transcribe, models: Models, ticket: Ticket, report: Callable[[link.Passage], None]
 ) -> None:
     pieces, cutter = decode_sound(command.data, HEARING_RATE), _Cutter(models.detector.open())
-    address, language = (command.session, command.job), models.voices.all[0].language
+    session, job, language = command.session, command.job, models.voices.all[0].language
     while (stretches := await asyncio.to_thread(cutter.read, pieces)) is not None:
         for start, sound, is_sure in stretches:
             segment = Segment(
@@ -69,8 +69,8 @@ async def transcribe_file(
             )
             if (heard := await models.transcriber.transcribe(segment, ticket)).text:
                 language = heard.language or language
-                span = start / HEARING_RATE, (start + len(sound)) / HEARING_RATE
+                since, until = start / HEARING_RATE, (start + len(sound)) / HEARING_RATE
                 facts = heard.text, language, heard.confidence, heard.no_speech
-                report(link.Passage(*address, *span, *facts))
+                report(link.Passage(session, job, since, until, *facts))
     seconds = cutter.tape.end / HEARING_RATE
-    report(link.Passage(*address, seconds, seconds, ""))
+    report(link.Passage(session, job, seconds, seconds, ""))

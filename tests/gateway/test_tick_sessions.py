@@ -21,6 +21,7 @@ from tests.support.watched import CONVERSING
 class Engine:
     def __init__(self):
         self.callers, self.judged, self.held, self.verdict = {}, [], None, {"scores": [0.1]}
+        self.sent = []
 
     def join(self, session, caller):
         self.callers[session] = caller
@@ -30,6 +31,7 @@ class Engine:
         del self.callers[session]
 
     def send(self, command):
+        self.sent.append(command)
         asyncio.get_running_loop().call_soon(self.answer, command)
 
     def answer(self, command):
@@ -98,6 +100,18 @@ async def test_a_tick_behind_a_reset_has_a_new_session_even_if_the_client_before
     engine.answer(judge)
     await reset
     assert (await second)["frame_index"] == 1 and len(engine.callers) == 1
+
+
+async def test_a_client_that_leaves_stops_its_tick_and_those_that_wait():
+    sessions, engine = table()
+    engine.held = []
+    ticks = [asyncio.create_task(tick(sessions, "a")) for _ in range(2)]
+    await until(lambda: engine.held)
+    (judge,), engine.held = engine.held, None
+    for each in ticks:
+        each.cancel()
+    assert (await asyncio.wait_for(tick(sessions, "a"), 5))["frame_index"] == 2
+    assert link.Cancel(judge.session, judge.job) in engine.sent
 
 
 async def test_statuses_queue_so_that_none_is_lost():

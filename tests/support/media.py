@@ -68,3 +68,26 @@ def image_url(image):
         "type": "image_url",
         "image_url": {"url": f"data:image/jpeg;base64,{b64(encoded(image))}"},
     }
+
+
+def frames_of(mp4):
+    with av.open(io.BytesIO(mp4)) as file:
+        return np.array([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)], int)
+
+
+def sound_file(pcm, container="wav", codec="pcm_s16le", rate=24_000, layout="mono"):
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        stream = output.add_stream(codec, rate=rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
+        frame.sample_rate = 24_000
+        output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def sound_in(data):
+    """A sound file's container, and its seconds."""
+    with av.open(io.BytesIO(data)) as file:
+        seconds = sum(frame.samples / frame.sample_rate for frame in file.decode(audio=0))
+        return file.format.name, seconds

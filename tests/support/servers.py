@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import socket
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import time
 from dataclasses import dataclass
 
 import httpx
+import openai
 import psutil
 import websockets
 from openai.types.realtime import RealtimeServerEvent
@@ -29,6 +31,9 @@ _EXTENSIONS = (
     "watch.decision",
     "watch.delegation",
     "watch.memory",
+    "output_video.chunk",
+    "output_video.steer.queued",
+    "output_video.done",
 )
 _sdk_events = TypeAdapter(RealtimeServerEvent)
 
@@ -59,6 +64,27 @@ class Server:
     def post(self, path, body=None, **how):
         return httpx.post(self.http + path, json=body, trust_env=False, timeout=180, **how)
 
+    def sdk(self):
+        """It checks each reply against its own types."""
+        http = httpx.Client(trust_env=False, timeout=600)
+        how = {"max_retries": 0, "http_client": http, "_strict_response_validation": True}
+        return openai.OpenAI(base_url=f"{self.http}/v1", api_key="any", **how)
+
+    @contextlib.contextmanager
+    def abandoned(self, path, **how):
+        """A request whose client hangs up when the block ends, with the engine at work on it."""
+        request = httpx.Request("POST", self.http + path, **how)
+        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+        with socket.create_connection((request.url.host, request.url.port)) as connection:
+            connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + request.read())
+            self.wait_for(lambda ready: ready.json()["engine_tasks"], seconds=60)
+            assert self.load == 1
+            yield
+
+    @property
+    def load(self):
+        return self.get("/load").json()["server_load"]
+
     def errors(self):
         self.log.seek(0)
         return self.log.read()
@@ -75,9 +101,10 @@ class Server:
         self.wait_for(lambda response: response.status_code == 200)
         return self
 
-    def wait_idle(self):
+    def wait_idle(self, seconds=60):
         idle = {"status": "ready", "active_sessions": 0, "engine_sessions": 0, "engine_tasks": 0}
-        self.wait_for(lambda response: response.json() == idle, seconds=60)
+        self.wait_for(lambda response: response.json() == idle, seconds)
+        assert self.load == 0
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from antiphon_client._connection import Connection, ConnectionFailed
 from antiphon_client._tools import Function, ToolRunner
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
+from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import InputImage, InputText, Message, Part
 from antiphon_protocol.server_events import ServerEvent
 
@@ -114,6 +115,20 @@ class AsyncSession:
 
     async def truncate(self, item_id: str, heard_ms: int) -> None:
         await self.send(client.ItemTruncate(item_id, heard_ms))
+
+    async def start_video(self, prompt: str, /, **options: Any) -> None:
+        """Generate video. The `video` of its `OutputVideoChunk` events, joined, is one MP4 file."""
+        await self.send(client.OutputVideoStart(prompt=prompt, **options))
+
+    async def steer(self, prompt: str, *, transition_chunks: int | None = None) -> str:
+        """Blend the video to a new prompt. Returns the id by which its chunks tell of this."""
+        event_id = new_id("event")
+        await self.send(client.OutputVideoSteer(prompt, transition_chunks, event_id=event_id))
+        return event_id
+
+    async def stop_video(self) -> None:
+        """The file is whole once `OutputVideoDone` has come."""
+        await self.send(client.OutputVideoStop())
 
 
 @contextlib.asynccontextmanager

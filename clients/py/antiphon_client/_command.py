@@ -18,6 +18,13 @@ class TalkOptions(Struct, kw_only=True):
     instructions: Annotated[str | None, about("the system prompt")] = None
     silence_ms: Annotated[int, about("the silence that ends a turn", ge=0, le=60_000)] = 500
     loudspeaker: Annotated[bool, about("mute the microphone while an answer plays")] = False
+    draw: Annotated[str | None, about("generate video of this; what you say steers it")] = None
+    save_video: Annotated[str, about("the MP4 file for --draw; - for standard output")] = (
+        "drawn.mp4"
+    )
+    chunks: Annotated[
+        Annotated[int, Meta(ge=1)] | None, about("its length (default: until the steering is over)")
+    ] = None
 
 
 class WatchCommandOptions(Struct, kw_only=True):
@@ -48,9 +55,10 @@ def _watch(options: WatchCommandOptions) -> None:
 def _talk(options: TalkOptions) -> None:
     import asyncio
 
+    from antiphon_client._draw import draw
     from antiphon_client._talk import talk
 
-    asyncio.run(talk(options))
+    asyncio.run(talk(options) if options.draw is None else draw(options))
 
 
 talk = Subcommand("Talk to a server, by microphone or from files.", (TalkOptions,), _talk)

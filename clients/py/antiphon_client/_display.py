@@ -4,9 +4,11 @@ from rich.console import Console
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, *, stderr: bool = False) -> None:
         # Users' words are text, never markup.
-        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
         self._in_reply = False
 
     def user(self, words: str) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from typing import Any, TypeVar
 
 from antiphon_client._files import BYTES_A_SECOND
 
@@ -22,3 +22,21 @@ async def paced(
         await asyncio.sleep(due - time.monotonic())
         yield item
         due += interval
+
+
+def spoken(recording: bytes, silence_ms: int) -> AsyncIterator[bytes]:
+    """A recording as a microphone would give it, and then silence."""
+    pcm = recording + bytes(BYTES_A_SECOND * silence_ms // 1000)
+    pieces = (pcm[at : at + PIECE_BYTES] for at in range(0, len(pcm), PIECE_BYTES))
+    return paced(pieces, PIECE_SECONDS)
+
+
+async def until_first(*work: Coroutine[Any, Any, None]) -> None:
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*done)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -51,6 +51,9 @@ class Session:
     respond = _blocking(AsyncSession.respond)
     cancel = _blocking(AsyncSession.cancel)
     truncate = _blocking(AsyncSession.truncate)
+    start_video = _blocking(AsyncSession.start_video)
+    steer = _blocking(AsyncSession.steer)
+    stop_video = _blocking(AsyncSession.stop_video)
 
     def receive(self, timeout: float | None = None) -> ServerEvent:
         """The next event; raises `TimeoutError` if none comes within `timeout` seconds."""

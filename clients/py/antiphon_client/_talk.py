@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from antiphon_client._async import AsyncSession, connect
@@ -12,7 +12,7 @@ from antiphon_client._connection import ConnectionFailed
 from antiphon_client._devices import Speaker, microphone, open_speaker
 from antiphon_client._display import Display
 from antiphon_client._files import BYTES_A_SECOND, audio_writer, read_audio, read_frames
-from antiphon_client._pacing import PIECE_BYTES, PIECE_SECONDS, paced
+from antiphon_client._pacing import paced, spoken, until_first
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
 
@@ -34,20 +34,9 @@ async def talk(options: TalkOptions) -> None:
                 # Only now, so that a failed connection leaves an existing file alone.
                 save = stack.enter_context(audio_writer(options.out)) if options.out else None
                 call = _Call(options, session, display, speaker, save)
-                await _until_first(call.listen(), call.speak(recording, frames))
+                await until_first(call.listen(), call.speak(recording, frames))
         except ConnectionFailed as error:
             raise CommandError(str(error)) from None
-
-
-async def _until_first(*work: Coroutine[Any, Any, None]) -> None:
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.gather(*done)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class _Call:
@@ -81,12 +70,11 @@ class _Call:
             spread = frames[:: -max(1, len(frames) // _FRAMES_WITH_TEXT)][:_FRAMES_WITH_TEXT][::-1]
             await session.add_text(options.text, images=spread if recording is None else [])
         if recording is not None:
-            pcm = recording + bytes(BYTES_A_SECOND * (options.silence_ms + 200) // 1000)
-            pieces = (pcm[at : at + PIECE_BYTES] for at in range(0, len(pcm), PIECE_BYTES))
-            await _until_first(self._stream(paced(pieces, PIECE_SECONDS)), self._show(frames))
+            pieces = spoken(recording, options.silence_ms + 200)
+            await until_first(self._stream(pieces), self._show(frames))
         elif options.text is None:
             self._display.note("Listening. Ctrl-C ends the call.")
-            await _until_first(self._stream(microphone()), self._show(frames))
+            await until_first(self._stream(microphone()), self._show(frames))
         await self._finish()
         if not self._answered and recording is not None:
             self._display.note("No speech was heard.")

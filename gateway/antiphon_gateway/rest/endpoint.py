@@ -51,7 +51,7 @@ class _Endpoint:
         try:
             data = await self._read(Request(scope, receive))
         except ClientDisconnect:
-            return None
+            return
         if data is None:
             message = f"The body is larger than the limit of {self._most_bytes} bytes."
             await http_refusal(413, ErrorCode.TOO_LARGE, message)(scope, receive, send)

@@ -106,7 +106,10 @@ def _load_loras(pipeline: Any, entries: list[str]) -> tuple[list[str], list[str]
         name, _, adapter = entry.rpartition("=")
         # An adapter's own name becomes a module's, and so cannot be any text.
         own = f"named_{len(named)}" if name else f"constant_{len(constant)}"
-        pipeline.load_lora_weights(adapter, adapter_name=own)
+        try:
+            pipeline.load_lora_weights(adapter, adapter_name=own)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"its adapter {adapter!r} does not load: {error}") from error
         (named if name else constant).append(name or own)
     if constant:
         pipeline.set_adapters(constant)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import torch
 
 from antiphon_engine.backends.lockstep import lockstep
 from antiphon_engine.backends.runtime import torch_thread
-from antiphon_engine.scheduler import Scheduler, Steps
+from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.tickets import Ticket
 
 _T = TypeVar("_T")
@@ -47,12 +47,12 @@ class Stepper:
                 self._end_step = None
                 self._pipeline.maybe_free_model_hooks()  # a call that was cut off has not
 
-        steps: Steps[None] = lockstep(paused_call, self._thread)
+        steps = lockstep(paused_call, self._thread)
+        stream: AsyncGenerator[None] = self._scheduler.stream(
+            steps, ticket, self._device, _STEP_LIMIT
+        )
         # The worker closes a cancelled call before it begins another.
-        async with (
-            self._turn,
-            aclosing(self._scheduler.stream(steps, ticket, self._device, _STEP_LIMIT)) as stream,
-        ):
+        async with self._turn, aclosing(stream):
             await anext(stream, None)
         return results[0]
 

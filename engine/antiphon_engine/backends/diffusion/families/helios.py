@@ -31,6 +31,14 @@ def _side_multiple(pipeline: Any) -> int:
     return max(16, patch << (_stages(pipeline) - 1))
 
 
+def _mend_block_noise(pipeline: Any) -> None:
+    """At the released gamma, 1/3, its covariance is singular, and some CPUs cannot factor it."""
+    try:
+        pipeline.sample_block_noise(1, 1, 1, 2, 2, device=pipeline._execution_device)
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        pipeline.scheduler.register_to_config(gamma=pipeline.scheduler.config.gamma - 1e-6)
+
+
 class _Take:
     def __init__(self, pipeline: Any, arguments: Arguments, picture: Image | None) -> None:
         self._pipeline, self._picture = pipeline, picture
@@ -43,6 +51,8 @@ class _Take:
 
     def chunk(self, blend: Mapping[str, float]) -> torch.Tensor:
         pipeline, seen = self._pipeline, {}
+        if _stages(pipeline) > 1:
+            _mend_block_noise(pipeline)
         is_guided = self._arguments.get("guidance_scale", 2) > 1
         texts = [*blend, self._negative] if is_guided else blend
         self._embeddings = {text: self._embedding(text) for text in texts}

@@ -1,0 +1,165 @@
+"""The diffuse loop's back end against diffusers' own calls, on tiny random-weight pipelines."""
+
+import asyncio
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from antiphon_engine.backends.loading import load_diffuser
+from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.work import Work
+from antiphon_protocol.errors import CommandError, RequestError
+from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.sampling import Lora, Sampling
+from tests.support import pipelines
+from tests.support.media import photograph
+from tests.support.waiting import until
+
+PYRAMID = {"pyramid_num_inference_steps_list": [2, 1, 2], "guidance_scale": 2.0}
+DISTILLED = {"pyramid_num_inference_steps_list": [2, 2, 2], "is_amplify_first_chunk": True}
+
+
+def load(folder, scheduler, **options):
+    return load_diffuser(folder, ModelOptions(device="cpu", **options), scheduler)
+
+
+def ticket():
+    return Ticket(SessionLock(), None)
+
+
+async def filmed(diffuser, sampling, chunks, picture=None, blend=None):
+    film = diffuser.film(sampling, picture)
+    drawn = [await film.chunk(blend or {"a red ball": 1.0}, ticket()) for _ in range(chunks)]
+    return np.concatenate(drawn).astype(int)
+
+
+def plainly(folder, **arguments):
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(folder)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline(**arguments, generator=torch.Generator().manual_seed(7))
+
+
+@pytest.mark.parametrize("form", ["plain", "plain from a picture", "pyramid", "distilled"])
+async def test_with_no_update_the_frames_are_those_of_diffusers_own_call(
+    form, helios, scheduler, tmp_path
+):
+    picture = photograph("chelsea").resize((64, 64)) if "picture" in form else None
+    folder, ours, theirs = helios, {}, pipelines.SMALL
+    if "plain" not in form:
+        folder = pipelines.helios_pyramid(tmp_path, distilled=form == "distilled")
+        ours = PYRAMID if form == "pyramid" else {}
+        theirs = {"width": 128, "height": 128, "max_sequence_length": 16, "guidance_scale": 1.0}
+        theirs |= ours or DISTILLED
+    asked = {"prompt": "a red ball", "negative_prompt": "", "image": picture, "num_frames": 132}
+    expected = np.round(plainly(folder, **asked, **theirs).frames[0] * 255)
+    frames = await filmed(load(folder, scheduler), Sampling(seed=7, **ours), 4, picture)
+    assert len(frames) == 132 and len(expected) == 129  # diffusers trims to 4k + 1
+    assert expected.std() > 5 and np.abs(frames[:129] - expected).max() <= 1
+
+
+async def test_a_pyramid_draws_with_its_released_noise(scheduler, tmp_path):
+    diffuser = load(pipelines.helios_pyramid(tmp_path, distilled=True, gamma=1 / 3), scheduler)
+    assert (await diffuser.draw("red", Sampling(), None, None, ticket())).size == (128, 128)
+
+
+async def test_a_blend_is_the_weighted_sum_of_the_embeddings(helios, scheduler):
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(helios)
+    with torch.no_grad():
+        red, blue = (
+            pipeline.encode_prompt(text, max_sequence_length=16)[0] for text in ("red", "blue box")
+        )
+    blended = {"prompt_embeds": red / 4 + blue * 0.75, "negative_prompt": "", "num_frames": 33}
+    expected = np.round(plainly(helios, **blended, **pipelines.SMALL).frames[0] * 255)
+    diffuser, seeded = load(helios, scheduler), Sampling(seed=7)
+    frames = await filmed(diffuser, seeded, 1, blend={"red": 0.25, "blue box": 0.75})
+    assert np.abs(frames - expected).max() <= 1
+    assert np.abs(await filmed(diffuser, seeded, 1, blend={"red": 1.0}) - expected).max() > 1
+
+
+async def test_videos_at_once_do_not_disturb_each_other(helios, scheduler):
+    diffuser = load(helios, scheduler)
+    both = Sampling(seed=1), Sampling(seed=2, num_inference_steps=2, width=96, height=32)
+    alone = [await filmed(diffuser, each, 2) for each in both]
+    together = await asyncio.gather(*(filmed(diffuser, each, 2) for each in both))
+    assert all(map(np.array_equal, alone, together))
+
+
+async def test_a_cancel_takes_effect_within_a_pass_and_spoils_nothing(helios, scheduler):
+    diffuser, passes = load(helios, scheduler), []
+    before = await filmed(diffuser, Sampling(seed=1), 1)
+    diffuser._pipeline.transformer.register_forward_hook(lambda *_: passes.append(1))
+    film, work = diffuser.film(Sampling(num_inference_steps=200), None), Work(scheduler)
+    work.start(lambda ticket: film.chunk({"red": 1.0}, ticket))
+    await until(lambda: len(passes) > 2)
+    closing, done = asyncio.ensure_future(work.close()), len(passes)
+    await closing
+    assert len(passes) <= done + 2 and scheduler.task_count == 0
+    assert np.array_equal(await filmed(diffuser, Sampling(seed=1), 1), before)
+
+
+async def test_a_picture_is_that_of_diffusers_own_call(stable_diffusion, scheduler):
+    diffuser = load(stable_diffusion, scheduler, vae_use_slicing=True)
+    settings = {"guidance_scale": 3.0, "negative_prompt": "blue", "width": 48, "height": 32}
+    expected = plainly(stable_diffusion, prompt="red", num_inference_steps=4, **settings).images[0]
+    drawn = await diffuser.draw("red", Sampling(seed=7, **settings), None, None, ticket())
+    assert drawn.tobytes() == expected.tobytes() and diffuser.info.video is None
+    usual = await diffuser.draw("red", Sampling(), None, None, ticket())
+    odd = await diffuser.draw("red", Sampling(width=37, height=21), None, None, ticket())
+    assert (usual.size, odd.size) == ((32, 32), (37, 21))
+
+
+async def test_an_edit_keeps_the_size_and_all_that_is_outside_its_mask(stable_diffusion, scheduler):
+    diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((50, 30))
+    (mask := Image.new("RGB", (50, 30))).paste("white", (0, 0, 20, 30))
+    edited = await diffuser.draw("red", Sampling(), cat, None, ticket())
+    painted = await diffuser.draw("red", Sampling(), cat, mask, ticket())
+    changed = (np.asarray(painted) != np.asarray(cat)).any(axis=2)
+    assert edited.size == cat.size and changed[:, :20].all() and not changed[:, 20:].any()
+
+
+async def test_an_adapter_acts_always_or_only_when_it_is_named(
+    stable_diffusion, scheduler, tmp_path
+):
+    adapter = pipelines.lora(stable_diffusion, tmp_path)
+
+    async def drawn(diffuser, lora=None):
+        return (
+            await diffuser.draw("red", Sampling(seed=1, lora=lora), None, None, ticket())
+        ).tobytes()
+
+    bare = await drawn(load(stable_diffusion, scheduler))
+    always = await drawn(load(stable_diffusion, scheduler, diffusion_lora=[adapter]))
+    named = load(stable_diffusion, scheduler, diffusion_lora=[f"my style.v2={adapter}"])
+    assert await drawn(named, Lora("my style.v2")) == always != bare
+    assert await drawn(named) == bare
+    assert await drawn(named, Lora("my style.v2", 0.5)) not in (bare, always)
+
+
+async def test_settings_that_a_pipeline_refuses_fail_alone(stable_diffusion, scheduler):
+    diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((32, 32))
+    with pytest.raises(RequestError, match="strength"):
+        await diffuser.draw("red", Sampling(strength=0.01), cat, cat, ticket())
+    assert await diffuser.draw("red", Sampling(), cat, None, ticket())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"enable_cpu_offload": True}, "needs one GPU"),
+        ({"cache_backend": "quick"}, "FirstBlockCache"),
+        ({"cache_backend": "FirstBlockCache"}, "no transformer"),
+        ({"default_sampling_params": "steps=4"}, "--default-sampling-params"),
+        ({"diffusion_lora": ["./missing"]}, "missing"),
+    ],
+)
+async def test_options_that_cannot_be_met_are_named(stable_diffusion, scheduler, options, cause):
+    with pytest.raises(CommandError, match=cause):
+        load(stable_diffusion, scheduler, **options)
+
+
+async def test_a_folder_that_is_no_pipeline_is_named(scheduler, tmp_path):
+    with pytest.raises(CommandError, match=r"model_index\.json"):
+        load(str(tmp_path), scheduler)
