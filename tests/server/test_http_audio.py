@@ -7,6 +7,7 @@ import re
 import jiwer
 import openai
 import pytest
+from num2words import num2words
 
 from tests.support.media import silence, sound_file, sound_in, speech
 
@@ -17,7 +18,8 @@ TWO = speech(
 
 
 def plain(text):
-    return " ".join(re.findall(r"[a-z']+", text.lower()))
+    spelt = re.sub(r"\d+", lambda digits: f" {num2words(digits[0])} ", text.lower())
+    return " ".join(re.findall(r"[a-z']+", spelt))
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def test_a_ten_minute_mp3_is_transcribed_whole(audio, recordings):
     heard = audio.transcriptions.create(model="whisper-1", file=file)
     errors = jiwer.process_words(plain(" ".join([*said, WORDS])), plain(heard.text))
     print(f"Word errors {errors.wer:.1%}, of which {errors.deletions} are words left out")
-    assert heard.usage.seconds > 600 and "train leaves" in heard.text[-40:] and errors.wer < 0.25
+    assert heard.usage.seconds > 600 and "train leaves" in heard.text[-40:] and errors.wer < 0.1
 
 
 def test_refusals_name_the_field(server):
