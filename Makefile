@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+JS := clients/js
 # Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
 
-.PHONY: run install lint test test-full bench tiny-diffusion
+.PHONY: run install lint test test-full test-js bench tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -19,17 +20,26 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-lint: .venv/installed-dev
+$(JS)/node_modules: $(JS)/package-lock.json
+	npm ci --prefix $(JS) --no-audit --no-fund
+	touch $@
+
+lint: .venv/installed-dev $(JS)/node_modules
+	$(JS)/node_modules/.bin/biome ci --error-on-warnings
+	$(JS)/node_modules/.bin/tsc --project $(JS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test: lint
+test: lint test-js
 	$(BIN)/pytest -m 'not slow'
 
-test-full: lint tiny-diffusion
+test-full: lint test-js tiny-diffusion
 	$(BIN)/pytest
+
+test-js:
+	node --test $(JS)/test/*.test.js
 
 tiny-diffusion: .cache/tiny-diffusion/model_index.json
 

@@ -13,7 +13,8 @@ class BenchOptions(Struct, kw_only=True):
     url: Annotated[str | None, about("the server; without it, one is started for the run")] = None
     api_key: ClientKey = None
     scenario: Annotated[
-        Literal["voice", "turn-taking", "long-call", "watch", "video"], about("what to measure")
+        Literal["voice", "turn-taking", "long-call", "watch", "video", "browser"],
+        about("what to measure"),
     ] = "voice"
     recordings: Annotated[list[str], about("sound files, each one turn of speech")] = []
     turns: Annotated[

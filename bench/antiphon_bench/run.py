@@ -22,9 +22,9 @@ _LONG_CALL_TURNS = 200
 
 
 def run(options: BenchOptions) -> None:
-    runs_models = options.baseline or options.scenario == "turn-taking"
-    if runs_models and not importlib.util.find_spec("jiwer"):
-        raise CommandError("--baseline and turn-taking need Antiphon's 'bench' extra.")
+    needs_extra = options.baseline or options.scenario in ("turn-taking", "browser")
+    if needs_extra and not importlib.util.find_spec("jiwer"):
+        raise CommandError("--baseline, turn-taking and browser need Antiphon's 'bench' extra.")
     if (
         options.scenario == "video"
         and not options.diffusion
@@ -51,6 +51,10 @@ def run(options: BenchOptions) -> None:
                 long_call.measure(target, script, server)
             elif options.scenario == "watch":
                 judged = watching.measure(target, script, server)
+            elif options.scenario == "browser":
+                from antiphon_bench import browser
+
+                browser.compare(target, script)
             elif options.scenario == "video":
                 plain = options.diffusion if options.baseline else None
                 drawing.measure(target, script, server, plain)

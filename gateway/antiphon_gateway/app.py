@@ -24,6 +24,7 @@ from antiphon_gateway.rest.endpoint import post, refusal
 from antiphon_gateway.rest.load import Load
 from antiphon_gateway.secret_routes import secret_routes
 from antiphon_gateway.secret_store import SecretStore
+from antiphon_gateway.studio import studio_routes
 from antiphon_gateway.switchboard import Switchboard
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
@@ -82,22 +83,36 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
         else:
             await switchboard.connect(socket)
 
+    async def not_a_socket(_: Request) -> Response:
+        """A browser hides why a socket was refused, so the SDK asks here."""
+        switchboard.check_room()
+        return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
+
     async def no_webrtc(_: HTTPConnection) -> Response:
         return http_refusal(400, ErrorCode.WEBSOCKET_ONLY, _USE_WEBSOCKET)
 
     origins = [origin.rstrip("/").lower() for origin in options.allow_origin]
     local_only = not options.api_key and not options.no_auth
+    open_routes = [
+        Route("/health", health),
+        Route("/ready", ready),
+        *studio_routes(engine, needs_key=bool(options.api_key)),
+    ]
     middleware = [
         # Outside the door, so that a page can read why it was refused.
         Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
         Middleware(
-            Door, api_key=options.api_key, secrets=secrets, origins=origins, local_only=local_only
+            Door,
+            api_key=options.api_key,
+            secrets=secrets,
+            origins=origins,
+            local_only=local_only,
+            open_paths={route.path for route in open_routes},
         ),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
     routes = [
-        Route("/health", health),
-        Route("/ready", ready),
+        *open_routes,
         Route("/load", server_load),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
@@ -108,6 +123,7 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
         post("/v1/images/edits", partial(images.edit, load), large),
         WebSocketRoute("/v1/realtime/video", switchboard.connect_video),
         WebSocketRoute("/v1/realtime", realtime),
+        Route("/v1/realtime", not_a_socket),
         WebSocketRoute("/v1/duplex", realtime),
         WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
         *chat_routes(services, load, options.max_sessions),

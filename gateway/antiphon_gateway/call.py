@@ -137,9 +137,9 @@ class Call(Driver):
                 data = self._journal.add(event)
             else:
                 if resumable:
-                    self._journal = Journal()
+                    self._journal = Journal(self.dialect.serialise)
                     event |= {"resume_token": self._journal.token, "attachment_generation": 1}
-                data = msgspec.json.encode(event)
+                data = self.dialect.serialise(event)
             if self._line:
                 self._line.send(data)
                 if attached is not None:

@@ -22,6 +22,9 @@ class FrontOptions(Struct, kw_only=True):
         str | None, with_aliases("the key that clients must give", "--auth-token")
     ] = None
     no_auth: Annotated[bool, about("admit anyone, on any address")] = False
+    lan: Annotated[bool, about("also serve HTTPS for a phone, and print a link as a QR code")] = (
+        False
+    )
     allow_origin: Annotated[list[str], about("web origins whose pages may connect")] = []
     served_model_name: Annotated[str | None, about("the model's name as clients see it")] = None
     max_sessions: MaxSessions = 16

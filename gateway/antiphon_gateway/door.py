@@ -2,7 +2,7 @@
 
 import hmac
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
@@ -13,7 +13,6 @@ from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol.errors import ErrorCode
 
 MAGE_ROUTE = "/v1/mage-vl/duplex"
-_PROBES = ("/health", "/ready")
 _SESSION_ROUTES = ("/v1/realtime", "/v1/duplex", "/v1/realtime/calls")  # all that a secret opens
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set headers on a WebSocket
 
@@ -40,12 +39,13 @@ class Door:
         secrets: SecretStore,
         origins: Sequence[str],
         local_only: bool,
+        open_paths: Collection[str],
     ) -> None:
         self._app, self._api_key, self._local_only = app, api_key, local_only
-        self._secrets, self._origins = secrets, set(origins)
+        self._secrets, self._origins, self._open_paths = secrets, set(origins), open_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        guarded = scope["type"] != "lifespan" and scope["path"] not in _PROBES
+        guarded = scope["type"] != "lifespan" and scope["path"] not in self._open_paths
         refused = self._check(HTTPConnection(scope)) if guarded else None
         if refused and scope["path"] == MAGE_ROUTE and scope["type"] == "websocket":
             await WebSocketClose(4401)(scope, receive, send)  # as its clients expect
@@ -60,8 +60,12 @@ class Door:
         origin = request.headers.get("origin", "").lower()
         own = origin.partition("://")[2] == request.headers.get("host", "").lower()
         if origin and not own and not self._origins & {origin, "*"}:
-            message = "Pages from this origin are refused; admit it with --allow-origin."
-            return http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
+            message = (
+                f"Pages from this origin are refused; admit it with --allow-origin {origin[:200]}"
+            )
+            refusal = http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
+            refusal.headers["Access-Control-Allow-Origin"] = "*"  # so that the page can read it
+            return refusal
         for key in _keys(request) if request.url.path in _SESSION_ROUTES else ():
             if self._secrets.knows(key):
                 request.scope["secret"] = key

@@ -3,8 +3,7 @@
 import hmac
 import secrets
 from collections import deque
-
-import msgspec
+from collections.abc import Callable
 
 from antiphon_gateway.dialects.ga import Json
 from antiphon_protocol import limits
@@ -13,7 +12,8 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, serialise: Callable[[Json], bytes]) -> None:
+        self._serialise = serialise
         self.token = secrets.token_urlsafe(32)
         self.generation = 1
         self._retry: tuple[str, str] | None = None  # the token and event id of the last resume
@@ -22,7 +22,7 @@ class Journal:
 
     def add(self, event: Json) -> bytes:
         self._last += 1
-        data = msgspec.json.encode(event | {"server_event_seq": self._last})
+        data = self._serialise(event | {"server_event_seq": self._last})
         self._events.append(data)
         self._bytes += len(data)
         while self._bytes > limits.JOURNAL_BYTES:

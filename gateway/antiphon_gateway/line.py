@@ -7,7 +7,7 @@ from typing import Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDisconnected
 
-from antiphon_protocol import limits
+from antiphon_protocol import frames, limits
 
 NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # close codes
 
@@ -38,7 +38,7 @@ class Line:
         return data
 
     def send(self, data: bytes, *, binary: bool = False) -> None:
-        self._unsent.append((data, binary))
+        self._unsent.append((data, binary or frames.is_frame(data)))
         self._has_output.set()
 
     def hang_up(self, code: int) -> None:

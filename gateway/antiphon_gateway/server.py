@@ -1,63 +1,50 @@
 """Runs the gateway: its port, its link, and with `serve` its engine."""
 
 import asyncio
+import contextlib
 import logging
-import os
+import secrets
 import signal
 import socket
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
 
 import uvicorn
+from starlette.applications import Starlette
 
+from antiphon_gateway import lan
 from antiphon_gateway.app import create_app
 from antiphon_gateway.commands import FrontOptions, GatewayOptions
-from antiphon_gateway.door import is_loopback
 from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.listeners import Listeners, listening
 from antiphon_gateway.local_engine import private_engine_options, supervise
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
-from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import EngineOptions, ModelOptions
 
 
 def run_gateway(options: GatewayOptions, watch: WatchOptions) -> None:
-    with _listen(options) as listener:
+    with listening(options) as listeners:
         engine = EngineLink(options.engine, options.link_key, options.served_model_name)
-        _run(options, watch, listener, engine, None)
+        _run(options, watch, listeners, engine, None)
 
 
 def run_with_engine(options: FrontOptions, watch: WatchOptions, models: ModelOptions) -> None:
-    with _listen(options) as listener, private_engine_options(models) as local:
+    with listening(options) as listeners, private_engine_options(models) as local:
         engine = EngineLink(local.bind, local.link_key, options.served_model_name)
-        _run(options, watch, listener, engine, local)
+        _run(options, watch, listeners, engine, local)
 
 
-def _listen(options: FrontOptions) -> socket.socket:
-    host, port = options.host, options.port
-    if not (is_loopback(host) or options.api_key or options.no_auth):
-        raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
-        raise CommandError(f"Cannot listen on {host} port {port}: {cause.lower()}.") from None
-    # Accepted sockets inherit this. Without it a small event can wait 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):  # or closing waits for ever on a peer that never reads
-        patience_ms = round(limits.SLOW_READER_SECONDS * 1000)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
-    return listener
+class _SecondServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are the first server's
 
 
-def _run(
-    options: FrontOptions,
-    watch: WatchOptions,
-    listener: socket.socket,
-    engine: EngineLink,
-    local: EngineOptions | None,
-) -> None:
+def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     config = uvicorn.Config(
-        create_app(options, watch, engine),
+        app,
         ws="websockets-sansio",
         ws_max_size=limits.SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
@@ -66,20 +53,40 @@ def _run(
         log_config=None,
         log_level=logging.WARNING,  # below this it logs query strings, and any key in them
         timeout_graceful_shutdown=2,
+        **more,
     )
-    server = uvicorn.Server(config)
-    host = f"[{options.host}]" if ":" in options.host else options.host
-    url = f"ws://{host}:{listener.getsockname()[1]}/v1/realtime"
+    config.load()
+    return config
+
+
+def _run(
+    options: FrontOptions,
+    watch: WatchOptions,
+    listeners: Listeners,
+    engine: EngineLink,
+    local: EngineOptions | None,
+) -> None:
+    if listeners.lan and not options.no_auth:
+        options.api_key = options.api_key or secrets.token_urlsafe(16)
+    app, url = create_app(options, watch, engine), f"ws://{listeners.main.address}/v1/realtime"
+    server, others = uvicorn.Server(_config(app)), list[tuple[uvicorn.Server, socket.socket]]()
+    key = f"#key={quote(options.api_key, safe='')}" if listeners.lan and options.api_key else ""
     engine.on_ready = lambda: print(f"Antiphon is ready at {url}", flush=True)
-    print(f"Starting at {url}; waiting for the engine to load and warm up.", flush=True)
+    print(f"Starting at {url}; waiting for the engine to load and warm up.")
+    print(f"The studio is at http://{listeners.main.address}/{key}", flush=True)
+    if listeners.lan:
+        with lan.certificate(listeners.lan.host) as file:
+            others.append((_SecondServer(_config(app, ssl_certfile=file)), listeners.lan.socket))
+        print(lan.invitation(f"https://{listeners.lan.address}/{key}"), flush=True)
 
     async def main() -> None:
         helpers = [asyncio.create_task(engine.run())]
+        helpers += [asyncio.create_task(other.serve([listener])) for other, listener in others]
         if local:
             helpers.append(asyncio.create_task(supervise(local, engine)))
         for helper in helpers:
             helper.add_done_callback(lambda _: setattr(server, "should_exit", True))
-        await server.serve([listener])
+        await server.serve([listeners.main.socket])
         for helper in helpers:
             if helper.done():
                 helper.result()

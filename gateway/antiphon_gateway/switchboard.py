@@ -18,7 +18,7 @@ from antiphon_gateway.door import http_refusal
 from antiphon_gateway.driver import Services
 from antiphon_gateway.line import NORMAL, TRY_LATER, Line
 from antiphon_gateway.secret_store import SecretStore
-from antiphon_protocol import limits
+from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionResume
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -47,7 +47,8 @@ class Switchboard:
                 return await socket.send_denial_response(response)
             _turn_away(line, dialect, refusal(error, None), TRY_LATER)
         try:
-            await socket.accept("realtime" if "realtime" in offered else None)
+            usual = "realtime" if "realtime" in offered else None
+            await socket.accept(frames.SUBPROTOCOL if dialect.binary else usual)
             if waits:
                 call = await self._answer_first_event(socket, line, dialect)
             elif call and isinstance(dialect, Duplex):
@@ -119,7 +120,8 @@ class Switchboard:
         patch: Json | None = self._secrets.settings(secret) if secret else {}
         if patch is None:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")
-        self._make_room()
+        if parked := self.check_room():
+            parked.end()
         if query.get("intent") == "transcription":
             patch["type"] = "transcription"
         settings = dialect.initial(query.get("model", patch.get("model") or "")[:256], patch)
@@ -139,31 +141,38 @@ class Switchboard:
         if (call := self._calls.get(request.session_id)) is None:
             message = "session_id: There is no such session, or it has expired."
             raise RequestError(ErrorCode.RESUME_EXPIRED, message, "session_id")
+        if call.dialect.binary != dialect.binary:
+            message = "session_id: Offer the same subprotocol as the session's first socket did."
+            raise RequestError(ErrorCode.INVALID_RESUME, message, "session_id")
         if call.resume(line, request):
             return call
         _turn_away(line, dialect, server.SessionResyncRequired(call.id, "journal_gap"), NORMAL)
         return None
 
-    def _make_room(self) -> None:
+    def check_room(self) -> Call | None:
+        """Returns the call that would have to give way to a new one, if one would."""
         limit = self._max_sessions
         if status := self._services.engine.status:
             limit = min(limit, status.info.capacity)
+        if len(self._calls) < limit:
+            return None
         # A caller who is here comes before one who may never come back.
         parked = [call for call in self._calls.values() if call.parked_at is not None]
-        if len(self._calls) >= limit and parked:
-            min(parked, key=lambda call: call.parked_at or 0).end()
-        if len(self._calls) >= limit:
+        if not parked or len(self._calls) > limit:
             message = f"The server already holds {limit} sessions, its --max-sessions."
             raise RequestError(ErrorCode.SERVER_FULL, message)
+        return min(parked, key=lambda call: call.parked_at or 0)
 
 
 def _dialect(socket: WebSocket) -> Ga:
     if socket.url.path == "/v1/duplex" or socket.query_params.get("duplex", "").lower() in _YES:
         return Duplex()
     by_header = "realtime=v1" in socket.headers.get("openai-beta", "")
-    return (
-        Beta() if by_header or "openai-beta.realtime-v1" in socket.scope["subprotocols"] else Ga()
-    )
+    if by_header or "openai-beta.realtime-v1" in socket.scope["subprotocols"]:
+        return Beta()
+    dialect = Ga()
+    dialect.binary = frames.SUBPROTOCOL in socket.scope["subprotocols"]
+    return dialect
 
 
 def _awaits_first_event(query: Mapping[str, str], dialect: Ga) -> bool:

@@ -24,6 +24,9 @@ def test_the_base_install_has_a_gateway_and_no_torch(tmp_path):
     arguments = ["gateway", "--port=0", f"--engine=ipc://{tmp_path}/e"]
     with running(*arguments, command=[program], cwd=tmp_path) as server:
         assert server.get("/health", timeout=30).status_code == 200
+        assert (
+            "Antiphon Studio" in server.get("/").text and server.get("/sdk/worklet.js").is_success
+        )
     served = subprocess.run(
         [program, "serve", "--port=0"], capture_output=True, text=True, cwd=tmp_path
     )

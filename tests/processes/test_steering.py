@@ -1,5 +1,6 @@
 """Steering with the trained test pipeline, beside the default models."""
 
+import asyncio
 import base64
 import io
 import json
@@ -8,8 +9,9 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.async_api import expect
 
-from tests.support.browser import chromium, program
+from tests.support.browser import chromium, devices, program, visiting
 from tests.support.media import b64, encoded, frames_of, photograph, silence, sound_file, speech
 from tests.support.servers import antiphon, calling, running
 from tests.support.video_socket import filming
@@ -36,6 +38,13 @@ PLAY = """async ([pieces, how]) => {
     }
     await Promise.all([next(video, 'ended'), video.play()])
     return [video.duration, video.videoWidth]
+}"""
+SHOWN_BLUENESS = """() => {
+    const canvas = new OffscreenCanvas(64, 64).getContext('2d')
+    canvas.drawImage(document.querySelector('#generated'), 0, 0)
+    const sum = channel => canvas.getImageData(0, 0, 64, 64).data
+        .reduce((total, level, at) => total + (at % 4 === channel && level > 80 ? level : 0), 1)
+    return sum(2) / (sum(0) + sum(2))
 }"""
 
 
@@ -138,6 +147,20 @@ async def test_ffprobe_and_chromium_accept_the_stream(server, stopped):
                 pytest.approx(count / 60, abs=0.02),
                 64,
             ]
+
+
+async def test_the_studio_plays_a_video_and_steers_it(server, tmp_path):
+    async with visiting(server.http, *devices(tmp_path)) as page:
+        await page.get_by_role("button", name="Start").click()
+        for prompt, expected in (("a red ball", 0), ("a blue ball", 1)):
+            await page.get_by_label("Video prompt").fill(prompt)
+            await page.keyboard.press("Enter")
+            async with asyncio.timeout(60):
+                while abs(await page.evaluate(SHOWN_BLUENESS) - expected) > 0.2:
+                    await asyncio.sleep(0.1)
+        await expect(page.locator("#blend")).to_have_attribute("value", "3")
+        await page.locator("#stop-video").click()
+        await expect(page.locator("#generated")).to_have_js_property("ended", True)
 
 
 def test_it_draws_pictures_of_any_size_and_is_listed(server, tiny_diffusion):

@@ -1,11 +1,18 @@
 import pytest
 
+from tests.support.browser import site
 from tests.support.servers import running
 
 
 @pytest.fixture(scope="package")
-def default_server():
-    with running("serve", "--port=0") as server:
+def app():
+    with site() as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def default_server(app):
+    with running("serve", "--port=0", f"--allow-origin={app.url}") as server:
         yield server.wait_ready()
         assert "Traceback" not in server.errors(), server.errors()
 

@@ -3,12 +3,19 @@
 import contextlib
 import os
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.async_api import async_playwright
+from playwright.async_api import async_playwright, expect
+
+from tests.support.media import encoded, photograph, silence, sound_file
+
+expect.set_options(timeout=60_000)
 
 _FLAGS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--host-resolver-rules=MAP insecure.test 127.0.0.1, MAP * ~NOTFOUND, "
+    "EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2, EXCLUDE localhost",
     "--no-proxy-server",
     "--disable-background-networking",
     "--disable-component-update",
@@ -31,3 +38,61 @@ async def chromium(*flags):
             yield browser
         finally:
             await browser.close()
+
+
+def devices(folder, sound=b"", pictures=("chelsea",)):
+    """Flags for a microphone that plays this once, and a camera that shows each for three seconds."""
+    (wav := folder / "microphone.wav").write_bytes(
+        sound_file(silence(1) + sound + silence(1), rate=48_000)
+    )
+    frames = (encoded(photograph(name).resize((640, 480))) * 90 for name in pictures)
+    (clip := folder / "camera.mjpeg").write_bytes(b"".join(frames))
+    return [
+        "--use-fake-device-for-media-stream",
+        "--use-fake-ui-for-media-stream",
+        f"--use-file-for-fake-audio-capture={wav}%noloop",
+        f"--use-file-for-fake-video-capture={clip}",
+    ]
+
+
+@contextlib.asynccontextmanager
+async def visiting(url, *flags, script=None, errors=None, **context):
+    """Any error on its console fails the test, unless there is a list of `errors` to take it."""
+    found = [] if errors is None else errors
+    async with chromium(*flags) as browser:
+        page = await browser.new_page(**context)
+        page.on("console", lambda line: line.type == "error" and found.append(line.text))
+        page.on("pageerror", lambda error: found.append(str(error)))
+        page.set_default_timeout(60_000)
+        if script:
+            await page.add_init_script(script)
+        await page.goto(url)
+        try:
+            yield page
+        finally:
+            print(*found, sep="\n")
+        await page.goto("about:blank")  # which hangs up
+    assert errors is not None or not found
+
+
+class _Page(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(self.server.html.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def site():
+    """Another origin, all of whose pages are its `html`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Page) as server:
+        server.url, server.html = f"http://127.0.0.1:{server.server_port}", ""
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

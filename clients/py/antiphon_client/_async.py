@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,7 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from antiphon_client._connection import Connection, ConnectionFailed
 from antiphon_client._tools import Function, ToolRunner
 from antiphon_protocol import client_events as client
-from antiphon_protocol import limits
+from antiphon_protocol import frames, limits
 from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import InputImage, InputText, Message, Part
 from antiphon_protocol.server_events import ServerEvent
@@ -95,7 +95,7 @@ class AsyncSession:
 
     async def append_frame(self, image: bytes, *, timestamp_ms: float | None = None) -> None:
         """Show a camera frame: the bytes of a JPEG, PNG or WebP file."""
-        data = base64.b64encode(image).decode()
+        data = cast(str, image)  # it is sent raw, or made base64 as any bytes are
         await self.send(client.VideoAppend(image=data, timestamp_ms=timestamp_ms))
 
     async def add_text(self, text: str, *, images: Sequence[bytes] = ()) -> None:
@@ -163,6 +163,7 @@ async def _open(url: str, api_key: str | None, query: str = "") -> ClientConnect
         return await websockets.connect(
             _realtime_url(url, query),
             additional_headers=headers,
+            subprotocols=[websockets.Subprotocol(frames.SUBPROTOCOL)],
             compression=None,
             max_size=limits.SOCKET_MESSAGE_BYTES,  # a delegated picture may be large
             ping_timeout=None,  # a server pauses a fast sender, and its pings with it

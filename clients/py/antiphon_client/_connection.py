@@ -11,7 +11,7 @@ import websockets
 from websockets.asyncio.client import ClientConnection
 
 from antiphon_protocol import client_events as client
-from antiphon_protocol import limits
+from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.ids import new_id
 
@@ -56,7 +56,10 @@ class Connection:
     async def send(self, event: client.ClientEvent) -> None:
         if self._failure:
             raise self._failure
-        data = msgspec.json.encode(event)
+        if self._socket.subprotocol == frames.SUBPROTOCOL:
+            data = frames.pack(msgspec.to_builtins(event, builtin_types=[bytes]))
+        else:
+            data = msgspec.json.encode(event)
         try:
             if isinstance(event, client.ConnectionEvent):
                 await self._socket.send(data, text=True)
@@ -112,11 +115,12 @@ class Connection:
     async def dropped(self) -> None:
         await self._socket.wait_closed()
 
-    def _read(self, data: bytes) -> server.ServerEvent | None:
+    def _read(self, message: bytes) -> server.ServerEvent | None:
+        data, media = frames.split(message)
         envelope = msgspec.json.decode(data, type=_Envelope)
         self._last_seen = envelope.server_event_seq or self._last_seen
         try:
-            event = _events.decode(data)
+            event = frames.joined(_events.decode(data), media)
         except msgspec.ValidationError as error:
             if str(error).endswith("at `$.type`"):
                 return None
@@ -143,7 +147,7 @@ class Connection:
                 data, self._written = self._kept[index], self._written + 1
                 if self._kept_bytes > _KEPT_BYTES or not (self._token or self._asking):
                     self._forget(self._written)
-                await self._socket.send(data, text=True)
+                await self._socket.send(data, text=not frames.is_frame(data))
 
     def _forget(self, count: int) -> None:
         while self._dropped < min(count, self._written):

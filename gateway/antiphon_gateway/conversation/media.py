@@ -20,8 +20,10 @@ def checked(data: bytes, param: str) -> bytes:
     return data
 
 
-def inline_bytes(text: str, param: str) -> bytes:
+def inline_bytes(text: str | bytes, param: str) -> bytes:
     """Base64, bare or in a data URL. No address from a client is ever opened."""
+    if isinstance(text, bytes):  # from a binary frame
+        return checked(text, param)
     if text.startswith("data:"):
         text = text.partition(",")[2]
     try:

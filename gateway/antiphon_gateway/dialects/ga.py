@@ -9,7 +9,7 @@ from antiphon_gateway.conversation.outbox import Notice, Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.line import REFUSED, TRY_LATER
-from antiphon_protocol import limits
+from antiphon_protocol import frames, limits
 from antiphon_protocol.client_events import ClientEvent, ConnectionEvent
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
@@ -36,6 +36,7 @@ class Ga:
 
     idle_seconds: float | None = None  # after which a session with no input expires
     is_over = False  # the last event has been encoded
+    binary = False  # media is sent in binary frames
 
     def initial(self, model: str | None, patch: Json) -> Session:
         return updated(new_session(model), patch)
@@ -48,9 +49,10 @@ class Ga:
         return TRY_LATER if refusal.code is ErrorCode.SERVER_FULL else REFUSED
 
     def decode(self, message: str | bytes) -> list[Decoded]:
+        message, media = frames.split(message) if self.binary else (message, None)
         try:
             check_values(message)
-            return self._read(message)
+            return [frames.joined(event, media) for event in self._read(message)]
         except RequestError as error:
             return [Unreadable(error, event_id=_event_id(message))]
         except msgspec.ValidationError as error:
@@ -68,6 +70,9 @@ class Ga:
         if "session" in event:
             event["session"] = self.describe(event["session"])
         return [event]
+
+    def serialise(self, event: Json) -> bytes:
+        return frames.pack(event) if self.binary else msgspec.json.encode(event)
 
     def describe(self, session: Json) -> Json:
         """A session's settings, as a client sees them."""

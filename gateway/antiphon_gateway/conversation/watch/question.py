@@ -62,6 +62,16 @@ _ABSENCES = {
     rf"(i) stop (\w+ing\b.*)|({_KNOWN}) stops (\w+ing\b.*)": r"\1\3 is \2\4",
     rf"({_KNOWN}) stop (\w+ing\b.*)": r"\1 are \2",
 }
+# Actions, with the states that they leave. One frame shows a state far better than an action.
+_THING = r"(?:an?|the|some) (?:\w+ ){0,3}?(?!(?:on|off|up|down|away|out|back)\b)\w+"
+_TO_US = r"(?: here| (?:up )?(?:to|at|in front of) (?:the camera|you))?"
+_PUTS, _SHOWS = r"(?:put|place|drop|leave)s?", r"(?:(?:show|bring|deliver)s?|holds? up)"
+_MOUNTS = r"(?:get|jump|climb|hop|step|land)s? (?:up )?on(?: ?to)?"
+_RESULTS = {
+    rf"a person {_PUTS} ({_THING}) ((?!.*camera){_PLACE})": r"there is \1 \2",
+    rf"a person (?:{_PUTS}(?= an? )|{_SHOWS}) ({_THING}){_TO_US}": r"there is \1",
+    rf"(.+?) {_MOUNTS} (the .+)": r"\1 is on \2",
+}
 
 
 def question_for(request: str) -> Question:
@@ -86,6 +96,7 @@ def _asking(clause: str) -> str:
     clause = re.sub(r"\bi am\b", "someone is", clause)
     clause = re.sub(r"\b(?:(?:some|any|every)(?:one|body)|i|me|he|she)\b", "a person", clause)
     clause = re.sub(r"\b(?:my|our|your)\b", "the", clause)
+    clause = _reworded(_RESULTS, clause) or clause
     if there := re.fullmatch(
         rf"(?:you (?:can |ever )?{_SEE}|there (?:is|are)) (.+?)( {_PLACE})?", clause
     ):

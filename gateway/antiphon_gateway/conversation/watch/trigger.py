@@ -1,17 +1,21 @@
 """Turns a gate's scores into the moments to speak: when a thing begins, and not while it lasts."""
 
 import difflib
+import statistics
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # On a doubtful scene the score wavers about the threshold. So a thing begins only where the score
-# has also risen by this much, or by half of a low threshold.
+# is also this far above what is usual without it, or half of a low threshold.
 _RISE = 0.25
+_USUAL_SCORES = 15
 
 
 @dataclass
 class Trigger:
-    lowest: float | None = None  # score since it last fired; None while the thing lasts
+    # The latest scores under the threshold since it fired; none while the thing lasts.
+    _quiet: deque[float] = field(default_factory=lambda: deque(maxlen=_USUAL_SCORES))
     is_new: bool = True  # so a thing that is there from the start is news
     _fired_ms: float | None = None
     _last_text: str = ""
@@ -24,11 +28,12 @@ class Trigger:
         for score in scores:
             is_first, self.is_new = self.is_new, False
             if score < threshold:
-                self.lowest = score if self.lowest is None else min(self.lowest, score)
+                self._quiet.append(score)
             elif (is_first or self._has_risen(score, threshold)) and self.has_cooled(
                 ms, cooldown_ms
             ):
-                fires, self.lowest = True, None
+                fires = True
+                self._quiet.clear()
         if fires:
             self._fired_ms = ms
         return fires
@@ -54,4 +59,5 @@ class Trigger:
         return self._fired_ms is None or not 0 <= ms - self._fired_ms < cooldown_ms
 
     def _has_risen(self, score: float, threshold: float) -> bool:
-        return self.lowest is not None and score - self.lowest >= min(_RISE, threshold / 2)
+        rise = min(_RISE, threshold / 2)
+        return bool(self._quiet) and score - statistics.median_low(self._quiet) >= rise

@@ -1,0 +1,243 @@
+/** @import * as Api from '../types/index.js' */
+import { openCamera } from './camera.js'
+import { Connection } from './connection.js'
+import { AntiphonError } from './errors.js'
+import { newId } from './frames.js'
+import { openMicrophone } from './microphone.js'
+import { RATE } from './pcm.js'
+import { Playback } from './playback.js'
+import { Speaker } from './speaker.js'
+import { Tools } from './tools.js'
+import { Videos } from './videos.js'
+
+/** @implements {Api.Call} */
+export class Call {
+  /** @type {Api.Settings} */ settings = {}
+  /** @type {Speaker | undefined} */ speaker
+  /** @type {Set<(event: Api.AnyEvent) => void>} */ #listeners = new Set()
+  /** @type {(() => void)[]} */ #cleanUps = []
+  /** @type {AudioContext | undefined} */ #context
+  /** @type {Playback | undefined} */ #playback
+  /** @type {Api.Microphone | undefined} */ #microphone
+  /** @type {Api.Camera | undefined} */ #camera
+  #closing = new AntiphonError('closed', 'The call has been closed.')
+  #cancelId = newId()
+  #tools = new Tools(this)
+  #videos = new Videos()
+  #connection
+
+  /** @param {Api.ConnectOptions} options */
+  constructor(options) {
+    this.#context = options.audioContext
+    if (options.speaker ?? 'AudioContext' in globalThis) {
+      this.speaker = new Speaker(this.#audio())
+      this.#playback = new Playback(this.speaker, this, (event) => this.#emit(event))
+    }
+    this.#connection = new Connection(options, (event) => this.#see(event))
+    this.ready = this.next('state').then(({ state }) => {
+      if (state === 'closed') throw this.#closing
+    })
+    this.ready.catch(() => {}) // a program may listen for `state` instead
+    if (options.settings) this.update(options.settings)
+  }
+
+  get state() {
+    return this.#connection.state
+  }
+
+  /** @param {string} type @param {(event: never) => void} listener */
+  on(type, listener) {
+    /** @param {Api.AnyEvent} event */
+    const filtered = (event) => {
+      if (type === '*' || type === event.type) listener(/** @type {never} */ (event))
+    }
+    this.#listeners.add(filtered)
+    return () => void this.#listeners.delete(filtered)
+  }
+
+  /** @type {Api.Call['next']} */
+  next(type) {
+    return new Promise((resolve, reject) => {
+      if (this.state === 'closed') return reject(this.#closing)
+      const off = this.on('*', (/** @type {Api.AnyEvent} */ event) => {
+        if (event.type === type) resolve(/** @type {never} */ (event))
+        else if (this.state === 'closed') reject(this.#closing)
+        else return
+        off()
+      })
+    })
+  }
+
+  /** @param {Api.ClientEvent} event */
+  send(event) {
+    this.#connection.send(event)
+  }
+
+  /** @param {Api.Settings} session */
+  update(session) {
+    this.send({ type: 'session.update', session })
+  }
+
+  /** @param {string} text */
+  say(text) {
+    this.interrupt()
+    const item = { type: 'message', role: 'user', content: [{ type: 'input_text', text }] }
+    this.send({ type: 'conversation.item.create', item })
+    this.respond()
+  }
+
+  /** @param {object} [response] */
+  respond(response) {
+    this.#playback?.asked()
+    this.send({ type: 'response.create', response })
+  }
+
+  interrupt() {
+    // Sent even if none is known to be active, since one may be on its way.
+    this.send({ type: 'response.cancel', event_id: this.#cancelId })
+    this.#playback?.stop()
+  }
+
+  /** @param {Int16Array} audio */
+  appendAudio(audio) {
+    this.#playback?.audioSent((1000 * audio.byteLength) / 2 / RATE)
+    this.send({ type: 'input_audio_buffer.append', audio })
+  }
+
+  commit() {
+    this.send({ type: 'input_audio_buffer.commit' })
+  }
+
+  /** @param {Uint8Array} image @param {number} [timestampMs] */
+  appendFrame(image, timestampMs) {
+    this.send({ type: 'input_video_buffer.append', image, timestamp_ms: timestampMs })
+  }
+
+  /** @param {string | null} query @param {Api.Watch} [options] */
+  watch(query, options) {
+    this.update({ watch: query === null ? null : { ...options, query: query || null } })
+  }
+
+  /** @type {Api.Call['addTool']} */
+  addTool(run, options = {}) {
+    this.#tools.add(run, options)
+  }
+
+  /** @param {Api.MicrophoneOptions} options */
+  async startMicrophone(options = {}) {
+    // What is said while the models load would be answered long after.
+    const send = (/** @type {Int16Array} */ pcm) => {
+      if (this.state !== 'connecting') this.appendAudio(pcm)
+    }
+    const microphone = await this.#device(() => openMicrophone(this.#audio(), options, send))
+    this.#microphone?.stop()
+    this.#microphone = microphone
+    return microphone
+  }
+
+  /** @param {Api.CameraOptions} options */
+  async startCamera(options = {}) {
+    const isBehind = () => this.#connection.isBehind
+    const camera = await this.#device(() =>
+      openCamera(options, isBehind, (jpeg) => this.appendFrame(jpeg)),
+    )
+    this.#camera?.stop()
+    this.#camera = camera
+    return camera
+  }
+
+  /** @param {string} prompt @param {Api.VideoOptions} options */
+  startVideo(prompt, options = {}) {
+    this.#videos.start(this, prompt, options)
+  }
+
+  /** @param {string} prompt @param {number} [transitionChunks] */
+  steer(prompt, transitionChunks) {
+    const event_id = newId()
+    this.send({ type: 'output_video.steer', prompt, transition_chunks: transitionChunks, event_id })
+    return event_id
+  }
+
+  stopVideo() {
+    this.send({ type: 'output_video.stop' })
+  }
+
+  close() {
+    this.#connection.close()
+  }
+
+  #isClosed() {
+    return this.state === 'closed'
+  }
+
+  /**
+   * The call may close while the user is being asked for the device.
+   * @template {{ stop(): void }} Device @param {() => Promise<Device>} open
+   */
+  async #device(open) {
+    if (this.#isClosed()) throw this.#closing
+    const device = await open().catch((error) => {
+      throw this.#isClosed() ? this.#closing : error
+    })
+    if (!this.#isClosed()) return device
+    device.stop()
+    throw this.#closing
+  }
+
+  #audio() {
+    if (this.#context) return this.#context
+    const context = new AudioContext()
+    // One that was made before the user touched the page starts suspended.
+    const resume = () => context.resume()
+    for (const type of ['click', 'keydown']) {
+      addEventListener(type, resume)
+      this.#cleanUps.push(() => removeEventListener(type, resume))
+    }
+    this.#cleanUps.push(() => context.close())
+    this.#context = context
+    return context
+  }
+
+  /** @param {Api.AnyEvent} event */
+  #see(event) {
+    if (event.type === 'error' && event.error.event_id === this.#cancelId) return
+    if (event.type === 'session.created' || event.type === 'session.updated') {
+      this.settings = event.session
+    } else if (event.type === 'state' && event.state === 'closed') {
+      this.#closing = event.error ?? this.#closing
+      for (const device of [this.#microphone, this.#camera, this.speaker]) device?.stop()
+      for (const cleanUp of this.#cleanUps) cleanUp()
+    }
+    this.#playback?.see(event)
+    this.#videos.see(event)
+    if (!this.#tools.see(event)) this.#emit(event)
+    if (event.type === 'response.done') this.#alert(event.response)
+  }
+
+  /** @param {Api.Response} response */
+  #alert({ metadata, status, output: [item] }) {
+    if (metadata?.antiphon_watch !== 'gate' || status === 'cancelled') return
+    if (item?.type !== 'message') return
+    const text = item.content.map((part) => part.text ?? part.transcript).join('')
+    this.#emit({
+      type: 'alert',
+      text,
+      score: +metadata.score,
+      timestamp_ms: +metadata.timestamp_ms,
+    })
+  }
+
+  /** @param {Api.AnyEvent} event */
+  #emit(event) {
+    for (const listener of [...this.#listeners]) {
+      try {
+        listener(event)
+      } catch (error) {
+        // It is reported as uncaught, and the other listeners still hear of the event.
+        queueMicrotask(() => {
+          throw error
+        })
+      }
+    }
+  }
+}

@@ -1,0 +1,58 @@
+/** @import { AnyEvent, Call, Item, ToolOptions } from '../types/index.js' */
+import { newId } from './frames.js'
+
+const LONGEST_OUTPUT = 65_536
+
+/** Runs the functions that a response calls, sends their results, and asks for the answer. */
+export class Tools {
+  /** @type {Map<string, { run: (input: unknown) => unknown, declared: object }>} */
+  #tools = new Map()
+  #askId = ''
+  #owesAnswer = false
+  #call
+
+  /** @param {Call} call */
+  constructor(call) {
+    this.#call = call
+  }
+
+  /** @param {(input: unknown) => unknown} run @param {ToolOptions} options */
+  add(run, { name = run.name, description, parameters }) {
+    this.#tools.set(name, { run, declared: { type: 'function', name, description, parameters } })
+    this.#call.update({ tools: [...this.#tools.values()].map((tool) => tool.declared) })
+  }
+
+  /** @param {AnyEvent} event Returns whether it is for this alone. */
+  see(event) {
+    if (event.type === 'error' && event.error.event_id === this.#askId) {
+      this.#owesAnswer = event.error.code === 'conversation_already_has_active_response'
+      return this.#owesAnswer
+    }
+    if (event.type !== 'response.done' || !event.response.conversation_id) return false
+    const results = event.response.output.flatMap((item) => this.#start(item) ?? [])
+    if (results.length || this.#owesAnswer) Promise.all(results).then(() => this.#ask())
+    this.#owesAnswer = false
+    return false
+  }
+
+  /** @param {Item} item */
+  #start(item) {
+    const tool = item.type === 'function_call' && this.#tools.get(item.name)
+    if (!tool) return undefined
+    return Promise.resolve()
+      .then(() => tool.run(JSON.parse(item.arguments)))
+      .then((result) => (typeof result === 'string' ? result : JSON.stringify(result ?? null)))
+      .catch((error) => JSON.stringify({ error: String(error) }))
+      .then((text) => {
+        // Half a surrogate pair is not text that a server can read.
+        const output = text.slice(0, LONGEST_OUTPUT).replace(/\p{Cs}/gu, '')
+        const result = { type: 'function_call_output', call_id: item.call_id, output }
+        this.#call.send({ type: 'conversation.item.create', item: result })
+      })
+  }
+
+  #ask() {
+    this.#askId = newId()
+    this.#call.send({ type: 'response.create', event_id: this.#askId })
+  }
+}

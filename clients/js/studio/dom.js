@@ -1,0 +1,42 @@
+/**
+ * @template {Element} [Kind=HTMLElement]
+ * @param {string} id @param {{ new (): Kind }} [_kind]
+ */
+export const byId = (id, _kind) => /** @type {Kind} */ (document.querySelector(`#${id}`))
+
+/** @param {string} id */
+export const input = (id) => byId(id, HTMLInputElement)
+
+/**
+ * Strings become text, never markup.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {string} className @param {(string | Node)[]} children
+ */
+export function make(tag, className, ...children) {
+  const element = document.createElement(tag)
+  element.className = className
+  element.append(...children)
+  return element
+}
+
+/** @param {string} id @param {() => unknown} action */
+export function onSubmit(id, action) {
+  byId(id).onsubmit = (event) => {
+    event.preventDefault()
+    action()
+  }
+}
+
+/** @param {HTMLElement} button @param {boolean} pressed */
+export const press = (button, pressed) => button.setAttribute('aria-pressed', String(pressed))
+
+/**
+ * Keeps a list short, and its end in view unless the reader has scrolled back.
+ * @param {HTMLElement} list @param {number} most @param {() => unknown} change
+ */
+export function following(list, most, change) {
+  const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40
+  change()
+  while (list.children.length > most) list.firstElementChild?.remove()
+  if (atEnd) list.scrollTop = list.scrollHeight
+}

@@ -1,0 +1,27 @@
+import { byId } from './dom.js'
+
+/** @param {string} text */
+export function notify(text) {
+  byId('notice-text').textContent = text
+  byId('notice').hidden = !text
+}
+
+/** @param {string} text @param {boolean} isGood */
+export function setStatus(text, isGood) {
+  const status = byId('status')
+  if (status.textContent !== text) status.textContent = text // or it would be read out again
+  status.dataset.good = String(isGood)
+}
+
+/** @param {string} device @param {Error & { code?: unknown }} error */
+export function whyNoDevice(device, error) {
+  if (error.code === 'closed') return ''
+  if (error.code === 'insecure_origin') {
+    return `This page is not on a secure origin, so the browser gives it no ${device}. Open it on localhost, or start the server with --lan.`
+  }
+  if (error.name === 'NotAllowedError') {
+    return `The ${device} was refused. Allow it in this site's settings, and try again.`
+  }
+  if (error.name === 'NotFoundError') return `No ${device} was found.`
+  return `The ${device} could not be opened: ${error.message}`
+}

@@ -1,0 +1,78 @@
+/** @import { Call, Microphone } from '../types/index.js' */
+import { byId, press } from './dom.js'
+import { notify, whyNoDevice } from './notices.js'
+
+const SHORTEST_TURN_MS = 250
+
+/**
+ * The microphone: its level, mute and push-to-talk.
+ * @param {Call} call
+ */
+export function showVoice(call) {
+  const [mute, hold] = [byId('mute'), byId('hold')]
+  /** @type {Microphone | undefined} */ let microphone
+  let muted = false
+  let heldSince = 0
+
+  function refresh() {
+    const isManual = !call.settings.audio?.input?.turn_detection
+    hold.hidden = !(microphone && isManual)
+    mute.hidden = !hold.hidden
+    mute.textContent = microphone ? 'Mute' : 'Microphone'
+    press(mute, muted)
+    press(hold, heldSince > 0)
+    if (microphone) microphone.muted = isManual ? !heldSince : muted
+  }
+
+  async function open() {
+    try {
+      microphone = await call.startMicrophone({ muted: true })
+    } catch (error) {
+      const why = whyNoDevice('microphone', /** @type {Error} */ (error))
+      if (why) notify(`${why} You can still type.`)
+    }
+    refresh()
+  }
+
+  function talk() {
+    if (heldSince) return
+    heldSince = performance.now()
+    call.interrupt()
+    call.send({ type: 'input_audio_buffer.clear' })
+    refresh()
+  }
+
+  function release() {
+    if (heldSince && performance.now() - heldSince > SHORTEST_TURN_MS) {
+      call.commit()
+      call.respond()
+    }
+    heldSince = 0
+    refresh()
+  }
+
+  function drawLevels() {
+    if (call.state === 'closed') return
+    byId('your-level').style.scale = `${microphone?.level ?? 0} 1`
+    byId('its-level').style.scale = `${call.speaker?.level ?? 0} 1`
+    setTimeout(drawLevels, 50)
+  }
+
+  mute.onclick = () => {
+    if (!microphone) return open()
+    muted = !muted
+    return refresh()
+  }
+  hold.onpointerdown = (event) => {
+    hold.setPointerCapture(event.pointerId)
+    talk()
+  }
+  hold.onkeydown = ({ key }) => {
+    if (key === ' ' || key === 'Enter') talk()
+  }
+  hold.onpointerup = hold.onpointercancel = hold.onkeyup = hold.onblur = release
+  hold.oncontextmenu = (event) => event.preventDefault()
+  call.on('session.updated', refresh)
+  drawLevels()
+  open()
+}
