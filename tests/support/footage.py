@@ -1,7 +1,8 @@
 """Requests, and streams for them made of real photographs and clips. All labels are model-labelled.
 
-The pictures are scikit-image's, and OpenCV's from Debian's opencv-doc. The prompt and the threshold
-were chosen on `TUNED_ON`; `SET_ASIDE` was written before that, and not run until then.
+The pictures are scikit-image's, and OpenCV's from Debian's opencv-doc. The wording rules and the
+threshold were chosen on `TUNED_ON`. `SET_ASIDE` has the same pictures, with requests written with
+no sight of the rules: tune nothing on it.
 """
 
 import functools
@@ -54,7 +55,7 @@ PICTURES = {
     "text/scenetext05.jpg": "",
 }
 _DOCS = "../opencv4/html/"
-UNSEEN = {
+MORE_PICTURES = {
     f"{_DOCS}pexels_double_decker_bus.jpg": "bus car person",
     f"{_DOCS}space_shuttle.jpg": "shuttle rocket plane",
     f"{_DOCS}handSrc.jpg": "palm hand person",
@@ -84,58 +85,58 @@ UNSEEN = {
 }
 
 # A request, its subject, and what must not be in the other frames. With "-" the subject leaves.
+# With a fourth entry, the subject's photograph comes into a part of that fixed scene.
 TUNED_ON = [
     ("Let me know if the cat shows up.", "cat", "cat"),
-    ("is anyone at the door?", "door", "person"),
     ("Tell me when you see a motorbike", "motorcycle", "motorcycle"),
-    ("Could you give me a shout when my coffee is on the table?", "coffee", "coffee"),
     ("Watch for squirrels.", "squirrel", "squirrel"),
-    ("Alert me as soon as a car pulls up", "car", "car"),
     ("tell me when someone puts a hand in front of the camera", "hand", "hand"),
-    ("If a butterfly lands, say so.", "butterfly", "butterfly"),
     ("Let me know when the dog is gone", "-dog", "dog"),
-    ("Is there any fruit?", "fruit", "fruit"),
     ("Warn me if people start walking across the lawn", "walkers", "walkers"),
-    ("ping me when the football match is on", "football", "football"),
     ("Tell me when the dog comes in.", "dog", "dog"),
-    ("let me know if a bird turns up", "bird", "bird"),
     ("Is somebody out there?", "person", "person"),
-    ("I want to know when the rocket is on the launch pad", "rocket", "rocket"),
     ("Keep an eye out for monkeys", "monkey", "monkey"),
-    ("Say something when an apple appears.", "apple", "fruit"),
     ("Notify me whenever someone holds up a chessboard", "chessboard", "chessboard"),
-    ("When you spot an astronaut, tell me", "astronaut", "astronaut"),
     ("tell me if the motorcycle disappears", "-motorcycle", "motorcycle"),
-    ("Are there any coins on the table?", "coins", "coins"),
     ("Please let me know once you can see a potted plant.", "plant", "plant"),
-    ("Shout if there's graffiti on the wall", "graffiti", "graffiti"),
-]
-# With a fourth entry, the subject's photograph comes into a part of that fixed scene.
-SET_ASIDE = [
     ("Tell me when the bus is at the stop.", "bus", "bus", "data/leuvenA.jpg"),
-    ("Let me know if a dog gets onto the lawn", "alsatian", "dog", "hfs/data/002.jpg"),
     ("Has the newspaper arrived yet?", "newspaper", "newspaper", "data/building.jpg"),
-    ("Warn me if anybody comes into the street", "beard", "person", "data/leuvenA.jpg"),
     ("Say so when there's a cow in the field.", "cow", "cow", "hfs/data/002.jpg"),
-    ("tell me if someone leaves an orange here", "orange", "fruit", "data/stuff.jpg"),
     ("Let me know when the plant has gone", "-aloe", "plant", "data/box_in_scene.png"),
-    ("Ping me once the books are on the desk", "book", "book", "data/stuff.jpg"),
     ("Tell me when you see the space shuttle", "shuttle", "rocket"),
-    ("let me know when I show my hand", "palm", "hand"),
     ("Alert me if a candle is burning.", "candle", "candle"),
-    ("Is there a pumpkin anywhere?", "pumpkin", "pumpkin"),
     ("Keep an eye out for cattle.", "herd", "cow"),
-    ("Give me a shout when the vegetables turn up", "vegetables", "fruit"),
     ("Tell me when somebody is smiling", "smile", "person"),
-    ("If there are cars on the road, let me know.", "traffic", "car"),
     ("I'd like to know when the fountain is on", "fountain", "fountain"),
-    ("Tell me as soon as you can see a barcode.", "barcode", "book"),
     ("Notify me when someone is sitting in the plane", "plane", "plane"),
-    ("Are there birds in the sky?", "flock", "bird"),
     ("Speak up when the playing cards are out", "cards", "cards"),
-    ("Watch for sweets", "sweets", "sweets"),
     ("Tell me if the fish disappears.", "-fish", "fish"),
-    ("Let me know if you spot a no parking sign", "sign", "sign"),
+]
+SET_ASIDE = [
+    ("Did somebody leave a lighter lying around?", "desk", "desk"),
+    ("Heads up please if there's traffic on the street", "traffic", "car"),
+    ("if you ever catch sight of a baboon I need to hear about it", "monkey", "monkey"),
+    ("Can you see an apple yet?", "apple", "fruit", "data/box_in_scene.png"),
+    ("I'm waiting for a butterfly. Tell me when there is one.", "butterfly", "butterfly"),
+    ("Look out for a cartoon fish, would you?", "fish", "fish"),
+    ("Holler if the dog's got his tongue out", "dog", "dog"),
+    ("The moment a checkerboard is in view, let me know.", "chessboard", "chessboard"),
+    ("any candy in sight?", "sweets", "sweets"),
+    ("Would you mind telling me if there's a lit candle?", "candle", "candle", "data/board.jpg"),
+    ("Hey, nudge me when you find my textbooks", "book", "book"),
+    ("Tell me if my orange isn't there any more", "-orange", "fruit"),
+    ("Just let us know when the cows are out on the grass, thanks", "herd", "cow"),
+    ("Is that squirrel back again?", "squirrel", "squirrel", "hfs/data/002.jpg"),
+    ("Keep watching the cat and warn me if she wanders off.", "-cat", "cat", "data/building.jpg"),
+    ("Message me when there are people walking along the path", "walkers", "walkers"),
+    ("Do you see a plant in a pot? Say when you do.", "plant", "plant"),
+    ("lmk when theres some sliced fruit", "fruit", "fruit"),
+    ("Should a space shuttle come into view, give me a buzz.", "shuttle", "rocket"),
+    ("I need an alert when two people are in the cockpit", "plane", "plane"),
+    ("Flag it if you come across a sign about double parking.", "sign", "sign"),
+    ("Be on the lookout for a pumpkin", "pumpkin", "pumpkin", "text/scenetext04.jpg"),
+    ("When the fountain's all lit up, can you tell me?", "fountain", "fountain"),
+    ("Don't let me miss the robin!", "bird", "bird", "data/tree.avi#10"),
 ]
 
 
@@ -159,7 +160,7 @@ def filmed(image, rng, shake=0.0, noise=4):
 
 
 def shows(subject):
-    labelled = (PICTURES | UNSEEN).items()
+    labelled = (PICTURES | MORE_PICTURES).items()
     return next(name for name, things in labelled if things.split()[:1] == [subject])
 
 
@@ -178,7 +179,7 @@ def stream(request, subject, absent, scene=None):
     """Sixteen frames, no two alike, each with whether the event is on. It is on twice."""
     rng, name = random.Random(request), shows(subject.lstrip("-"))
     others = iter(
-        rng.sample(lacking(absent, PICTURES | UNSEEN if name in UNSEEN else PICTURES), 10)
+        rng.sample(lacking(absent, PICTURES | MORE_PICTURES if name in MORE_PICTURES else PICTURES), 10)
     )
     frames = []
     for index, mark in enumerate("....###.....###."):
