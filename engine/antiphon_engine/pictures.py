@@ -26,12 +26,12 @@ class MediaError(Exception):
 
 def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
     try:
-        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"]) as image:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image:
             _check_pixels(*image.size, limits.PICTURE_PIXELS)
             image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
             return (_mask if as_mask else _flattened)(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:
-        raise MediaError("It is not a JPEG, PNG or WebP picture") from None
+        raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
     except Image.DecompressionBombError:
         raise MediaError(f"It has more than {limits.PICTURE_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, ValueError) as error:

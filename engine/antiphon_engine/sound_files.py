@@ -40,7 +40,7 @@ def _resampled(data: bytes, rate: int) -> Iterator[av.AudioFrame]:
         if not file.streams.audio:
             raise RequestError(ErrorCode.INVALID_MEDIA, "It has no sound.")
         resampler, shape = av.AudioResampler(), None
-        for frame in file.decode(audio=0):
+        for frame in _decoded(file):
             # Files that were joined end to end may change their rate or channels midway.
             if shape != (shape := (frame.sample_rate, frame.layout.name, frame.format.name)):
                 yield from resampler.resample(None)
@@ -48,6 +48,21 @@ def _resampled(data: bytes, rate: int) -> Iterator[av.AudioFrame]:
             frame.pts = None
             yield from resampler.resample(frame)
         yield from resampler.resample(None)
+
+
+def _decoded(file: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    """As a player does, it skips what is not sound: tags between joined files, or a cut-off end."""
+    has_sound, fault = False, None
+    for packet in file.demux(file.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError as error:
+            fault = error
+            continue
+        has_sound = has_sound or bool(frames)
+        yield from frames
+    if fault and not has_sound:
+        raise fault
 
 
 class Compressor:

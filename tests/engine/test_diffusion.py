@@ -141,8 +141,65 @@ async def test_an_adapter_acts_always_or_only_when_it_is_named(
 async def test_settings_that_a_pipeline_refuses_fail_alone(stable_diffusion, scheduler):
     diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((32, 32))
     with pytest.raises(RequestError, match="strength"):
-        await diffuser.draw("red", Sampling(strength=0.01), cat, cat, ticket())
+        await diffuser.draw("red", Sampling(strength=0.001), cat, cat, ticket())
     assert await diffuser.draw("red", Sampling(), cat, None, ticket())
+
+
+async def test_an_edit_of_one_step_is_not_rounded_down_to_none(stable_diffusion, scheduler):
+    diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((32, 32))
+    one, two = [
+        await diffuser.draw("red", Sampling(seed=1, num_inference_steps=steps), cat, None, ticket())
+        for steps in (1, 2)
+    ]
+    assert one.tobytes() == two.tobytes() != cat.tobytes()
+
+
+async def test_a_cached_pipeline_still_edits(scheduler, tmp_path):
+    folder, cat = pipelines.flux(tmp_path), photograph("chelsea").resize((32, 32))
+    cached = load(folder, scheduler, cache_backend="FirstBlockCache")
+    ours, plain = [
+        await each.draw("red", Sampling(seed=1), cat, None, ticket())
+        for each in (cached, load(folder, scheduler))
+    ]
+    assert ours.tobytes() == plain.tobytes() and cached._pipeline.transformer.is_cache_enabled
+    assert await cached.draw("red", Sampling(), None, None, ticket())
+
+
+async def test_kontext_draws_at_the_size_asked_for(scheduler, tmp_path):
+    folder = pipelines.flux(tmp_path, diffusers.FluxKontextPipeline)
+    expected = plainly(folder, prompt="red", max_area=64 * 64, **pipelines.SMALL).images[0]
+    drawn = await load(folder, scheduler).draw("red", Sampling(seed=7), None, None, ticket())
+    assert drawn.tobytes() == expected.tobytes()
+
+
+async def test_a_chunk_waits_behind_one_picture_at_most(helios, scheduler):
+    diffuser = load(helios, scheduler)
+    pictures = [
+        asyncio.create_task(diffuser.draw("red", Sampling(), None, None, ticket()))
+        for _ in range(4)
+    ]
+    await asyncio.sleep(0)
+    await filmed(diffuser, Sampling(), 1)
+    assert sum(each.done() for each in pictures) == 1
+    await asyncio.gather(*pictures)
+
+
+async def test_defaults_act_as_a_requests_fields_do(scheduler, tmp_path):
+    async def drawn(diffuser, **fields):
+        return await diffuser.draw("red", Sampling(seed=1, **fields), None, None, ticket())
+
+    folder = pipelines.flux(tmp_path)
+    defaults = '{"0": {"size": "48x32", "flow_shift": 5}}'
+    plain, set_up = (
+        load(folder, scheduler),
+        load(folder, scheduler, default_sampling_params=defaults),
+    )
+    size = {"width": 48, "height": 32}
+    assert (
+        await drawn(set_up)
+        == await drawn(plain, **size, flow_shift=5)
+        != await drawn(plain, **size)
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,6 +209,8 @@ async def test_settings_that_a_pipeline_refuses_fail_alone(stable_diffusion, sch
         ({"cache_backend": "quick"}, "FirstBlockCache"),
         ({"cache_backend": "FirstBlockCache"}, "no transformer"),
         ({"default_sampling_params": "steps=4"}, "--default-sampling-params"),
+        ({"default_sampling_params": '{"steps": 4}'}, "'steps'"),
+        ({"default_sampling_params": '{"size": "big"}'}, "size"),
         ({"diffusion_lora": ["./missing"]}, "missing"),
     ],
 )

@@ -17,7 +17,9 @@ def test_a_phone_photograph_is_turned_upright_and_scaled_down():
     assert seen.getpixel((384, 10))[0] > 200
 
 
-@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "WEBP")])
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "WEBP"), ("RGBA", "GIF")]
+)
 def test_transparency_is_laid_on_white(mode, kind):
     assert decode_picture(encoded(Image.new(mode, (8, 8)), kind)).getpixel((0, 0)) == (255,) * 3
 
@@ -34,7 +36,7 @@ def test_sixteen_bit_grey_keeps_its_level():
     [
         (lambda: encoded(photograph("chelsea"))[:5000], "damaged"),
         (lambda: encoded(photograph("chelsea"), "PNG")[:5000], "damaged"),
-        (lambda: encoded(photograph("chelsea"), "GIF"), "not a JPEG"),
+        (lambda: encoded(photograph("chelsea"), "TIFF"), "not a JPEG"),
         (lambda: b"", "not a JPEG"),
         (lambda: encoded(Image.new("1", (9000, 9000)), "PNG"), "9000 by 9000"),
     ],

@@ -147,6 +147,8 @@ def test_a_chat_is_answered_with_pictures(server):
     chunks = sdk.chat.completions.create(model="any", **body, stream=True)
     ((part,),) = [each.choices[0].delta.content for each in chunks if each.modality == "image"]
     assert opened(part["image_url"]["url"]).size == (64, 48)
+    with sdk.chat.completions.stream(model="any", **body, n=2) as stream:
+        assert len(stream.until_done().current_completion_snapshot.choices[0].message.content) == 2
     twice = server.post("/v1/chat/completions", body | more | {"width": 64})
     assert twice.json()["error"]["param"] == "width"
 

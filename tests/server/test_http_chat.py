@@ -45,7 +45,7 @@ def test_pictures_clips_and_speech_are_taken_in(chat):
         "cat" in text_of(chat({"type": "video_url", "video_url": video}, "Which animal?")).lower()
     )
     assert "cat" in text_of(chat(image_url(photograph("chelsea")), "Which animal?")).lower()
-    mp3 = b64(sound_file(speech(FRANCE), "mp3", "libmp3lame"))
+    mp3 = base64.encodebytes(sound_file(speech(FRANCE), "mp3", "libmp3lame")).decode()  # in lines
     for part in (
         {"type": "input_audio", "input_audio": {"data": mp3, "format": "mp3"}},
         {"type": "audio_url", "audio_url": {"url": f"data:audio/mpeg;base64,{mp3}"}},
@@ -71,6 +71,19 @@ def test_a_spoken_reply_has_openais_shape_and_can_be_named_later(chat):
     assert "".join(each.get("transcript", "") for each in pieces) == audio.transcript
     assert sum(len(base64.b64decode(each.get("data", ""))) for each in pieces) > 0.3 * 48_000
     assert "expires_at" in pieces[-1] and not any(delta.content for delta in deltas)
+
+
+def test_the_sdks_stream_helper_joins_a_spoken_reply(server, chat):
+    asked = [{"role": "user", "content": FRANCE}]
+    spoken = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "wav"}}
+    with server.sdk().chat.completions.stream(
+        model="a", messages=asked, stream_options={"include_usage": None}, **spoken
+    ) as stream:
+        audio = stream.until_done().get_final_completion().choices[0].message.audio
+    assert sound_in(base64.b64decode(audio.data, validate=True))[1] > 0.3
+    assert text_of(
+        chat("Thanks.", earlier=[*asked, {"role": "assistant", "audio": {"id": audio.id}}])
+    )
 
 
 def test_vllm_omnis_clients_get_whole_files_in_the_content(chat):

@@ -4,11 +4,12 @@ import json
 
 import diffusers
 import torch
-from transformers import CLIPTextConfig, CLIPTextModel
+from transformers import CLIPTextConfig, CLIPTextModel, T5Config, T5EncoderModel
 
 from tools.tiny_diffusion.parts import untrained_parts
 
 SMALL = {"width": 64, "height": 64, "num_inference_steps": 3, "max_sequence_length": 16}
+_NARROW = {"block_out_channels": (8, 8), "norm_num_groups": 4}
 
 
 def _saved(pipeline, folder, sampling):
@@ -31,7 +32,7 @@ def helios_pyramid(folder, *, distilled=False, gamma=0.3):
     return _saved(pipeline, folder, {"width": 128, "height": 128, "max_sequence_length": 16})
 
 
-def stable_diffusion(folder):
+def _picture_parts():
     torch.manual_seed(0)
     (tokenizer := untrained_parts()["tokenizer"]).model_max_length = 16
     text = CLIPTextConfig(
@@ -41,15 +42,42 @@ def stable_diffusion(folder):
         num_hidden_layers=1,
         num_attention_heads=2,
     )
-    narrow = {"block_out_channels": (8, 8), "norm_num_groups": 4}
-    pipeline = diffusers.StableDiffusionPipeline(
-        vae=diffusers.AutoencoderKL(
-            down_block_types=["DownEncoderBlock2D"] * 2,
-            up_block_types=["UpDecoderBlock2D"] * 2,
-            **narrow,
+    vae = diffusers.AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 2,
+        up_block_types=["UpDecoderBlock2D"] * 2,
+        shift_factor=0.1,
+        **_NARROW,
+    )
+    return {"vae": vae, "text_encoder": CLIPTextModel(text), "tokenizer": tokenizer}
+
+
+def flux(folder, kind=diffusers.FluxPipeline):
+    parts = _picture_parts()
+    text = T5Config(
+        vocab_size=len(parts["tokenizer"]), d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2
+    )
+    pipeline = kind(
+        **parts,
+        text_encoder_2=T5EncoderModel(text),
+        tokenizer_2=parts["tokenizer"],
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
+        transformer=diffusers.FluxTransformer2DModel(
+            in_channels=16,
+            num_layers=1,
+            num_single_layers=1,
+            attention_head_dim=16,
+            num_attention_heads=2,
+            joint_attention_dim=16,
+            pooled_projection_dim=16,
+            axes_dims_rope=[4, 4, 8],
         ),
-        text_encoder=CLIPTextModel(text),
-        tokenizer=tokenizer,
+    )
+    return _saved(pipeline, folder, SMALL)
+
+
+def stable_diffusion(folder):
+    pipeline = diffusers.StableDiffusionPipeline(
+        **_picture_parts(),
         unet=diffusers.UNet2DConditionModel(
             sample_size=16,
             layers_per_block=1,
@@ -57,7 +85,7 @@ def stable_diffusion(folder):
             up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
             cross_attention_dim=16,
             attention_head_dim=2,
-            **narrow,
+            **_NARROW,
         ),
         scheduler=diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
         safety_checker=None,

@@ -68,7 +68,7 @@ class Message(Struct):
 
 
 class StreamOptions(Struct):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class Tool(Struct):

@@ -82,9 +82,11 @@ async def _chunks(
         choice = {"index": 0, "delta": delta, "finish_reason": None, **more}
         return head | {"object": "chat.completion.chunk", "modality": modality, "choices": [choice]}
 
-    yield chunk({"role": "assistant", "content": ""})
-    calls = 0
+    calls, pictures, has_begun = 0, 0, False
     async for piece in pieces:
+        if not has_begun:  # the `openai` SDK cannot add a list of pictures to a string
+            has_begun = True
+            yield chunk({"role": "assistant", "content": None if isinstance(piece, Drawn) else ""})
         match piece:
             case str():
                 yield chunk(voicing.words(piece) if voicing else {"content": piece})
@@ -95,7 +97,8 @@ async def _chunks(
                 yield chunk({"tool_calls": [{"index": calls, **_call(piece)}]})
                 calls += 1
             case Drawn():
-                yield chunk({"content": [piece.part]}, "image")
+                yield chunk({"content": [{"index": pictures, **piece.part}]}, "image")
+                pictures += 1
             case Ending():
                 for delta in await voicing.end() if voicing else ():
                     yield chunk(delta, "audio")

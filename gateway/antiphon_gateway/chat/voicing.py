@@ -11,6 +11,7 @@ from antiphon_protocol import limits
 
 _RATE = 24_000
 _KEPT_SECONDS = 24 * 3_600
+_DELTA_MULTIPLE = 6  # bytes: whole samples, and base64 with no padding
 
 
 def wants_sound(body: ChatBody) -> bool:
@@ -39,12 +40,15 @@ class Transcripts:
 
 
 class Voicing:
+    """The `openai` SDK joins each field of the deltas, so the id is sent once."""
+
     def __init__(self, body: ChatBody, jobs: EngineJobs, transcripts: Transcripts) -> None:
         options = body.audio or AudioOptions()
         self._id, self._jobs, self._transcripts = f"audio-{secrets.token_hex(8)}", jobs, transcripts
         self._as_openai, self._format_name = options.voice is not None, options.format
         self._format: SoundFormat = "pcm" if options.format == "pcm16" else options.format
         self._file, self._text = SoundFile(self._format, _RATE, jobs), ""
+        self._unsent, self._unsaid = b"", {"id": self._id}
 
     def metadata(self, pcm: bytes) -> Json:
         shape = {"sample_rate_hz": _RATE, "frame_count": len(pcm) // 2, "channels": 1}
@@ -52,7 +56,7 @@ class Voicing:
 
     async def whole(self, text: str, pcm: bytes) -> Json:
         data = await self._file.add(pcm, last=True)
-        return {**self._remembered(text), "data": data, "transcript": text}
+        return {"id": self._id, **self._remembered(text), "data": data, "transcript": text}
 
     def words(self, text: str) -> Json:
         self._text += text
@@ -60,21 +64,25 @@ class Voicing:
 
     async def sound(self, pcm: bytes) -> Json:
         if self._as_openai:
-            return self._delta(data=await self._file.add(pcm, last=False))
+            data = self._unsent + await self._file.add(pcm, last=False)
+            whole = len(data) - len(data) % _DELTA_MULTIPLE
+            self._unsent = data[whole:]
+            return self._delta(data=data[:whole])
         return {"content": await SoundFile(self._format, _RATE, self._jobs).add(pcm, last=True)}
 
     async def end(self) -> list[Json]:
         if not (self._as_openai and self._text):
             return []
-        rest = await self._file.add(b"", last=True)
+        rest = self._unsent + await self._file.add(b"", last=True)
         return [
             *([self._delta(data=rest)] if rest else []),
             {"audio": self._remembered(self._text)},
         ]
 
     def _delta(self, **fields: object) -> Json:
-        return {"audio": {"id": self._id, **fields}}
+        opening, self._unsaid = self._unsaid, {}
+        return {"audio": opening | fields}
 
     def _remembered(self, text: str) -> Json:
         self._transcripts.add(self._id, text)
-        return {"id": self._id, "expires_at": int(time.time()) + _KEPT_SECONDS}
+        return {"expires_at": int(time.time()) + _KEPT_SECONDS}

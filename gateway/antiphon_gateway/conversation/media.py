@@ -26,8 +26,8 @@ def inline_bytes(text: str | bytes, param: str) -> bytes:
         return checked(text, param)
     if text.startswith("data:"):
         text = text.partition(",")[2]
-    try:
-        return checked(msgspec.convert(text, bytes), param)
+    try:  # the `base64` command breaks its lines
+        return checked(msgspec.convert("".join(text.split()), bytes), param)
     except msgspec.ValidationError:
         cause = "URLs are not fetched; send a data URL" if "://" in text[:12] else "Invalid base64"
         raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: {cause}.", param) from None

@@ -1,7 +1,8 @@
 """A loaded pipeline as the diffuse loop's back end."""
 
+import asyncio
 import contextlib
-import inspect
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -12,17 +13,18 @@ from PIL import Image
 
 from antiphon_engine.arrays import Pixels
 from antiphon_engine.backends.diffusion.families import Arguments, Family, Take, family_of
-from antiphon_engine.backends.diffusion.setup import Setup
+from antiphon_engine.backends.diffusion.setup import Setup, parameters
 from antiphon_engine.backends.diffusion.stepping import Stepper
 from antiphon_engine.pictures import shrunk
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.tickets import Ticket
-from antiphon_protocol import link
+from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.sampling import Sampling
 
 _T = TypeVar("_T")
 _Size = tuple[int, int]
+_STEPS = "num_inference_steps"
 
 
 class Pipeline:
@@ -30,10 +32,12 @@ class Pipeline:
         self._setup, self._pipeline = setup, (pipeline := setup.pipeline)
         self._family, self._noise_schedule = family_of(pipeline), pipeline.scheduler
         self._stepper = Stepper(pipeline, scheduler, setup.device)
+        # Pictures queue here first, so that a video's chunk waits behind one of them at most.
+        self._easel = asyncio.Lock()
         self.info = link.DiffusionInfo(setup.name, setup.most_pixels, loras=setup.named_loras)
-        taken = _parameters(pipeline)
+        taken = parameters(pipeline)
         if self._family:
-            frames = self._family.chunk_frames(pipeline), taken["num_frames"].default
+            frames = self._family.chunk_frames(pipeline), taken["num_frames"]
             self.info.video, self.info.edits = link.VideoInfo(*frames), "image" in taken
             return
         if "num_frames" in taken or "prompt" not in taken:
@@ -65,7 +69,8 @@ class Pipeline:
                 return Image.composite(image, *fitted)
             return image
 
-        return await self._run(call, sampling, ticket)
+        async with self._easel:
+            return await self._run(call, sampling, ticket)
 
     def film(self, sampling: Sampling, picture: Image.Image | None) -> "_Film":
         size = self._size(sampling, None)
@@ -78,7 +83,7 @@ class Pipeline:
     ) -> Take:
         pipeline = self._pipeline
         arguments = _rounded(self._arguments(sampling, size), family.side_multiple(pipeline))
-        return family.take(pipeline, _taken(pipeline, arguments, "num_inference_steps"), picture)
+        return family.take(pipeline, _taken(pipeline, arguments, _STEPS), picture)
 
     def _still(
         self,
@@ -93,7 +98,12 @@ class Pipeline:
         for name, given in (("image", picture), ("mask_image", mask)):
             if given:
                 arguments[name] = given.resize((arguments["width"], arguments["height"]))
-        image: Image.Image = pipeline(prompt=prompt, **_taken(pipeline, arguments)).images[0]
+        if "width" in arguments:  # or Flux Kontext would draw a megapixel
+            arguments.setdefault("max_area", arguments["width"] * arguments["height"])
+        arguments = _with_a_step(pipeline, _taken(pipeline, arguments))
+        # A sibling does not tell the cache which pass is which.
+        with contextlib.nullcontext() if pipeline is self._pipeline else self._setup.uncached():
+            image: Image.Image = pipeline(prompt=prompt, **arguments).images[0]
         return image
 
     async def _run(self, call: Callable[[], _T], sampling: Sampling, ticket: Ticket) -> _T:
@@ -101,8 +111,9 @@ class Pipeline:
             self._setup.use_lora(sampling.lora)
             schedule = self._noise_schedule
             names = [name for name in ("flow_shift", "shift") if name in schedule.config]
-            if sampling.flow_shift and names and not schedule.config.get("use_dynamic_shifting"):
-                schedule = schedule.from_config(schedule.config, **{names[0]: sampling.flow_shift})
+            shift = sampling.flow_shift or self._setup.defaults.get("flow_shift")
+            if shift and names and not schedule.config.get("use_dynamic_shifting"):
+                schedule = schedule.from_config(schedule.config, **{names[0]: shift})
             self._pipeline.scheduler = schedule
             try:
                 return call()
@@ -119,20 +130,23 @@ class Pipeline:
         if picture:
             (fitted,) = shrunk([picture.copy()], self._setup.most_pixels)
             return fitted.size
-        known = {name: each.default for name, each in _parameters(self._pipeline).items()}
+        known = parameters(self._pipeline)
         width, height = map((known | self._setup.defaults).get, ("width", "height"))
         return (width, height) if width and height else None
 
     def _arguments(self, sampling: Sampling, size: _Size | None) -> Arguments:
         generator = torch.Generator(self._setup.device).manual_seed((sampling.seed or 0) % 2**64)
-        arguments = self._setup.defaults | sampling.given() | {"generator": generator}
+        defaults = dict(self._setup.defaults)
+        if sampling.num_inference_steps:
+            defaults.pop("pyramid_num_inference_steps_list", None)
+        arguments = defaults | sampling.given() | {"generator": generator}
         if self._setup.one_size:
             size = self._setup.defaults["width"], self._setup.defaults["height"]
         return arguments | ({"width": size[0], "height": size[1]} if size else {})
 
     def _variant(self, argument: str, auto: Any) -> Any:
         """A pipeline with the same weights that takes this argument, if diffusers has one."""
-        if argument in _parameters(self._pipeline):
+        if argument in parameters(self._pipeline):
             return self._pipeline
         with contextlib.suppress(ValueError):
             variant = auto.from_pipe(self._pipeline)
@@ -155,12 +169,16 @@ class _Film:
         return pixels
 
 
-def _parameters(pipeline: Any) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(pipeline.__call__).parameters
+def _with_a_step(pipeline: Any, arguments: Arguments) -> Arguments:
+    """An edit takes `strength` of the steps, which on a few-step model may round down to none."""
+    strength, steps = map((parameters(pipeline) | arguments).get, ("strength", _STEPS))
+    if strength and steps and steps * strength < 1:
+        return arguments | {_STEPS: min(math.ceil(1 / strength), limits.DENOISING_STEPS)}
+    return arguments
 
 
 def _taken(pipeline: Any, arguments: Arguments, *also: str) -> Arguments:
-    names = {*_parameters(pipeline), *also}
+    names = {*parameters(pipeline), *also}
     return {name: value for name, value in arguments.items() if name in names}
 
 

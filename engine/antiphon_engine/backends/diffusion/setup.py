@@ -1,6 +1,9 @@
 """Loads a pipeline, and passes the operator's options on to diffusers."""
 
+import contextlib
 import dataclasses
+import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,8 +12,9 @@ import diffusers
 import msgspec
 import torch
 
+from antiphon_protocol.errors import RequestError
 from antiphon_protocol.options import ModelOptions
-from antiphon_protocol.sampling import Lora
+from antiphon_protocol.sampling import Lora, Sampling, sized
 
 _SETTINGS_FILE = "antiphon.json"
 
@@ -31,6 +35,15 @@ class Setup:
     one_size: bool
     named_loras: list[str]
     constant_loras: list[str]
+    cache: Any
+
+    @contextlib.contextmanager
+    def uncached(self) -> Iterator[None]:
+        with contextlib.ExitStack() as after:
+            if self.cache:
+                self.pipeline.transformer.disable_cache()
+                after.callback(self.pipeline.transformer.enable_cache, self.cache)
+            yield
 
     def use_lora(self, asked: Lora | None) -> None:
         if not self.named_loras:
@@ -49,7 +62,7 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
     diffusers.utils.logging.set_verbosity_error()
     diffusers.utils.logging.disable_progress_bar()
     folder = _folder_settings(Path(name) / _SETTINGS_FILE)
-    defaults = folder.sampling | _json(options.default_sampling_params, "--default-sampling-params")
+    asked = _json(options.default_sampling_params, "--default-sampling-params")
     device = options.diffusion_device or default_device
     pipeline = diffusers.DiffusionPipeline.from_pretrained(
         name,
@@ -64,13 +77,35 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
         pipeline.vae.enable_slicing()
     if options.vae_use_tiling:
         pipeline.vae.enable_tiling()
+    cache = None
     if options.cache_backend not in (None, "none"):
-        _enable_cache(
+        cache = _enable_cache(
             pipeline, options.cache_backend, _json(options.cache_config, "--cache-config")
         )
     worker = "cuda" if device in ("balanced", "cuda:0") else device
     most = options.max_generated_image_size
-    return Setup(name, pipeline, worker, most, defaults, folder.one_size, named, constant)
+    defaults = _defaults(pipeline, folder.sampling, most, f"its {_SETTINGS_FILE}")
+    # vLLM-Omni keys them by stage, and a diffusion server has one.
+    defaults |= _defaults(pipeline, asked.get("0", asked), most, "--default-sampling-params")
+    return Setup(name, pipeline, worker, most, defaults, folder.one_size, named, constant, cache)
+
+
+def parameters(pipeline: Any) -> dict[str, Any]:
+    """Of its call, each with its default."""
+    return {
+        name: each.default for name, each in inspect.signature(pipeline.__call__).parameters.items()
+    }
+
+
+def _defaults(pipeline: Any, given: Any, most_pixels: int, source: str) -> dict[str, Any]:
+    try:
+        sampling = sized(msgspec.convert(given, Sampling), most_pixels)
+    except (msgspec.ValidationError, RequestError) as error:
+        raise ValueError(f"{source} is not valid: {error}") from None
+    known = {*Sampling.__struct_fields__, *parameters(pipeline)} - {"seed", "lora"}
+    if unknown := given.keys() - known:
+        raise ValueError(f"{source} has {min(unknown)!r}, which cannot have a default here")
+    return {name: value for name, value in given.items() if name != "size"} | sampling.given()
 
 
 def _precision(name: str, device: str) -> Any:
@@ -128,7 +163,7 @@ def _place(pipeline: Any, options: ModelOptions, device: str) -> None:
         pipeline.to(device)
 
 
-def _enable_cache(pipeline: Any, backend: str | None, arguments: dict[str, Any]) -> None:
+def _enable_cache(pipeline: Any, backend: str | None, arguments: dict[str, Any]) -> Any:
     known = {
         name.removesuffix("Config"): kind
         for name, kind in vars(diffusers.hooks).items()
@@ -140,4 +175,5 @@ def _enable_cache(pipeline: Any, backend: str | None, arguments: dict[str, Any])
         raise ValueError("it has no transformer that diffusers can cache")
     if any(each.name == "current_timestep_callback" for each in dataclasses.fields(known[backend])):
         arguments["current_timestep_callback"] = lambda: pipeline.current_timestep
-    pipeline.transformer.enable_cache(known[backend](**arguments))
+    pipeline.transformer.enable_cache(cache := known[backend](**arguments))
+    return cache
