@@ -19,8 +19,8 @@ _GAP_SECONDS = 6  # after each turn; a longer reply is interrupted
 _COLLECT = """() => {
     window.waits = []
     const list = document.querySelector('#waits')
-    const note = () => waits.push([list.firstChild.textContent, !!list.firstChild.querySelector('.travel_ms')])
-    new MutationObserver(note).observe(list, {childList: true})
+    const note = row => waits.push([row.textContent, !!row.querySelector('.travel_ms')])
+    new MutationObserver(() => note(list.firstChild)).observe(list, {childList: true})
 }"""
 
 

@@ -24,7 +24,8 @@ TONE = """async ([url, sampleRate]) => {
     await call.ready
     const tone = new OscillatorNode(audioContext, {frequency: 440})
     // A stream made in a page loses blocks of its own, so the tone stands in for the device's.
-    audioContext.createMediaStreamSource = () => tone.connect(new GainNode(audioContext, {gain: 0.5}))
+    const halved = tone.connect(new GainNode(audioContext, {gain: 0.5}))
+    audioContext.createMediaStreamSource = () => halved
     tone.start()
     await call.startMicrophone({stream: new MediaStream()})
     while (audioContext.currentTime < 2) await new Promise(go => setTimeout(go, 50))
@@ -40,16 +41,19 @@ INTERRUPTION = """async ([url, words]) => {
             return true
         }
     })`
-    await context.audioWorklet.addModule(URL.createObjectURL(new Blob([recorder], {type: 'text/javascript'})))
+    const module = new Blob([recorder], {type: 'text/javascript'})
+    await context.audioWorklet.addModule(URL.createObjectURL(module))
     const sounding = [], tap = new AudioWorkletNode(context, 'recorder')
     tap.port.onmessage = ({data}) => sounding.push(data)
-    const settings = {audio: {input: {turn_detection: {create_response: false}}}, max_output_tokens: 40}
+    const input = {turn_detection: {create_response: false}}
+    const settings = {audio: {input}, max_output_tokens: 40}
     const call = connect({url, audioContext: context, settings})
     call.speaker.output.connect(tap).connect(context.destination)
     call.say('Tell me a long story about a dragon.')
     const {response} = await call.next('response.done')
     const pcm = Uint8Array.from(atob(words), c => c.charCodeAt(0))
-    const [began, truncated] = [call.next('input_audio_buffer.speech_started'), call.next('conversation.item.truncated')]
+    const began = call.next('input_audio_buffer.speech_started')
+    const truncated = call.next('conversation.item.truncated')
     call.appendAudio(new Int16Array(pcm.buffer))
     const arrived = await began.then(() => context.currentTime)
     const {audio_end_ms, item_id} = await truncated
@@ -87,8 +91,8 @@ async def test_a_tone_arrives_in_binary_frames_with_no_clicks(server, blank, rat
 async def test_an_interruption_stops_the_sound_and_truncates_where_it_stopped(server, blank):
     async with visiting(blank, AUTOPLAY) as page:
         told = await page.evaluate(INTERRUPTION, [server.http, b64(speech("Wait a moment."))])
-    # All are on the sound's own clock. Blocks are 3 ms long, and a reply may run dry midway.
-    after, played = told["sounding"][-1] - told["arrived"], len(told["sounding"]) * 128 / 44.1
+    first, *_, last = told["sounding"]  # all are on the sound's own clock
+    after, played = last - told["arrived"], (last - first) * 1000
     print(f"Stopped {after * 1000:.0f} ms after; played {played:.0f}, told {told['audio_end_ms']}")
     assert after < 0.05 and told["same"] and played > 200
     assert told["audio_end_ms"] == pytest.approx(played, abs=50)
@@ -108,7 +112,8 @@ def test_node_holds_a_conversation_with_a_tool(server):
         const call = connect({{ url, secret: await createSecret({{ url }}) }})
         const parameters = {{ type: 'object', properties: {{ city: {{ type: 'string' }} }} }}
         const get_weather = ({{ city }}) => `It is 17 degrees and sunny in ${{city}}.`
-        call.addTool(get_weather, {{ description: 'Get the current weather for a city.', parameters }})
+        const description = 'Get the current weather for a city.'
+        call.addTool(get_weather, {{ description, parameters }})
         call.say("What's the weather in Paris?")
         const {{ delta }} = await call.next('response.output_audio.delta')
         const {{ transcript }} = await call.next('response.output_audio_transcript.done')

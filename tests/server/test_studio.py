@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import devices, visiting
+from tests.support.browser import devices, events_of, visiting
 from tests.support.media import clip, photograph, silence, speech
 from tests.support.relay import Relay
 
@@ -17,7 +17,8 @@ AudioNode.prototype.connect = function (target) {
     if (target instanceof AudioDestinationNode) {
         const tap = this.context.createScriptProcessor(2048, 1, 1)
         tap.onaudioprocess = ({inputBuffer}) => {
-            if (inputBuffer.getChannelData(0).some(each => Math.abs(each) > 0.01)) played += inputBuffer.duration
+            const samples = inputBuffer.getChannelData(0)
+            if (samples.some(each => Math.abs(each) > 0.01)) played += inputBuffer.duration
         }
         connect.call(connect.call(this, tap), target)
     }
@@ -81,6 +82,7 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
     async with Relay(server) as relay:
         url = relay.url.replace("ws:", "http:").removesuffix("v1/realtime")
         async with visiting(url, *devices(tmp_path), errors=[]) as page:
+            received = events_of(page)
             await start(page)
             await write(page, "My name is Tomas. Tell me about the sea. <img src=x><b>")
             reply = page.locator(".turn.assistant p")
@@ -90,9 +92,8 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
             relay.cut()
             whole = page.locator("#log li", has_text="response.output_audio_transcript.done")
             await expect(whole).to_have_count(1)
-            assert f'"{await reply.text_content()}'[:300] in (await whole.text_content()).replace(
-                '\\"', '"'
-            )
+            (done,) = [each for each in received if each["type"].endswith("transcript.done")]
+            assert await reply.text_content() == done["transcript"]
             await expect(page.locator("#log")).to_contain_text("reconnecting")
             await write(page, "What is my name?")
             await expect(reply.nth(1)).to_contain_text("Tomas")

@@ -1,6 +1,7 @@
 """Debian's Chromium, which reports to no one and can reach nothing but loopback."""
 
 import contextlib
+import json
 import os
 import shutil
 import threading
@@ -41,7 +42,7 @@ async def chromium(*flags):
 
 
 def devices(folder, sound=b"", pictures=("chelsea",)):
-    """Flags for a microphone that plays this once, and a camera that shows each for three seconds."""
+    """Flags for a microphone that plays this once, and a camera that shows each for 3 seconds."""
     (wav := folder / "microphone.wav").write_bytes(
         sound_file(silence(1) + sound + silence(1), rate=48_000)
     )
@@ -73,6 +74,18 @@ async def visiting(url, *flags, script=None, errors=None, **context):
             print(*found, sep="\n")
         await page.goto("about:blank")  # which hangs up
     assert errors is not None or not found
+
+
+def events_of(page):
+    """Those that its sockets will receive, but for any with media."""
+    events = []
+
+    def note(data):
+        if isinstance(data, str):
+            events.append(json.loads(data))
+
+    page.on("websocket", lambda socket: socket.on("framereceived", note))
+    return events
 
 
 class _Page(BaseHTTPRequestHandler):

@@ -179,7 +179,9 @@ def stream(request, subject, absent, scene=None):
     """Sixteen frames, no two alike, each with whether the event is on. It is on twice."""
     rng, name = random.Random(request), shows(subject.lstrip("-"))
     others = iter(
-        rng.sample(lacking(absent, PICTURES | MORE_PICTURES if name in MORE_PICTURES else PICTURES), 10)
+        rng.sample(
+            lacking(absent, PICTURES | MORE_PICTURES if name in MORE_PICTURES else PICTURES), 10
+        )
     )
     frames = []
     for index, mark in enumerate("....###.....###."):

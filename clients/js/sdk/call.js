@@ -38,6 +38,8 @@ export class Call {
       if (state === 'closed') throw this.#closing
     })
     this.ready.catch(() => {}) // a program may listen for `state` instead
+    // Or the server would keep the session's seat, for a page that will never resume it.
+    if ('document' in globalThis) this.#untilClosed('pagehide', () => this.close())
     if (options.settings) this.update(options.settings)
   }
 
@@ -184,15 +186,17 @@ export class Call {
     throw this.#closing
   }
 
+  /** @param {string} type @param {() => void} listener */
+  #untilClosed(type, listener) {
+    addEventListener(type, listener)
+    this.#cleanUps.push(() => removeEventListener(type, listener))
+  }
+
   #audio() {
     if (this.#context) return this.#context
     const context = new AudioContext()
     // One that was made before the user touched the page starts suspended.
-    const resume = () => context.resume()
-    for (const type of ['click', 'keydown']) {
-      addEventListener(type, resume)
-      this.#cleanUps.push(() => removeEventListener(type, resume))
-    }
+    for (const type of ['click', 'keydown']) this.#untilClosed(type, () => context.resume())
     this.#cleanUps.push(() => context.close())
     this.#context = context
     return context

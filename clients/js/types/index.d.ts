@@ -102,7 +102,7 @@ export interface Call {
   /** Mono, at 24 kHz. */
   appendAudio(pcm: Int16Array): void
   commit(): void
-  /** A JPEG, PNG or WebP file. */
+  /** A JPEG, PNG, WebP or GIF file. */
   appendFrame(image: Uint8Array, timestampMs?: number): void
   /** With an empty query the user asks in a turn. Null ends the watch. */
   watch(query: string | null, options?: Watch): void
