@@ -84,7 +84,7 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
         async with visiting(url, *devices(tmp_path), errors=[]) as page:
             received = events_of(page)
             await start(page)
-            await write(page, "My name is Tomas. Tell me about the sea. <img src=x><b>")
+            await write(page, "Tell me about the sea. <img src=x><b>")
             reply = page.locator(".turn.assistant p")
             await expect(reply).not_to_be_empty()
             relay.swallowing = True
@@ -95,8 +95,12 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
             (done,) = [each for each in received if each["type"].endswith("transcript.done")]
             assert await reply.text_content() == done["transcript"]
             await expect(page.locator("#log")).to_contain_text("reconnecting")
-            await write(page, "What is my name?")
-            await expect(reply.nth(1)).to_contain_text("Tomas")
+            await write(page, FRANCE)
+            await expect(whole).to_have_count(2)
+            await expect(page.locator("#log li", has_text="response.done")).to_have_count(2)
+            first, second = (e["response"] for e in received if e["type"] == "response.done")
+            assert second["conversation_id"] == first["conversation_id"]
+            assert second["usage"]["input_tokens"] > first["usage"]["input_tokens"]
             await expect(page.locator(".turn.user p").first).to_contain_text("<img src=x><b>")
             assert await page.locator("#transcript img, #transcript b").count() == 0
 
