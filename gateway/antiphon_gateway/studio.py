@@ -50,7 +50,10 @@ def studio_routes(engine: EngineLink, *, needs_key: bool) -> list[Route]:
 
 
 def _file(path: str, file: Path) -> Route:
+    # Any page may load the SDK, which can then tell it that its origin is not allowed.
+    public = {"Access-Control-Allow-Origin": "*"} if path.startswith("/sdk/") else {}
+
     async def endpoint(_: Request) -> Response:
-        return FileResponse(file, headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
+        return FileResponse(file, headers=_HEADERS | public, media_type=_MEDIA_TYPES[file.suffix])
 
     return Route(path, endpoint)

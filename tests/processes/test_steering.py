@@ -152,6 +152,10 @@ async def test_ffprobe_and_chromium_accept_the_stream(server, stopped):
 async def test_the_studio_plays_a_video_and_steers_it(server, tmp_path):
     async with visiting(server.http, *devices(tmp_path)) as page:
         await page.get_by_role("button", name="Start").click()
+        await page.get_by_label("Video prompt").fill("a" * 70_000)
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("alert")).to_contain_text("prompt")
+        await expect(page.locator("#draw")).to_have_text("Draw")
         for prompt, expected in (("a red ball", 0), ("a blue ball", 1)):
             await page.get_by_label("Video prompt").fill(prompt)
             await page.keyboard.press("Enter")

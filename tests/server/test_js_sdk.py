@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 
 from antiphon_protocol import frames
-from tests.support.browser import devices, program, visiting
+from tests.support.browser import devices, program, site, visiting
 from tests.support.media import b64, speech
 from tests.support.servers import calling
 
@@ -62,9 +62,38 @@ INTERRUPTION = """async ([url, words]) => {
     return {arrived, sounding, audio_end_ms, same: item_id === response.output[0].id}
 }"""
 
-REFUSAL = """async url => {
-    const {connect} = await import('/sdk/index.js')
-    return connect({url}).ready.catch(error => [error.code, error.message])
+# The reply is finished, but none of it has reached the SDK when the user interrupts.
+LATE_REPLY = """async url => {
+    const {connect} = await import(`${url}/sdk/index.js`)
+    let held, deliver, finish
+    const finished = new Promise(go => finish = go)
+    class Slow extends WebSocket {
+        set onmessage(listener) {
+            deliver = listener
+            super.onmessage = event => {
+                if (held) held.push(event); else listener?.(event)
+                if (event.data.includes?.('"response.done"')) finish()
+            }
+        }
+    }
+    const call = connect({url, WebSocket: Slow, settings: {max_output_tokens: 20}})
+    await call.ready
+    held = []
+    call.say('Tell me a long story about a dragon.')
+    await finished
+    call.interrupt()
+    const truncated = call.next('conversation.item.truncated')
+    held.forEach(deliver)
+    held = undefined
+    return [(await truncated).audio_end_ms, call.speaker.playing]
+}"""
+
+SETTINGS = """async url => {
+    const {connect} = await import(`${url}/sdk/index.js`)
+    const call = connect({url, settings: {instructions: 'Rhyme.'}})
+    await call.ready
+    const refused = connect({url, settings: {max_output_tokens: -1}})
+    return [call.settings.instructions, await refused.ready.catch(error => error.message)]
 }"""
 
 
@@ -98,11 +127,30 @@ async def test_an_interruption_stops_the_sound_and_truncates_where_it_stopped(se
     assert told["audio_end_ms"] == pytest.approx(played, abs=50)
 
 
-async def test_a_page_on_another_origin_is_told_of_the_flag(server):
-    other = server.http.replace("127.0.0.1", "localhost")
-    async with visiting(other, errors=[], bypass_csp=True) as page:
-        code, message = await page.evaluate(REFUSAL, server.http)
-    assert code == "forbidden_origin" and f"--allow-origin {other}" in message
+async def test_an_interruption_stops_a_reply_that_was_still_on_its_way(server, blank):
+    async with visiting(blank, AUTOPLAY) as page:
+        heard_ms, playing = await page.evaluate(LATE_REPLY, server.http)
+    assert heard_ms < 1_000 and not playing
+
+
+async def test_a_call_is_ready_with_its_settings_or_not_at_all(server, blank):
+    async with visiting(blank) as page:
+        instructions, refusal = await page.evaluate(SETTINGS, server.http)
+    assert instructions == "Rhyme." and "max_output_tokens" in refusal
+
+
+def example(name, server):
+    html = (ROOT / f"examples/{name}.html").read_text()
+    return html.replace("http://127.0.0.1:8000", server.http)
+
+
+@pytest.mark.parametrize("name", ["voice", "watcher"])
+async def test_a_page_on_another_origin_is_told_of_the_flag(server, tmp_path, name):
+    with site() as other:
+        other.html = example(name, server)
+        async with visiting(other.url, *devices(tmp_path), errors=[]) as page:
+            await page.get_by_role("button").click()
+            await expect(page.locator("body")).to_contain_text(f"--allow-origin {other.url}")
 
 
 def test_node_holds_a_conversation_with_a_tool(server):
@@ -114,6 +162,7 @@ def test_node_holds_a_conversation_with_a_tool(server):
         const get_weather = ({{ city }}) => `It is 17 degrees and sunny in ${{city}}.`
         const description = 'Get the current weather for a city.'
         call.addTool(get_weather, {{ description, parameters }})
+        call.update({{ tool_choice: 'required' }})
         call.say("What's the weather in Paris?")
         const {{ delta }} = await call.next('response.output_audio.delta')
         const {{ transcript }} = await call.next('response.output_audio_transcript.done')
@@ -141,8 +190,7 @@ async def test_a_bad_binary_frame_is_named_and_loses_nothing(server):
     ("name", "shown", "word"), [("voice", "p", "Paris"), ("watcher", "pre", "cat")]
 )
 async def test_the_example_pages(server, app, tmp_path, name, shown, word):
-    html = (ROOT / f"examples/{name}.html").read_text()
-    app.html = html.replace("http://127.0.0.1:8000", server.http)
+    app.html = example(name, server)
     async with visiting(
         app.url, *devices(tmp_path, speech("What is the capital of France?"))
     ) as page:
@@ -151,6 +199,6 @@ async def test_the_example_pages(server, app, tmp_path, name, shown, word):
 
 
 def test_the_python_example(server):
-    example = [sys.executable, ROOT / "examples/tool.py", server.url]
-    call, answer = subprocess.check_output(example, text=True, timeout=120).split("\n", 1)
+    script = [sys.executable, ROOT / "examples/tool.py", server.url]
+    call, answer = subprocess.check_output(script, text=True, timeout=120).split("\n", 1)
     assert "get_weather" in call and "17" in answer

@@ -24,6 +24,14 @@ AudioNode.prototype.connect = function (target) {
     }
     return connect.call(this, target)
 }"""
+UNPLUG = """
+const listen = MediaStreamTrack.prototype.addEventListener
+window.opened = new Promise(found => {
+    MediaStreamTrack.prototype.addEventListener = function (...given) {
+        listen.apply(this, given)
+        setTimeout(found, 0, this)
+    }
+})"""
 FRANCE = "What is the capital of France?"
 
 
@@ -133,6 +141,15 @@ async def test_a_refused_microphone_is_told_and_typing_still_works(server):
         await write(page, FRANCE)
         await expect(page.locator(".turn.assistant")).to_contain_text("Paris")
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+async def test_a_microphone_that_goes_is_told_and_can_be_opened_again(server, tmp_path):
+    async with visiting(server.http, *devices(tmp_path), script=UNPLUG) as page:
+        await start(page)
+        await page.evaluate("opened.then(track => track.dispatchEvent(new Event('ended')))")
+        await expect(page.get_by_role("alert")).to_contain_text("The microphone has gone")
+        await button(page, "Microphone").click()
+        await expect(button(page, "Mute")).to_be_visible()
 
 
 def test_the_page_has_a_strict_policy_and_serves_nothing_else(server):

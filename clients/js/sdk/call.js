@@ -40,7 +40,6 @@ export class Call {
     this.ready.catch(() => {}) // a program may listen for `state` instead
     // Or the server would keep the session's seat, for a page that will never resume it.
     if ('document' in globalThis) this.#untilClosed('pagehide', () => this.close())
-    if (options.settings) this.update(options.settings)
   }
 
   get state() {
@@ -139,6 +138,7 @@ export class Call {
 
   /** @param {Api.CameraOptions} options */
   async startCamera(options = {}) {
+    this.#camera?.stop() // first, since many phones cannot open two
     const isBehind = () => this.#connection.isBehind
     const camera = await this.#device(() =>
       openCamera(options, isBehind, (jpeg) => this.appendFrame(jpeg)),
@@ -150,7 +150,7 @@ export class Call {
 
   /** @param {string} prompt @param {Api.VideoOptions} options */
   startVideo(prompt, options = {}) {
-    this.#videos.start(this, prompt, options)
+    return this.#videos.start(this, prompt, options)
   }
 
   /** @param {string} prompt @param {number} [transitionChunks] */
@@ -204,7 +204,10 @@ export class Call {
 
   /** @param {Api.AnyEvent} event */
   #see(event) {
-    if (event.type === 'error' && event.error.event_id === this.#cancelId) return
+    // There was nothing left to cancel, but a whole reply may have arrived since it was sent.
+    if (event.type === 'error' && event.error.event_id === this.#cancelId) {
+      return this.#playback?.stop()
+    }
     if (event.type === 'session.created' || event.type === 'session.updated') {
       this.settings = event.session
     } else if (event.type === 'state' && event.state === 'closed') {

@@ -8,7 +8,8 @@ import { AntiphonError, mediaDevices } from './errors.js'
  */
 export async function openCamera(options, isBehind, send) {
   const { source = 'user', fps = 1, longestSide = 640, preview } = options
-  if (!(fps > 0 && fps <= 60)) throw new AntiphonError('invalid_value', 'fps: Expected 0 to 60.')
+  if (!(fps > 0 && fps <= 60))
+    throw new AntiphonError('invalid_value', 'fps: Expected above 0, up to 60.')
   const given = typeof source === 'string' ? await openDevice(source) : source
   const stream = given instanceof MediaStream ? given : undefined
   const video = given instanceof MediaStream ? (preview ?? document.createElement('video')) : given

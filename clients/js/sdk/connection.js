@@ -23,6 +23,7 @@ export class Connection {
   #lastSeen = 0
   #silentBeats = 0
   #flowing = false
+  #openingId = newId()
   #resume = { id: '', until: 0, delay: 0 }
   #heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS)
   #url
@@ -30,18 +31,23 @@ export class Connection {
   #emit
 
   /** @param {ConnectOptions} options @param {(event: AnyEvent) => void} emit */
-  constructor({ url = '/', secret, WebSocket = globalThis.WebSocket }, emit) {
+  constructor({ url = '/', secret, settings, WebSocket = globalThis.WebSocket }, emit) {
     this.#url = url
     this.#WebSocket = /** @type {typeof globalThis.WebSocket} */ (WebSocket)
     this.#emit = emit
-    this.send({ type: 'session.update', session: { resumable: true } })
+    const session = { ...settings, resumable: true }
+    this.send({ type: 'session.update', session, event_id: this.#openingId })
     Promise.resolve()
       .then(async () => {
         if (!WebSocket) throw new Error('There is no WebSocket here; pass one to connect().')
-        this.#secret = typeof secret === 'function' ? await secret() : secret
+        if (this.state === 'closed') return
+        this.#secret = checked(typeof secret === 'function' ? await secret() : secret)
         this.#open()
       })
-      .catch((error) => this.#end(new AntiphonError(error.code ?? 'unreachable', error.message)))
+      .catch((error) => {
+        const isOurs = error instanceof AntiphonError
+        this.#end(isOurs ? error : new AntiphonError('unreachable', error.message))
+      })
   }
 
   get isBehind() {
@@ -95,8 +101,9 @@ export class Connection {
     }
     if (event.type === 'session.heartbeat_ack') return this.#forget(event.client_event_count)
     if (event.type === 'session.resumed') return this.#resumed(event.client_event_count)
-    if (event.type === 'session.updated' && event.resume_token) return this.#enter('open')
+    if (event.error?.event_id === this.#openingId) return this.#end(this.#lastError)
     if (this.state !== 'reconnecting') this.#emit(event)
+    if (event.type === 'session.updated' && event.resume_token) this.#enter('open')
   }
 
   /** @param {number} received */
@@ -136,6 +143,10 @@ export class Connection {
   async #dropped(code, opened) {
     this.#release()
     if (!this.#ticket && !opened) return this.#end(await whyRefused(this.#url, this.#secret))
+    if (this.state === 'reconnecting' && code === 1008) {
+      const message = 'The link was lost for too long, and the conversation has ended.'
+      return this.#lose(new AntiphonError(this.#lastError?.code ?? 'disconnected', message))
+    }
     if (!this.#ticket || MEANT_CLOSES.includes(code)) return this.#lose(this.#lastError)
     if (this.state === 'open') {
       this.#resume = { id: newId(), until: Date.now() + RESUME_MS, delay: 25 }
@@ -176,6 +187,12 @@ export class Connection {
     this.state = state
     this.#emit({ type: 'state', state, error })
   }
+}
+
+/** A browser's own refusal of a bad one would print it. @param {string | undefined} secret */
+function checked(secret) {
+  if (/^[\w!#$%&'*+.^`|~-]*$/.test(secret?.trim() ?? '')) return secret?.trim()
+  throw new AntiphonError('invalid_api_key', 'The secret has a character that no secret can have.')
 }
 
 /** @param {{ code: string, message: string }} error */

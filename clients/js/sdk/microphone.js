@@ -24,6 +24,7 @@ export async function openMicrophone(context, options, send) {
     const resampler = new Resampler(context.sampleRate, RATE)
     const microphone = {
       muted,
+      stream,
       level: 0,
       stop() {
         capture.port.onmessage = null
@@ -39,6 +40,7 @@ export async function openMicrophone(context, options, send) {
       microphone.level = microphone.muted ? 0 : levelOf(samples)
       if (!microphone.muted) send(toPcm(samples))
     }
+    stream.getAudioTracks()[0]?.addEventListener('ended', microphone.stop)
     source.connect(capture).connect(context.destination) // silent, but Safari runs no dead end
     context.resume().catch(() => {})
     return microphone

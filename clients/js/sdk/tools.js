@@ -9,6 +9,7 @@ export class Tools {
   #tools = new Map()
   #askId = ''
   #owesAnswer = false
+  #followUp = {}
   #call
 
   /** @param {Call} call */
@@ -29,8 +30,16 @@ export class Tools {
       return this.#owesAnswer
     }
     if (event.type !== 'response.done' || !event.response.conversation_id) return false
-    const results = event.response.output.flatMap((item) => this.#start(item) ?? [])
-    if (results.length || this.#owesAnswer) Promise.all(results).then(() => this.#ask())
+    const { output, output_modalities, max_output_tokens, audio } = event.response
+    const calls = output.filter((item) => item.type === 'function_call')
+    const results = calls.flatMap((item) => this.#start(item) ?? [])
+    if (results.length) {
+      // With "required" still in force, it would call for ever and never answer.
+      this.#followUp = { tool_choice: 'auto', output_modalities, max_output_tokens, audio }
+    }
+    // A program that answers a call itself also asks for the response.
+    const asks = calls.length ? results.length === calls.length : this.#owesAnswer
+    if (asks) Promise.all(results).then(() => this.#ask())
     this.#owesAnswer = false
     return false
   }
@@ -53,6 +62,6 @@ export class Tools {
 
   #ask() {
     this.#askId = newId()
-    this.#call.send({ type: 'response.create', event_id: this.#askId })
+    this.#call.send({ type: 'response.create', event_id: this.#askId, response: this.#followUp })
   }
 }

@@ -12,6 +12,7 @@ export class Videos {
     this.#started.push({ id, element })
     const realtime = element ? true : undefined
     call.send({ realtime, ...fields, type: 'output_video.start', prompt, event_id: id })
+    return id
   }
 
   /** @param {AnyEvent} event */

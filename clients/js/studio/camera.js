@@ -58,5 +58,6 @@ export function showCamera(call) {
     stop()
     notify(`This browser cannot show ${clip.name}. Try an MP4 or WebM video.`)
   }
+  call.on('state', ({ state }) => state === 'closed' && stop())
   return () => chosen || useCamera()
 }

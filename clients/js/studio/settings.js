@@ -4,6 +4,7 @@ import { notify } from './notices.js'
 
 const instructions = () => byId('instructions', HTMLTextAreaElement)
 const select = (/** @type {string} */ id) => byId(id, HTMLSelectElement)
+/** @type {string | undefined} */ let usualInstructions // the server's, for when the box is empty
 
 /** @returns {Settings} */
 export function chosenSettings() {
@@ -18,7 +19,7 @@ export function chosenSettings() {
   const turn_detection = detections[select('turns').value]
   return {
     timings: true,
-    instructions: instructions().value || undefined,
+    instructions: instructions().value || usualInstructions,
     audio: {
       input: { transcription: { model: 'whisper-1' }, turn_detection },
       output: { voice: select('voice').value || undefined },
@@ -29,7 +30,8 @@ export function chosenSettings() {
 /** @param {Call} call @param {() => void} restart */
 export function showSettings(call, restart) {
   let hasSpoken = false
-  instructions().value ||= call.settings.instructions ?? ''
+  usualInstructions ??= call.settings.instructions
+  instructions().value ||= usualInstructions ?? ''
   call.on('response.content_part.added', () => {
     hasSpoken = true
   })

@@ -55,7 +55,9 @@ export function showTranscript(call) {
     const [name, words] = turnOf(item.id)?.children ?? []
     if (!words) return
     const heard = wordsOf(item)
-    words.replaceChildren(heard, make('del', '', words.textContent.slice(heard.length)))
+    const unheard = words.textContent.slice(heard.length).trimStart()
+    const before = words.textContent.slice(0, words.textContent.length - unheard.length)
+    words.replaceChildren(before, make('del', '', unheard))
     name.append(' · interrupted')
   })
 

@@ -8,6 +8,7 @@ export function showVideo(call, hears) {
   const [prompt, follow] = [input('prompt'), input('follow')]
   const element = byId('generated', HTMLVideoElement)
   const blend = byId('blend', HTMLProgressElement)
+  let startId = ''
   let steerId = ''
   let running = false
 
@@ -26,7 +27,7 @@ export function showVideo(call, hears) {
     prompt.value = ''
     if (!text) return
     if (running) return call.steer(text, BLEND_CHUNKS)
-    call.startVideo(text, { element, follow_speech: follow.checked })
+    startId = call.startVideo(text, { element, follow_speech: follow.checked })
     byId('blend-prompt').textContent = text
     blend.value = BLEND_CHUNKS
     return show(true)
@@ -47,5 +48,6 @@ export function showVideo(call, hears) {
     if (active_event_ids.includes(steerId)) blend.value++
     if (completed_event_ids.includes(steerId)) byId('blend-state').textContent = 'Showing'
   })
+  call.on('error', ({ error }) => error.event_id === startId && show(false))
   call.on('output_video.done', () => show(false))
 }

@@ -27,10 +27,17 @@ export function showVoice(call) {
   async function open() {
     try {
       microphone = await call.startMicrophone({ muted: true })
+      microphone.stream.getAudioTracks()[0].addEventListener('ended', lose)
     } catch (error) {
       const why = whyNoDevice('microphone', /** @type {Error} */ (error))
       if (why) notify(`${why} You can still type.`)
     }
+    refresh()
+  }
+
+  function lose() {
+    microphone = undefined
+    notify('The microphone has gone. Press Microphone to open one again.')
     refresh()
   }
 

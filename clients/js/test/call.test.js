@@ -47,7 +47,7 @@ test('any spelling of the address reaches the route', () => {
 })
 
 test('after a drop, just what the server lacks is sent again', async (context) => {
-  const { call, sockets, tick } = await opened(context, { secret: async () => 'ek_1' })
+  const { call, sockets, tick } = await opened(context, { secret: async () => 'ek_1\n' })
   call.commit()
   call.appendAudio(Int16Array.of(9, 1, 2).subarray(1))
   sockets[0].say('input_audio_buffer.committed', { server_event_seq: 4 })
@@ -71,7 +71,7 @@ test('a silent socket is replaced, and a refused resume ends the call', async (c
   const waiting = call.next('response.done')
   sockets[1].say('error', { error: { code: 'session_resume_expired', message: 'Too late.' } })
   sockets[1].onclose({ code: 1008 })
-  await assert.rejects(waiting, { code: 'session_resume_expired', message: 'Too late.' })
+  await assert.rejects(waiting, { code: 'session_resume_expired', message: /lost for too long/ })
 })
 
 test('it gives up on a server that stays away', async (context) => {
@@ -103,7 +103,7 @@ test('tools report results and failures, and the answer waits its turn', async (
     throw new RangeError('no')
   })
   const used = (name) => ({ type: 'function_call', name, call_id: name, arguments: '{"a":2}' })
-  socket.say('response.done', done(used('twice'), used('broken'), used('unknown')))
+  socket.say('response.done', done(used('twice'), used('broken')))
   await turn()
   const outputs = socket.sent.flatMap(({ item }) => item?.output ?? []).sort()
   assert.deepEqual(outputs, ['{"error":"RangeError: no"}', '{"twice":4}'])
@@ -112,4 +112,14 @@ test('tools report results and failures, and the answer waits its turn', async (
   socket.say('response.done', done())
   await turn()
   assert.deepEqual(types(socket).slice(-2), ['response.create', 'response.create'])
+
+  socket.say('response.done', done(used('twice'), used('unknown')))
+  await turn()
+  assert.equal(types(socket).at(-1), 'conversation.item.create')
+})
+
+test('a bad secret is named but not shown', async () => {
+  const WebSocket = () => assert.fail('opened')
+  const call = connect({ url: 'http://127.0.0.1:1', WebSocket, secret: async () => '<html> ek_1' })
+  await assert.rejects(call.ready, { code: 'invalid_api_key', message: /^(?!.*ek_1)/ })
 })

@@ -60,6 +60,9 @@ export interface Response {
   status: 'in_progress' | 'completed' | 'cancelled' | 'incomplete' | 'failed'
   status_details: { reason?: string; error?: Problem } | null
   output: Item[]
+  output_modalities: ('audio' | 'text')[]
+  max_output_tokens: number | 'inf'
+  audio: object | null
   conversation_id: string | null
   metadata: Record<string, string> | null
   usage: { input_tokens: number; output_tokens: number; total_tokens: number } | null

@@ -30,6 +30,8 @@ export interface Microphone {
   muted: boolean
   /** From 0 to 1. */
   readonly level: number
+  /** Its track fires `ended` if the device is unplugged or taken away. */
+  readonly stream: MediaStream
   stop(): void
 }
 
@@ -102,7 +104,7 @@ export interface Call {
   /** Mono, at 24 kHz. */
   appendAudio(pcm: Int16Array): void
   commit(): void
-  /** A JPEG, PNG, WebP or GIF file. */
+  /** The bytes of a JPEG, PNG, WebP or GIF file. */
   appendFrame(image: Uint8Array, timestampMs?: number): void
   /** With an empty query the user asks in a turn. Null ends the watch. */
   watch(query: string | null, options?: Watch): void
@@ -111,7 +113,8 @@ export interface Call {
 
   startMicrophone(options?: MicrophoneOptions): Promise<Microphone>
   startCamera(options?: CameraOptions): Promise<Camera>
-  startVideo(prompt: string, options?: VideoOptions): void
+  /** Returns the `event_id` that a refusal would name. */
+  startVideo(prompt: string, options?: VideoOptions): string
   /** Returns the id by which the video's chunks tell of this steer. */
   steer(prompt: string, transitionChunks?: number): string
   stopVideo(): void
