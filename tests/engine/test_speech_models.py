@@ -81,6 +81,7 @@ async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
     assert "thank you" in (await words(silence(0.3) + speech("Thank you."))).lower()
 
 
+@pytest.mark.slow
 async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for_a_loop(scheduler):
     transcriber = load_transcriber(ModelOptions(), scheduler)
 
@@ -94,6 +95,7 @@ async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for
     assert heard.count("hear you") == 4 and "tomorrow" in heard
 
 
+@pytest.mark.slow
 async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler):
     transcriber = load_transcriber(ModelOptions(), scheduler)
     listen, sizes = transcriber._network.listen, []

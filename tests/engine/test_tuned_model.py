@@ -19,6 +19,8 @@ from antiphon_protocol.options import ModelOptions
 from tests.support.media import photograph
 from tests.support.waiting import finish
 
+pytestmark = pytest.mark.slow
+
 QUESTIONS = [
     "Why do cats purr?",
     "Write a poem about winter.",
@@ -122,11 +124,14 @@ async def test_sessions_decode_together_and_get_what_they_would_alone(tuned, mon
     assert max(sizes) == 3
 
 
+# A glance merges patches, which moves a score near one half by about 0.1.
+@pytest.mark.parametrize(("glanced", "within"), [(False, 0.08), (True, 0.15)])
 async def test_gates_share_their_passes_and_score_as_transformers_does(
-    reference, tuned, monkeypatch
+    reference, tuned, monkeypatch, glanced, within
 ):
     (model, processor), picture, sizes = reference, Picture(photograph("chelsea")), []
-    tuned.glance(picture)
+    if glanced:
+        tuned.glance(picture)
     finish(tuned.encode(picture))
     asked = [[Message("user", [picture, f"Is there a {each}?"])] for each in ("cat", "bus")]
     forward = tuned.network.forward
@@ -142,7 +147,7 @@ async def test_gates_share_their_passes_and_score_as_transformers_does(
             **processor(text=[prompt], images=[[picture.image]], return_tensors="pt")
         ).logits
         expected = logits[0, -1, tuned.prompter.encode(" Yes No")].softmax(0)[0]
-        assert chance == pytest.approx(float(expected), abs=0.1)
+        assert chance == pytest.approx(float(expected), abs=within)
 
 
 async def test_a_prompt_past_the_window_is_refused_before_any_work(tuned):

@@ -31,7 +31,9 @@ def server(joyvl, delegate):
     ]
     flags += [f"--delegation-backend-url={delegate.url}/v1", "--delegation-api-key=secret"]
     flags += ["--delegation-model=big", "--delegation-timeout=3", "--api-key=door-key"]
-    with running("serve", "--port=0", "--max-tokens=12", *flags, *SMALL_SPEECH) as server:
+    with running(
+        "serve", "--port=0", "--max-tokens=12", *flags, *SMALL_SPEECH, key="door-key"
+    ) as server:
         assert server.get("/health").status_code == 503
         yield server.wait_ready()
         assert "Traceback" not in server.errors(), server.errors()

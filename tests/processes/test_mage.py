@@ -22,7 +22,13 @@ def started(mage):
         "--no-memory",
     ]
     with running(
-        "serve", "--port=0", f"--model={mage}", "--trust-remote-code", *flags, *SMALL_SPEECH
+        "serve",
+        "--port=0",
+        f"--model={mage}",
+        "--trust-remote-code",
+        *flags,
+        *SMALL_SPEECH,
+        key="token",
     ) as server:
         yield server.wait_ready()
         assert "Traceback" not in server.errors(), server.errors()

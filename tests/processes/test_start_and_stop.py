@@ -29,7 +29,8 @@ def test_a_port_in_use_is_one_sentence():
 
 
 @pytest.mark.parametrize(
-    ("flag", "name"), [("--model", "./no/such/folder"), ("--voice", "none.onnx")]
+    ("flag", "name"),
+    [("--model", "./no/such/folder"), pytest.param("--voice", "none.onnx", marks=pytest.mark.slow)],
 )
 def test_a_model_that_cannot_be_loaded_is_one_sentence(flag, name):
     assert_one_sentence(
@@ -55,6 +56,7 @@ def test_no_process_outlives_a_server_stopped_while_loading(number):
         assert server.errors() == ""
 
 
+@pytest.mark.slow
 async def test_a_call_is_held_through_warm_up_and_outlives_its_engine():
     with running("serve", "--port=0", *SMALL_MODELS, start_new_session=True) as server:
         async with calling(server) as call:

@@ -111,6 +111,7 @@ async def test_word_errors_over_a_telephone_match_plain_whisper(server, recordin
     assert errors <= plain_errors + 0.01, list(zip(ours, plain, strict=True))
 
 
+@pytest.mark.slow
 async def test_a_transcription_session_streams_words_while_they_are_spoken(
     server, recordings, plain_whisper
 ):

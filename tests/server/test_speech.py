@@ -28,6 +28,7 @@ async def transcripts(server, pcm):
         return [words[event["item_id"]] for event in call.of("committed")]
 
 
+@pytest.mark.slow
 async def test_the_openai_sdk_holds_ten_spoken_turns(server, recordings, plain_whisper):
     client = openai.AsyncOpenAI(api_key="unused", base_url=f"{server.http}/v1")
     assert [m.id async for m in client.models.list()] == [

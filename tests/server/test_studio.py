@@ -92,17 +92,18 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
         async with visiting(url, *devices(tmp_path), errors=[]) as page:
             received = events_of(page)
             await start(page)
-            await write(page, "Tell me about the sea. <img src=x><b>")
+            await write(page, "Describe the sea in two sentences. <img src=x><b>")
             reply = page.locator(".turn.assistant p")
             await expect(reply).not_to_be_empty()
             relay.swallowing = True
             await page.wait_for_timeout(700)
+            assert not any(each["type"].endswith("transcript.done") for each in received)
             relay.cut()
+            await expect(page.locator("#log")).to_contain_text("reconnecting")
             whole = page.locator("#log li", has_text="response.output_audio_transcript.done")
             await expect(whole).to_have_count(1)
             (done,) = [each for each in received if each["type"].endswith("transcript.done")]
             assert await reply.text_content() == done["transcript"]
-            await expect(page.locator("#log")).to_contain_text("reconnecting")
             await write(page, FRANCE)
             await expect(whole).to_have_count(2)
             await expect(page.locator("#log li", has_text="response.done")).to_have_count(2)

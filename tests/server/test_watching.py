@@ -27,6 +27,7 @@ async def show(call, name, second, rng=random.Random(0)):  # noqa: B008
     return await call.until("watch.decision")
 
 
+@pytest.mark.slow
 async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(server):
     async with calling(server) as call:
         await call.update(watch={})
@@ -114,6 +115,7 @@ def test_the_blocking_client_watches_too(server, tmp_path):
     assert "cat" in answer.text.lower()
 
 
+@pytest.mark.slow
 async def test_a_camera_that_is_lost_is_told_of_and_taken_up_again(server):
     coffee, cat = (encoded(photograph(name)) for name in ("coffee", "chelsea"))
     with upstream() as camera:

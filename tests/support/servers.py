@@ -48,6 +48,7 @@ class Server:
     process: subprocess.Popen
     url: str
     log: object
+    key: str | None = None
 
     @property
     def http(self):
@@ -83,7 +84,8 @@ class Server:
 
     @property
     def load(self):
-        return self.get("/load").json()["server_load"]
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        return self.get("/load", headers=headers).json()["server_load"]
 
     def errors(self):
         self.log.seek(0)
@@ -108,7 +110,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def running(*arguments, command=ANTIPHON, **how):
+def running(*arguments, command=ANTIPHON, key=None, **how):
     with (
         tempfile.TemporaryFile("a+") as log,
         subprocess.Popen(
@@ -117,7 +119,9 @@ def running(*arguments, command=ANTIPHON, **how):
     ):
         try:
             words = process.stdout.readline().split()
-            server = Server(process, next((w.rstrip(";") for w in words if "://" in w), ""), log)
+            server = Server(
+                process, next((w.rstrip(";") for w in words if "://" in w), ""), log, key
+            )
             assert server.url, server.errors()
             yield server
         finally:
