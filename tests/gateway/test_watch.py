@@ -28,6 +28,12 @@ def test_a_score_that_wavers_about_the_threshold_fires_once():
 def test_a_doubtful_scene_is_silent_and_does_not_hide_the_real_thing():
     assert Watched(threshold=0.5).see(0.45, 0.55, 0.38, 0.56, 0.87, 0.95) == [S, S, S, S, R, S]
     assert R not in Watched(threshold=0.5).see(0.45, 0.42, 0.27, 0.57, 0.4, 0.6)
+    assert R not in Watched(threshold=0.45).see(0.3, 0.46, 0.49, 0.47, 0.3, 0.6)
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.9])
+def test_a_score_that_creeps_up_fires_once(threshold):
+    assert Watched(threshold=threshold).see(*(at / 100 for at in range(100))).count(R) == 1
 
 
 def test_a_thing_that_begins_in_the_cooldown_is_told_after_it_though_the_scene_is_still():

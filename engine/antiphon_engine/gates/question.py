@@ -22,7 +22,7 @@ _MOST_LEAN = 7.0  # since "is the room empty?" is rightly likely on a blank
 class QuestionGate:
     reads_clips = False
     most_pixels: int | None = None
-    info = GateInfo(0.5)
+    info = GateInfo(0.45)  # a small thing in a large scene seldom scores over a half
 
     def __init__(self, model: LanguageModel) -> None:
         self._model, self._blank = model, Picture(Image.new("RGB", (640, 480), "grey"))

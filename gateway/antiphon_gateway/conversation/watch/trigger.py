@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 # On a doubtful scene the score wavers about the threshold. So a thing begins only where the score
-# is also this far above what is usual without it, or half of a low threshold.
+# is also this far above what is usual without it.
 _RISE = 0.25
+_RISE_SHARE = 0.6  # or this share of a low threshold, or of the room above a high usual score
 _USUAL_SCORES = 15
 
 
 @dataclass
 class Trigger:
-    # The latest scores under the threshold since it fired; none while the thing lasts.
+    # The latest scores since the thing ended; none while it lasts. Those that waver over the
+    # threshold count too, or the usual score would seem lower than it is.
     _quiet: deque[float] = field(default_factory=lambda: deque(maxlen=_USUAL_SCORES))
     is_new: bool = True  # so a thing that is there from the start is news
     _fired_ms: float | None = None
@@ -27,13 +29,12 @@ class Trigger:
         fires = False
         for score in scores:
             is_first, self.is_new = self.is_new, False
-            if score < threshold:
+            if score >= threshold and (is_first or self._has_risen(score, threshold)):
+                if self.has_cooled(ms, cooldown_ms):
+                    fires = True
+                    self._quiet.clear()
+            elif score < threshold or self._quiet:
                 self._quiet.append(score)
-            elif (is_first or self._has_risen(score, threshold)) and self.has_cooled(
-                ms, cooldown_ms
-            ):
-                fires = True
-                self._quiet.clear()
         if fires:
             self._fired_ms = ms
         return fires
@@ -59,5 +60,8 @@ class Trigger:
         return self._fired_ms is None or not 0 <= ms - self._fired_ms < cooldown_ms
 
     def _has_risen(self, score: float, threshold: float) -> bool:
-        rise = min(_RISE, threshold / 2)
-        return bool(self._quiet) and score - statistics.median_low(self._quiet) >= rise
+        if not self._quiet:
+            return False
+        # The usual score is held to the threshold, so that one that creeps up fires in the end.
+        usual = min(statistics.median_low(self._quiet), threshold)
+        return score - usual >= min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
