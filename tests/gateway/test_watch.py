@@ -31,6 +31,14 @@ def test_a_doubtful_scene_is_silent_and_does_not_hide_the_real_thing():
     assert R not in Watched(threshold=0.45).see(0.3, 0.46, 0.49, 0.47, 0.3, 0.6)
 
 
+def test_a_long_stillness_does_not_make_a_doubtful_scenes_low_score_the_usual_one():
+    call = Watched(threshold=0.45)
+    call.see(0.4, 0.44, 0.42, 0.27)
+    for _ in range(30):
+        call.frame()
+    assert call.see(0.57) == [S]
+
+
 @pytest.mark.parametrize("threshold", [0.1, 0.5, 0.9])
 def test_a_score_that_creeps_up_fires_once(threshold):
     assert Watched(threshold=threshold).see(*(at / 100 for at in range(100))).count(R) == 1

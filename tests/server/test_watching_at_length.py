@@ -42,7 +42,7 @@ async def test_events_are_announced_within_two_frames_and_other_frames_do_not_fi
     for pair in getattr(footage, half):
         frames, on = zip(*footage.stream(*pair), strict=True)
         found = await decisions(server, pair[0], frames)
-        print(pair[0], [round(each["score"], 2) for each in found])
+        print(pair[0], [each["score"] and round(each["score"], 2) for each in found])
         fired = {at for at, each in enumerate(found) if each["action"] == "response"}
         starts = [at for at in range(1, len(on)) if on[at] and not on[at - 1]]
         timely = {min(hits) for at in starts if (hits := fired & {at, at + 1})}

@@ -33,7 +33,9 @@ class Trigger:
                 if self.has_cooled(ms, cooldown_ms):
                     fires = True
                     self._quiet.clear()
-            elif score < threshold or self._quiet:
+            elif not self._quiet:
+                self._quiet.extend([score] if score < threshold else [])
+            elif score != self._quiet[-1]:  # a still scene repeats its score, which counts once
                 self._quiet.append(score)
         if fires:
             self._fired_ms = ms
