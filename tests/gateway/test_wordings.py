@@ -88,6 +88,36 @@ def test_a_request_becomes_a_question_about_the_frame(request_, question, wants_
 
 
 @pytest.mark.parametrize(
+    ("question", "wants_no", "requests"),
+    [
+        (
+            "Is there a fox",
+            False,
+            "lmk if u see a fox|Don't let me miss the fox!|Should a fox come into view, buzz me.|"
+            "I'm waiting for a fox. Tell me when there is one.|Do you see a fox? Say when you do.|"
+            "if you ever catch sight of a fox I need to hear about it|Is that fox back again?|"
+            "The fox sneaks in at night. Tell me when she's back.|Any sign of the fox?",
+        ),
+        (
+            "Is there a van",
+            True,
+            "Keep watching the van and warn me if it drives off.|Has the van left the yard?|"
+            "My van is outside. Tell me if someone takes it away.|ping me if my van goes missing",
+        ),
+        ("Is there a dog at the sofa", True, "Tell me when the dog leaves the sofa."),
+        ("Is there a dog in the bin", False, "Call me if the dog gets into the bin."),
+        ("Is the gate open", False, "The gate should stay shut, so let me know if it opens."),
+        ("Is there a person", False, "Grandma's having a nap. Say when she comes in."),
+        ("Is it raining", False, "Watch the washing and tell me if it starts raining."),
+    ],
+)
+def test_many_wordings_of_one_wish_become_one_question(question, wants_no, requests):
+    expected = Question(f"{question} in this image?", wants_no)
+    found = {each: question_for(each) for each in requests.split("|")}
+    assert found == dict.fromkeys(found, expected)
+
+
+@pytest.mark.parametrize(
     ("words", "kind"),
     [
         ("Draw me a lighthouse.", "image"),
@@ -110,7 +140,8 @@ def test_only_a_request_for_a_picture_is_routed_to_one(words, kind):
     [
         (
             Intent.STANDING,
-            "Tell me when the kids stop watching TV.|"
+            "Tell me when the kids stop watching TV.|If a fox comes, wake me up.|"
+            "Don't let me miss the bus!|lmk when it boils|Headlights in the lane, wake me.|"
             "Stop watching the kettle and tell me when the cat comes.|Stay quiet until it boils.|"
             "Don't forget to tell me when the lights turn red.|"
             "Tell me when, uh, the doors are closed|"
@@ -141,6 +172,7 @@ def test_only_a_request_for_a_picture_is_routed_to_one(words, kind):
         ),
         (
             Intent.OTHER,
+            "If you were a dog, tell me what you would eat.|"
             "See you later.|Have a nice day.|Hello there|"
             "Do you like music?|a red car|I left earlier",
         ),

@@ -8,7 +8,15 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from antiphon_gateway.conversation.watch.phrases import TELL, WATCH, WHEN, any_of, plain
+from antiphon_gateway.conversation.watch.phrases import (
+    NOT_MISS,
+    TELL,
+    TELL_ME,
+    WATCH,
+    WHEN,
+    any_of,
+    plain,
+)
 
 
 class Intent(Enum):
@@ -38,6 +46,8 @@ _STOP = _rule(
     rf"\b(?:do not|no need to) {TELL}\b(?!.* (?:unless|until)\b)",
     rf"{_START}(?:never ?mind|forget (?:it|that)|cancel(?: that| it| the \w+)?)(?:\W*$|[,.])",
 )
+_ASKS_WHEN = r"(?:is|was|did|does|do|will)\b"
+_TOLD_NOW = r"(?:wh\w+|how|an?|the|about the|some\w*|more|your)\b"  # "if you can, tell me a joke"
 _SOMEONE_ELSE = rf"\b{WHEN} (?!you\b)(?:\w+ ){{1,4}}$"  # "when the kids stop watching TV"
 _RULES = {
     Intent.NARRATE: _rule(
@@ -47,7 +57,9 @@ _RULES = {
     ),
     Intent.STANDING: _rule(
         rf"\b{TELL}\b[\w ,]{{0,20}}?\b{WHEN} (?!{_PAST})",
-        rf"{_START}{WHEN}\b.*\b{TELL}\b\W*(?:please)?\W*$",
+        rf"{_START}(?:{WHEN}|should an?\w*) (?!{_ASKS_WHEN}).*\b{TELL}\b(?! {_TOLD_NOW})",
+        rf"{_START}(?!wh|how)[\w ]+ (?:at|on|in|by|near) [\w ]+[,?] {TELL_ME}\W*$",
+        rf"\b{NOT_MISS} (?:the|my|an?)\b|\b(?:so|you|mind) {WATCH}(?: out)? for\b",
         r"\b(?:alert|warn|notify) (?:me|us)\b",
         rf"{_START}{WATCH}\b",
         r"(?:时|就|的话).*(?:告诉|提醒|通知)我",

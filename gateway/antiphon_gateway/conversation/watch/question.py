@@ -7,47 +7,41 @@ asks whether there is a kettle. A request that they do not fit is quoted.
 
 import re
 
+from antiphon_gateway.conversation.watch.condition import condition_in
 from antiphon_gateway.conversation.watch.intent import after_stop
-from antiphon_gateway.conversation.watch.phrases import TELL, WATCH, WHEN, any_of, plain
+from antiphon_gateway.conversation.watch.phrases import (
+    HERE,
+    KIN,
+    PLACE,
+    SEE,
+    any_of,
+    plain,
+    reworded,
+)
 from antiphon_protocol.link import Question
 
 _QUOTED_CHARS = 400
 
-_HERE = r"(?:here|there|around|back|home|visible|present|in (?:view|sight|(?:the )?(?:frame|shot)))"
-_PLACE = r"(?:at|on|in|by|near|under|behind|outside|inside|next to) .+"
-_SEE = r"(?:see|spot|notice|detect)"
+_COMES = r"(?:comes?|go(?:es)?|walks?|gets?|flies|fly|drives?|steps?|wanders?|sneaks?|runs?)"
 _ARRIVES = any_of(
-    r"(?:appear|arriv|approach|enter|return|land|come)(?:e?s|e?d|e)?(?: the \w+)?",
-    r"(?:show|turn|pull)(?:s|ed|n)? up(?: .+)?",
-    r"(?:comes?|walks?|gets?|flies|fly|drives?) (?:in|by|past|back|here|home|into .+)",
-    rf"(?:is|are) (?:out )?{_HERE}",
+    r"(?:appear|arriv|approach|enter|return|land|come|visit|pass)(?:e?s|e?d|e)?(?: the [\w ]+)?",
+    r"(?:show|turn|pull)(?:s|ed|n)? up(?: .+)?|(?:stop|drop|swing)s? by|shows",
+    rf"{_COMES} (?:in|by|past|back|here|home|along|a?round)",
+    rf"{_COMES} (?:in|into) (?:view|sight|(?:the )?(?:frame|shot|picture|room))",
+    r"(?:comes?|walks?) (?:out|(?:through|a?round|up|down) the [\w ]+)",
+    rf"(?:is|are) (?:out )?{HERE}",
 )
 _LEAVES = any_of(
-    r"(?:leaves?|ha(?:s|ve) left)(?: .+(?:room|house|frame|view|desk|bed|yard|garden|kitchen))?",
+    r"(?:leaves?|ha(?:s|ve) left)(?: .+(?:room|house|frame|view|shot|yard|garden|kitchen))?",
     r"(?:ha(?:s|ve) )?(?:disappear|vanish)\w*(?: from .+)?|(?:is|are|has|have) (?:gone|missing)",
-    r"(?:goes|go|flies|fly) away|(?:wander|walk|drive|run|move)s? (?:away|off)",
+    rf"(?:{_COMES}|moves?|pulls?|clears?) (?:away|out of (?:view|sight|(?:the )?(?:frame|shot)))",
+    r"(?:wanders?|walks?|drives?|runs?|moves?|flies|fly|swims?|clears?|ha\w+ cleared) off",
+    r"(?:go(?:es)?) missing|(?:is|are|gets?) (?:taken(?: away)?|removed|stolen)",
 )
-_KNOWN = r"(?:(?:the|my|our)(?: (?!has\b|is\b)\w+){1,2}?|every(?:one|body)|i|it)"  # not "a worker"
-_TAIL = any_of(
-    r"[,;:](?! (?:an?|or|and) )| (?:so|because|but|or not|then|thanks|thank you)\b",
-    r" (?:please|okay|yet|any ?more|again|right away|immediately|straight away)\W*$",
+_KNOWN = any_of(  # not "a worker"
+    r"(?:the|my|our|that|those)(?: (?!has\b|is\b)[\w']+){1,3}?",
+    r"every(?:one|body)|i|it|he|she|they",
 )
-
-# What is waited for, as a statement. The first form that fits a sentence is taken.
-_CONDITIONS = {
-    rf".*?\b{TELL}\b[\w ]{{0,20}}?,? {WHEN} (.+)": r"\1",
-    rf".*?\b{WHEN} (.+?),? (?:\w+ you |i (?:would )?)?(?:please )?(?:then )?{TELL}\b.*": r"\1",
-    rf".*?\b{WATCH}\b.*? for (.+)": r"there is \1",
-    rf".*?\b{TELL} (?:about|of|to) (.+)": r"there is \1",
-    rf".*?\b{WHEN} (.+)": r"\1",
-    rf"(?:(?:is|are) there|(?:(?:do|can) you )?{_SEE}) (.+)": r"there is \1",
-    rf"(is|are) (.+?) ((?:out )?{_HERE}|{_PLACE}|\w+ing .+|\w+)(?: yet)?": r"\2 \1 \3",
-    r"(has|have) (.+?) (\w+)(?: yet)?": r"\2 \1 \3",
-    r"(?:does|do) (.+)": r"\1",
-    rf"((?:any|some)(?:one|body) {_PLACE})": r"there is \1",
-    r"([a-z]+(?: [a-z]+)?(?: (?:or|on|at|in) .+)?)": r"there is \1",
-    r"((?:an?|any|the|my)(?: [a-z-]+){1,6})": r"there is \1",
-}
 # Statements that something is absent, with their opposites. A small model says "yes" to "is there
 # no cat?" when there is one. Any other denial, as in "a person with no helmet", is left in.
 _ABSENCES = {
@@ -56,8 +50,10 @@ _ABSENCES = {
     r"there is (?:nobody|no[ -]one)(?: left)?(.*)": r"there is someone\1",
     r"there is nothing(?: left)?(.*)": r"there is something\1",
     r"there (?:is|are) (?:no(?: more| longer)?|not) (.+?)(?: left\b(.*))?": r"there is \1\2",
-    rf"you (?:can |do )?(?:not|no longer) {_SEE} (.+)": r"there is \1",
+    rf"you (?:(?:can |do )?(?:not|no longer) {SEE}|lose sight of) (.+)": r"there is \1",
     rf"({_KNOWN}) {_LEAVES}": r"there is \1",
+    rf"({_KNOWN}) (?:leaves?|ha(?:s|ve) left) ((?:the|my|its) \w+)": r"there is \1 at \2",
+    rf"(?:some|any)(?:one|body) (?:takes|removes|steals) ({_KNOWN})(?: away)?": r"there is \1",
     rf"({_KNOWN}) (is|are|am) (?:not|no longer) (.+)": r"\1 \2 \3",
     rf"(i) stop (\w+ing\b.*)|({_KNOWN}) stops (\w+ing\b.*)": r"\1\3 is \2\4",
     rf"({_KNOWN}) stop (\w+ing\b.*)": r"\1 are \2",
@@ -65,45 +61,46 @@ _ABSENCES = {
 # Actions, with the states that they leave. One frame shows a state far better than an action.
 _THING = r"(?:an?|the|some) (?:\w+ ){0,3}?(?!(?:on|off|up|down|away|out|back)\b)\w+"
 _TO_US = r"(?: here| (?:up )?(?:to|at|in front of) (?:the camera|you))?"
-_PUTS, _SHOWS = r"(?:put|place|drop|leave)s?", r"(?:(?:show|bring|deliver)s?|holds? up)"
-_MOUNTS = r"(?:get|jump|climb|hop|step|land)s? (?:up )?on(?: ?to)?"
+_PUTS = r"(?:(?:put|place|drop|leave)s?|has (?:left|put))"
+_SHOWS = r"(?:(?:show|bring|deliver)s?|holds? up)"
+_MOUNTS = rf"(?:{_COMES}|(?:jump|climb|hop|land|settle)s?) (?:up )?on(?: ?to)?"
 _RESULTS = {
-    rf"a person {_PUTS} ({_THING}) ((?!.*camera){_PLACE})": r"there is \1 \2",
+    rf"a person {_PUTS} ({_THING}) ((?!.*camera){PLACE})": r"there is \1 \2",
     rf"a person (?:{_PUTS}(?= an? )|{_SHOWS}) ({_THING}){_TO_US}": r"there is \1",
     rf"(.+?) {_MOUNTS} (the .+)": r"\1 is on \2",
+    rf"(.+?) {_COMES} (?:any\w* )?(?:near|close to|(?:up )?to) (the .+)": r"\1 is near \2",
+    rf"(.+?) {_COMES} in(?:to)? (the (?!frame|shot|picture|room).+)": r"\1 is in \2",
+    r"a person opens (the .+)|(the .+?) (?:opens|swings open)": r"\1\2 is open",
+    r"(the .+?) (?:comes|turns|switches|goes) on": r"\1 is on",
 }
+# No picture shows who is whose sister.
+_PERSON = any_of(
+    r"(?:some|any|every)(?:one|body)|i|me|he|she|him",
+    rf"(?:(?:my|our|the) )?{KIN}(?!')",
+)
 
 
 def question_for(request: str) -> Question:
     words = plain(request)
-    words = after_stop(words) or words
-    sentences = re.findall(r"[^.!?\s](?:[^.!?]|\.\d)*", words)
-    if (clause := _reworded(_CONDITIONS, *sentences)) is None:
+    if not (clause := condition_in(after_stop(words) or words)):
         return Question(f'I asked: "{request[:_QUOTED_CHARS]}" Is that so in this image?')
-    clause = re.split(_TAIL, clause)[0]
-    if named := re.search(rf"\b(?:{WATCH}(?: on| for)?|waiting for) ((?:the|my|an?) \w+)", words):
-        clause = re.sub(r"^(?:it|he|she|they)\b(?! (?:is |st\w+ )?(?:rain|snow))", named[1], clause)
-    opposite = _reworded(_ABSENCES, clause)
+    opposite = reworded(_ABSENCES, clause)
     return Question(_asking(opposite or clause), wants_no=opposite is not None)
-
-
-def _reworded(forms: dict[str, str], *texts: str) -> str | None:
-    matches = ((re.fullmatch(each, text), form) for each, form in forms.items() for text in texts)
-    return next((match.expand(form) for match, form in matches if match), None)
 
 
 def _asking(clause: str) -> str:
     clause = re.sub(r"\bi am\b", "someone is", clause)
-    clause = re.sub(r"\b(?:(?:some|any|every)(?:one|body)|i|me|he|she)\b", "a person", clause)
-    clause = re.sub(r"\b(?:my|our|your)\b", "the", clause)
-    clause = _reworded(_RESULTS, clause) or clause
+    clause = re.sub(rf"\b{_PERSON}\b", "a person", clause)
+    clause = re.sub(r"\b(?:my|our|your|those)\b|(?:^|(?<=there is ))that\b", "the", clause)
+    clause = reworded(_RESULTS, clause) or clause
     if there := re.fullmatch(
-        rf"(?:you (?:can |ever )?{_SEE}|there (?:is|are)) (.+?)( {_PLACE})?", clause
+        rf"(?:you (?:can |do )?{SEE}|there (?:is|are)) (?:(?:any|a) signs? of )?(.+?)( {PLACE})?",
+        clause,
     ):
         return _is_there(*there.groups(""))
     if came := re.fullmatch(rf"(.+?) (?:has |have )?{_ARRIVES}", clause):
         return _is_there(came[1])
-    if placed := re.fullmatch(rf"(.+?) (?:is|are) ({_PLACE})", clause):
+    if placed := re.fullmatch(rf"(.+?) (?:is|are) ({PLACE})", clause):
         return _is_there(placed[1], f" {placed[2]}")
     changes = r"is|are|(?:start|begin)s?(?= \w+ing)|(?:turn|become)s?(?= (?!left|right)\w+$)"
     if state := re.fullmatch(rf"(.+?) ({changes}) (.+)", clause):
@@ -113,6 +110,7 @@ def _asking(clause: str) -> str:
 
 
 def _is_there(thing: str, place: str = "") -> str:
+    place = "" if re.fullmatch(f" {HERE}", place) else place
     name = re.sub(r"^(?:an?|the|any|some) ", "", thing)
     is_plural = re.fullmatch(r"(?:\w+ ){0,2}(?:\w+[^sui\W]s|people|children|men|women)", name)
     if is_plural and not re.match("an? ", thing):
