@@ -117,12 +117,11 @@ async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(ser
 @pytest.mark.slow
 async def test_mute_push_to_talk_and_a_video_file_by_keyboard(server, tmp_path):
     (file := tmp_path / "cat.mp4").write_bytes(clip([photograph("chelsea")] * 10))
-    async with visiting(
-        server.http, *devices(tmp_path, (speech(FRANCE) + silence(0.7)) * 20)
-    ) as page:
+    sound = silence(3) + (speech(FRANCE) + silence(0.7)) * 20  # quiet, until it is muted
+    async with visiting(server.http, *devices(tmp_path, sound)) as page:
         await start(page)
         await button(page, "Mute").press("Enter")
-        await page.wait_for_timeout(4_000)
+        await page.wait_for_timeout(7_000)
         assert await page.locator(".turn").count() == 0
         await (await setting(page, "A turn ends")).select_option("Push to talk")
         await button(page, "Hold to talk").press("Space", delay=5_000)

@@ -1,1 +1,1 @@
-from tests.server.conftest import default_server, server  # noqa: F401
+from tests.server.conftest import app, default_server, server  # noqa: F401
