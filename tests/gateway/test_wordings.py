@@ -96,6 +96,7 @@ def test_a_request_becomes_a_question_about_the_frame(request_, question, wants_
             "lmk if u see a fox|Don't let me miss the fox!|Should a fox come into view, buzz me.|"
             "I'm waiting for a fox. Tell me when there is one.|Do you see a fox? Say when you do.|"
             "if you ever catch sight of a fox I need to hear about it|Is that fox back again?|"
+            "that fox keeps coming back, shout if you spot him|"
             "The fox sneaks in at night. Tell me when she's back.|Any sign of the fox?",
         ),
         (

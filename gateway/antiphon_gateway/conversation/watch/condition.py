@@ -64,7 +64,7 @@ _NAME = any_of(rf"(?:{_SINGULAR} ){{0,2}}(?:{_WORD}(?= are\b|[.,!?]|$)|{_SINGULA
 _NAMED = [  # what a pronoun stands for, the likeliest first
     rf"\b(?:{WATCH}|eye on|waiting on|expecting|about|for) ((?:the|my|our|an?) {_NAME})",
     rf"\b({KIN})\b(?!')",
-    rf"\b((?:the|my|our|those|an?) {_NAME})",
+    rf"\b((?:the|my|our|that|those|an?) {_NAME})",
     rf"\b(?:for|about|expecting|on) ({_NAME})",
 ]
 _PRONOUN = any_of(
