@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 import av
-from av.video.reformatter import ColorRange, Colorspace
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from antiphon_engine.arrays import Pixels
 from antiphon_engine.files import Spout
@@ -24,17 +24,20 @@ class Mp4Stream:
         stream.codec_context.colorspace = Colorspace.ITU709
         stream.codec_context.color_range = ColorRange.MPEG
         self._stream, self._frames = stream, 0
+        self._reformatter = VideoReformatter()  # a frame's own would be set up anew each time
 
     def add(self, chunk: Pixels) -> bytes:
         """The muxer keeps the last frame until it has the next, or the stream ends."""
         stream = self._stream
         for pixels in chunk:
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+            frame = self._reformatter.reformat(
+                av.VideoFrame.from_ndarray(pixels, "rgb24"),
                 stream.width,
                 stream.height,
                 "yuv420p",
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
+                threads=1,
             )
             frame.pts, self._frames = self._frames, self._frames + 1
             self._file.mux(stream.encode(frame))
