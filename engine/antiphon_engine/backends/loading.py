@@ -49,6 +49,7 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
     name = options.model if only_draws else options.diffusion
     diffuser = load_diffuser(name, options, scheduler) if name else None
     models = None if only_draws else load_models(options, scheduler)
+    runtime.dismiss_torch_helpers()
     gc.collect()  # the float weights are in cycles
     gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
     return models, diffuser

@@ -1,11 +1,14 @@
 """How onnxruntime's graphs get their threads, so that none spins while another works."""
 
+import ctypes
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import onnxruntime
 import torch
 
 THREADS = torch.get_num_threads()  # the budget, before any is given away
+_SOFT_PAUSE = 1  # omp_pause_soft
 _shared = False
 
 
@@ -34,6 +37,18 @@ def torch_thread(name: str) -> ThreadPoolExecutor:
     executor.submit(widen).result()
     torch.set_num_threads(elsewhere)  # the last count set is also the default for new threads
     return executor
+
+
+def dismiss_torch_helpers() -> None:
+    """End the OpenMP threads that this thread has used. Call it once it has done with torch.
+
+    While GNU OpenMP has more threads than cores, even idle ones, the busy ones sleep between
+    operations, and a small model runs a third slower.
+    """
+    if sys.platform == "linux" and (
+        pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+    ):
+        pause(_SOFT_PAUSE)
 
 
 def _share_memory() -> None:

@@ -91,7 +91,11 @@ def question_for(request: str) -> Question:
 def _asking(clause: str) -> str:
     clause = re.sub(r"\bi am\b", "someone is", clause)
     clause = re.sub(rf"\b{_PERSON}\b", "a person", clause)
-    clause = re.sub(r"\b(?:my|our|your|those)\b|(?:^|(?<=there is )|(?<=see )|(?<=spot |find ))that\b", "the", clause)
+    clause = re.sub(
+        r"\b(?:my|our|your|those)\b|(?:^|(?<=there is )|(?<=see )|(?<=spot |find ))that\b",
+        "the",
+        clause,
+    )
     clause = reworded(_RESULTS, clause) or clause
     if there := re.fullmatch(
         rf"(?:you (?:can |do )?{SEE}|there (?:is|are)) (?:(?:any|a) signs? of )?(.+?)( {PLACE})?",
