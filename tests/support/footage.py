@@ -2,7 +2,7 @@
 
 The pictures are scikit-image's, and OpenCV's from Debian's opencv-doc. The wording rules and the
 threshold were chosen on `TUNED_ON`. `SET_ASIDE` has the same pictures, with requests written with
-no sight of the rules: tune nothing on it.
+no sight of the rules. Once the rules are changed for it, a new set must take its place.
 """
 
 import functools

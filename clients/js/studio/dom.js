@@ -30,13 +30,25 @@ export function onSubmit(id, action) {
 /** @param {HTMLElement} button @param {boolean} pressed */
 export const press = (button, pressed) => button.setAttribute('aria-pressed', String(pressed))
 
+const SETTLE_MS = 80
+/** @type {WeakMap<HTMLElement, number>} */ const settledHeights = new WeakMap()
+/** @type {WeakSet<HTMLElement>} */ const unsettled = new WeakSet()
+
 /**
- * Keeps a list short, and its end in view unless the reader has scrolled back.
+ * Keeps a list short, and its end in view unless the reader has scrolled back. It does so a moment
+ * later: measuring lays the page out, which would hold up the sound that comes behind an event.
  * @param {HTMLElement} list @param {number} most @param {() => unknown} change
  */
 export function following(list, most, change) {
-  const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40
   change()
-  while (list.children.length > most) list.firstElementChild?.remove()
-  if (atEnd) list.scrollTop = list.scrollHeight
+  if (unsettled.has(list)) return
+  unsettled.add(list)
+  setTimeout(() => {
+    unsettled.delete(list)
+    const end = Math.min(settledHeights.get(list) ?? 0, list.scrollHeight)
+    const wasAtEnd = end - list.scrollTop - list.clientHeight < 40
+    while (list.children.length > most) list.firstElementChild?.remove()
+    if (wasAtEnd) list.scrollTop = list.scrollHeight
+    settledHeights.set(list, list.scrollHeight)
+  }, SETTLE_MS)
 }

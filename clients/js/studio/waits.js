@@ -2,6 +2,7 @@
 import { byId, make } from './dom.js'
 
 const MOST_ROWS = 5
+const SOUND_DUE_MS = 200 // a row is drawn once its sound has begun, so as not to delay it
 const STAGES = {
   quiet_ms: 'Pause',
   transcribe_ms: 'Transcribe',
@@ -33,7 +34,7 @@ export function showWaits(call) {
     const stages = Object.entries(event).filter(([key]) => key in STAGES)
     turns.set(event.response_id, Object.fromEntries(stages.map(([key, ms]) => [key, Number(ms)])))
     for (const id of [...turns.keys()].slice(0, -MOST_ROWS)) turns.delete(id)
-    draw()
+    setTimeout(() => turns.get(event.response_id)?.travel_ms ?? draw(), SOUND_DUE_MS)
   })
   call.on('wait', ({ response_id, ms }) => {
     const stages = turns.get(response_id)
