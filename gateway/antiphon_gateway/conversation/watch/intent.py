@@ -78,7 +78,7 @@ _RULES = {
         rf"{_START}(?:do you see|see (?:any|an?)|anyone|anybody)\b",
     ),
     Intent.OPEN: _rule(
-        rf"{_START}(?:what|who|whom|whose|where|which|why|how|when (?:is|was|did|does|do|will))\b",
+        rf"{_START}(?:what|who|whom|whose|where|which|why|how|when {_ASKS_WHEN})\b",
         rf"{_START}(?:describe|explain|read|count|tell|name|list|identify|translate|solve|did)\b",
         rf"{_START}(?:calculate|work out|write|compare|ask|make|turn|generate|create|render)\b",
         rf"{_START}(?:draw|paint|sketch|restyle)\b",

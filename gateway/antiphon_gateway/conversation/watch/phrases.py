@@ -68,7 +68,8 @@ SEE = any_of(
     r"see|spot|notice|detect|find|recogni[sz]e|make out|come across",
     r"(?:catch|get) (?:sight|a glimpse) of",
 )
-HERE = r"(?:here|there|around|back|home|visible|present|in (?:view|sight|(?:the )?(?:frame|shot)))"
+VIEW = r"(?:view|sight|(?:the )?(?:frame|shot))"
+HERE = rf"(?:here|there|around|back|home|visible|present|in {VIEW})"
 KIN = r"(?:m[ou]m|dad|grand[mp]a|son|daughter|sister|brother|wife|husband)"
 PLACE = r"(?:at|on|in|by|near|under|behind|outside|inside|next to) .+"
 

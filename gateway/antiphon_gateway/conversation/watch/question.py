@@ -14,6 +14,7 @@ from antiphon_gateway.conversation.watch.phrases import (
     KIN,
     PLACE,
     SEE,
+    VIEW,
     any_of,
     plain,
     reworded,
@@ -27,14 +28,14 @@ _ARRIVES = any_of(
     r"(?:appear|arriv|approach|enter|return|land|come|visit|pass)(?:e?s|e?d|e)?(?: the [\w ]+)?",
     r"(?:show|turn|pull)(?:s|ed|n)? up(?: .+)?|(?:stop|drop|swing)s? by|shows",
     rf"{_COMES} (?:in|by|past|back|here|home|along|a?round)",
-    rf"{_COMES} (?:in|into) (?:view|sight|(?:the )?(?:frame|shot|picture|room))",
+    rf"{_COMES} (?:in|into) (?:{VIEW}|(?:the )?(?:picture|room))",
     r"(?:comes?|walks?) (?:out|(?:through|a?round|up|down) the [\w ]+)",
     rf"(?:is|are) (?:out )?{HERE}",
 )
 _LEAVES = any_of(
     r"(?:leaves?|ha(?:s|ve) left)(?: .+(?:room|house|frame|view|shot|yard|garden|kitchen))?",
     r"(?:ha(?:s|ve) )?(?:disappear|vanish)\w*(?: from .+)?|(?:is|are|has|have) (?:gone|missing)",
-    rf"(?:{_COMES}|moves?|pulls?|clears?) (?:away|out of (?:view|sight|(?:the )?(?:frame|shot)))",
+    rf"(?:{_COMES}|moves?|pulls?|clears?) (?:away|out of {VIEW})",
     r"(?:wanders?|walks?|drives?|runs?|moves?|flies|fly|swims?|clears?|ha\w+ cleared) off",
     r"(?:go(?:es)?) missing|(?:is|are|gets?) (?:taken(?: away)?|removed|stolen)",
 )

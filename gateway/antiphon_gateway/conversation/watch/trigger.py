@@ -34,7 +34,8 @@ class Trigger:
                     fires = True
                     self._quiet.clear()
             elif not self._quiet:
-                self._quiet.extend([score] if score < threshold else [])
+                if score < threshold:  # the thing has ended
+                    self._quiet.append(score)
             elif score != self._quiet[-1]:  # a still scene repeats its score, which counts once
                 self._quiet.append(score)
         if fires:
