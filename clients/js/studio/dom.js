@@ -35,12 +35,11 @@ const SETTLE_MS = 80
 /** @type {WeakSet<HTMLElement>} */ const unsettled = new WeakSet()
 
 /**
- * Keeps a list short, and its end in view unless the reader has scrolled back. It does so a moment
- * later: measuring lays the page out, which would hold up the sound that comes behind an event.
- * @param {HTMLElement} list @param {number} most @param {() => unknown} change
+ * Call it on changing a list, to keep it short, and its end in view unless the reader has scrolled
+ * back. It acts a moment later: measuring lays the page out, which would hold up an answer's sound.
+ * @param {HTMLElement} list @param {number} most
  */
-export function following(list, most, change) {
-  change()
+export function follow(list, most) {
   if (unsettled.has(list)) return
   unsettled.add(list)
   setTimeout(() => {

@@ -1,5 +1,5 @@
 /** @import { Call } from '../types/index.js' */
-import { byId, following, make } from './dom.js'
+import { byId, follow, make } from './dom.js'
 
 const MOST_ROWS = 300
 const LONGEST_ROW = 600
@@ -17,6 +17,7 @@ export function showLog(call) {
     )
     const row = make('li', '', make('span', '', seconds), ' ', make('b', '', event.type), ' ')
     row.append(make('span', '', text.slice(0, LONGEST_ROW)))
-    following(log, MOST_ROWS, () => log.append(row))
+    log.append(row)
+    follow(log, MOST_ROWS)
   })
 }

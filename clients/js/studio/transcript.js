@@ -1,5 +1,5 @@
 /** @import { Call, Item } from '../types/index.js' */
-import { byId, following, input, make, onSubmit } from './dom.js'
+import { byId, follow, input, make, onSubmit } from './dom.js'
 import { notify } from './notices.js'
 
 const MOST_TURNS = 500
@@ -9,8 +9,6 @@ export function showTranscript(call) {
   const transcript = byId('transcript')
   /** @param {string} id */
   const turnOf = (id) => transcript.querySelector(`[data-id="${CSS.escape(id)}"]`)
-  /** @param {() => unknown} change */
-  const edit = (change) => following(transcript, MOST_TURNS, change)
   let isAlert = false
 
   /** @param {string} id @param {string} role @param {string} text */
@@ -22,17 +20,23 @@ export function showTranscript(call) {
     turn.classList.toggle('alert', alert)
     turn.dataset.id = id
     if (text) turn.lastElementChild?.append(text)
-    edit(() => transcript.append(turn))
+    transcript.append(turn)
+    follow(transcript, MOST_TURNS)
   }
 
   call.on('input_audio_buffer.speech_started', ({ item_id }) => add(item_id, 'user', ''))
   call.on('conversation.item.added', ({ item }) => {
     if (item.type === 'message') add(item.id, item.role, wordsOf(item))
   })
-  call.on('conversation.item.input_audio_transcription.completed', ({ item_id, transcript }) => {
-    const turn = turnOf(item_id)
-    edit(() => (transcript ? turn?.lastElementChild?.replaceChildren(transcript) : turn?.remove()))
-  })
+  call.on(
+    'conversation.item.input_audio_transcription.completed',
+    ({ item_id, transcript: words }) => {
+      const turn = turnOf(item_id)
+      if (words) turn?.lastElementChild?.replaceChildren(words)
+      else turn?.remove()
+      follow(transcript, MOST_TURNS)
+    },
+  )
   call.on('conversation.item.input_audio_transcription.failed', ({ item_id, error }) => {
     turnOf(item_id)?.remove()
     notify(error.message)
@@ -41,7 +45,8 @@ export function showTranscript(call) {
     isAlert = response.metadata?.antiphon_watch === 'gate'
   })
   call.on('response.output_audio_transcript.delta', ({ item_id, delta }) => {
-    edit(() => turnOf(item_id)?.lastElementChild?.append(delta))
+    turnOf(item_id)?.lastElementChild?.append(delta)
+    follow(transcript, MOST_TURNS)
   })
   call.on('response.done', ({ response }) => {
     if (response.status_details?.error) notify(response.status_details.error.message)

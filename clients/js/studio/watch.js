@@ -1,5 +1,5 @@
 /** @import { Call, Events } from '../types/index.js' */
-import { byId, following, input, make, onSubmit } from './dom.js'
+import { byId, follow, input, make, onSubmit } from './dom.js'
 
 const POINTS = 40
 const MOST_DELEGATIONS = 20
@@ -72,5 +72,7 @@ function showDelegation({ task_id, question, status, digest, reason, media }) {
   row.dataset.id = task_id
   if (media) row.append(Object.assign(make('img', ''), { src: media, alt: question }))
   const earlier = list.querySelector(`[data-id="${CSS.escape(task_id)}"]`)
-  following(list, MOST_DELEGATIONS, () => (earlier ? earlier.replaceWith(row) : list.append(row)))
+  if (earlier) earlier.replaceWith(row)
+  else list.append(row)
+  follow(list, MOST_DELEGATIONS)
 }
