@@ -1,28 +1,33 @@
-"""An engine started by `antiphon serve`. Its options are the first line of standard input."""
+"""An engine started by another process, which writes a `Launch` to its standard input."""
 
 import os
+import signal
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 
 from antiphon_engine.command import run
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import EngineOptions
+from antiphon_protocol.launch import LastWords, Launch
 
 
 def _exit_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # returns when the pipe closes, however the parent ended
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # and so does any child, such as vLLM's
     os._exit(0)
 
 
 if __name__ == "__main__":
-    options = msgspec.json.decode(sys.stdin.buffer.readline(), type=EngineOptions)
+    launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        run(options, quiet=True)
+        run(launch, on_warm=lambda: None)
     except CommandError as error:
-        print(error, file=sys.stderr)
+        assert launch.trail
+        Path(launch.trail).write_bytes(msgspec.json.encode(LastWords(cause=str(error))))
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         pass

@@ -1,14 +1,18 @@
 """`antiphon engine`."""
 
 import importlib.util
+from collections.abc import Callable
 
+from antiphon_protocol import logs
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import EngineOptions, Subcommand
+from antiphon_protocol.keys import keys_for
+from antiphon_protocol.launch import Launch
+from antiphon_protocol.options import EngineOptions, LogOptions, Subcommand
 
 _NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
 
 
-def run(options: EngineOptions, *, quiet: bool = False) -> None:
+def run(launch: Launch, on_warm: Callable[[], None]) -> None:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         raise CommandError(
             f"The engine needs {missing[0]}: install Antiphon with its 'engine' extra."
@@ -16,18 +20,25 @@ def run(options: EngineOptions, *, quiet: bool = False) -> None:
     import asyncio
     import signal
 
-    from antiphon_engine.process import run_engine
+    from antiphon_engine.devices import take_share
 
-    def on_warm() -> None:
-        if not quiet:
-            print(f"The engine is ready at {options.bind}", flush=True)
+    logs.configure(launch.logs)
+    take_share(launch.index, launch.count, on_cpu=launch.options.device == "cpu")
+    from antiphon_engine.process import run_engine
 
     # asyncio's own handler would wait for the models to finish downloading.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *args: signal.default_int_handler(*args))
     # ZeroMQ cannot use the loop that is the default on Windows.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(run_engine(options, on_warm))
+        runner.run(run_engine(launch, on_warm))
 
 
-engine = Subcommand("Run the models, for gateways to connect to.", (EngineOptions,), run)
+def _engine(options: EngineOptions, log: LogOptions) -> None:
+    launch = Launch(options, log, keys_for(options.bind, options.link_keys, "engine"))
+    run(launch, lambda: print(f"The engine is ready at {options.bind}", flush=True))
+
+
+engine = Subcommand(
+    "Run the models, for gateways to connect to.", (EngineOptions, LogOptions), _engine
+)

@@ -16,7 +16,6 @@ from antiphon_engine.gallery import Gallery
 from antiphon_engine.ledger import Ledger
 from antiphon_engine.models import Diffuser, Film
 from antiphon_engine.mp4 import Mp4Stream
-from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.tickets import BACKGROUND_PATIENCE, Ticket
 from antiphon_engine.work import Job, Work
 from antiphon_protocol import link
@@ -32,12 +31,9 @@ class _Video:
 
 
 class Drawings:
-    def __init__(
-        self, diffuser: Diffuser, gallery: Gallery, scheduler: Scheduler, ledger: Ledger
-    ) -> None:
+    def __init__(self, diffuser: Diffuser, gallery: Gallery, work: Work, ledger: Ledger) -> None:
         self._diffuser, self._gallery, self._ledger = diffuser, gallery, ledger
-        # A lock of its own, or a long step on another device would hold up this session's speech.
-        self._work = Work(scheduler)
+        self._work = work
         self._videos: dict[int, _Video] = {}
 
     def handle(self, command: link.DrawingCommand) -> None:

@@ -1,5 +1,6 @@
 """The engine from start to end: bind, load, warm up, serve."""
 
+import signal
 from collections.abc import Callable
 
 from antiphon_engine.backends.loading import load_all
@@ -8,12 +9,16 @@ from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.server import EngineServer, bound_socket
 from antiphon_engine.warm_up import warm_up, warm_up_drawing
 from antiphon_protocol import link
+from antiphon_protocol.launch import Launch
 from antiphon_protocol.options import EngineOptions
 
 
-async def run_engine(options: EngineOptions, on_warm: Callable[[], None]) -> None:
-    with bound_socket(options.bind, options.link_key) as socket:
+async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
+    options = launch.options
+    with bound_socket(options.bind, launch.keys) as socket:
         scheduler = Scheduler()
+        if launch.trail:
+            scheduler.trail.keep_in(launch.trail)
         try:
             models, diffuser = load_all(options, scheduler)
             if diffuser:
@@ -21,8 +26,10 @@ async def run_engine(options: EngineOptions, on_warm: Callable[[], None]) -> Non
             if models:
                 await warm_up(models, scheduler)
             info = _describe(options, models, diffuser)
+            server = EngineServer(socket, models, scheduler, info, diffuser)
+            signal.signal(signal.SIGTERM, lambda *_: server.leave(options.drain_timeout))
             on_warm()
-            await EngineServer(socket, models, scheduler, info, diffuser).serve()
+            await server.serve()
         finally:
             scheduler.stop()
 

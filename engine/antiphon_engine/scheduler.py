@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from antiphon_engine.tickets import SPARE_TIME_PATIENCE, SessionLock, Ticket
+from antiphon_engine.trail import Trail
 
 _T = TypeVar("_T")
 
@@ -81,10 +82,11 @@ class Scheduler:
         self._changed = threading.Condition()
         self._tasks: list[Task] = []
         self._workers: dict[str, threading.Thread] = {}
-        self._running: dict[str, tuple[float, float]] = {}  # by device: began, limit
+        self._running: dict[str, tuple[float, float, list[str]]] = {}  # began, limit, sessions
         self._task_ended = asyncio.Event()
         self._stopping = False
         self._urgent_until = 0.0
+        self.trail = Trail()
 
     async def stream(
         self, steps: Steps[_T], ticket: Ticket, device: str = "cpu", step_limit: float = 30.0
@@ -128,11 +130,11 @@ class Scheduler:
     def task_count(self) -> int:
         return len(self._tasks)
 
-    def running_step(self) -> tuple[float, float]:
-        """The age and the limit of the step that is nearest to its limit."""
+    def running_step(self) -> tuple[float, float, list[str]]:
+        """The age, the limit and the sessions of the step that is nearest to its limit."""
         now = time.monotonic()
-        steps = [(now - began, limit) for began, limit in self._running.copy().values()]
-        return max(steps, key=lambda step: step[0] / step[1], default=(0.0, 1.0))
+        steps = [(now - began, limit, who) for began, limit, who in self._running.copy().values()]
+        return max(steps, key=lambda step: step[0] / step[1], default=(0.0, 1.0, []))
 
     def stop(self) -> None:
         self._stopping = True
@@ -145,8 +147,10 @@ class Scheduler:
     def _work(self, device: str) -> None:
         spare_from = 0.0
         while batch := self._take(device, spare_from):
-            self._running[device] = (time.monotonic(), batch[0].step_limit)
-            ends = self._step(batch)
+            sessions = [task.ticket.lock.session for task in batch]
+            self._running[device] = (time.monotonic(), batch[0].step_limit, sessions)
+            with self.trail.working_for(sessions):
+                ends = self._step(batch)
             del self._running[device]
             if batch[0].ticket.deadline is not None:
                 spare_from = time.monotonic() + HANDOVER_SECONDS

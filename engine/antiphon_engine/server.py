@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,14 +12,14 @@ import msgspec
 import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
-from zmq.utils import z85
 
 from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.session import Session
-from antiphon_protocol import limits, link, wire
+from antiphon_protocol import limits, link, logs, wire
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.ids import new_id
+from antiphon_protocol.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 class _Gateway:
     epoch: str = field(default_factory=lambda: new_id("epoch"))
     silent_seconds: int = 0
+    calls: int = 0
     sessions: dict[str, Session] = field(default_factory=dict)
 
 
@@ -43,17 +45,26 @@ class EngineServer:
         self._models, self._diffuser = models, diffuser
         self._gateways: dict[bytes, _Gateway] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._leaves_at: float | None = None
+
+    def leave(self, seconds: float) -> None:
+        """Have the gateways move their sessions, and then stop. Asked twice, stop at once."""
+        self._leaves_at = time.monotonic() + (seconds if self._leaves_at is None else 0)
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._drop_silent_gateways())
-            while True:
-                peer, *frames = await self._socket.recv_multipart()
-                try:
-                    self._handle(peer, wire.unpack_command(frames))
-                except msgspec.DecodeError:
-                    _log.warning("Ignored a message that is not of link version %d", link.VERSION)
-                await asyncio.sleep(0)  # a full socket never suspends
+            reader = tasks.create_task(self._read())
+            await self._keep_house()
+            reader.cancel()
+
+    async def _read(self) -> None:
+        while True:
+            peer, *frames = await self._socket.recv_multipart()
+            try:
+                self._handle(peer, wire.unpack_command(frames))
+            except msgspec.DecodeError:
+                _log.warning("Ignored a message that is not of link version %d", link.VERSION)
+            await asyncio.sleep(0)  # a full socket never suspends
 
     def _handle(self, peer: bytes, command: link.Command) -> None:
         if isinstance(command, link.Ping) and peer not in self._gateways:
@@ -61,7 +72,10 @@ class EngineServer:
         if (gateway := self._gateways.get(peer)) is None:
             return
         gateway.silent_seconds = 0
+        # The tasks that a command starts take a copy of this.
+        logs.session.set(None if isinstance(command, link.Ping) else command.session)
         if isinstance(command, link.Ping):
+            gateway.calls = command.calls
             self._send(peer, self._status(gateway))
         elif isinstance(command, link.Open):
             self._close(gateway, command.session)
@@ -75,9 +89,19 @@ class EngineServer:
             session.handle(command)
 
     def _status(self, gateway: _Gateway) -> link.Status:
-        sessions = len(self._closing) + sum(len(each.sessions) for each in self._gateways.values())
-        step, tasks = self._scheduler.running_step(), self._scheduler.task_count
-        return link.Status(link.VERSION, gateway.epoch, self._info, *step, sessions, tasks)
+        others = [each for each in self._gateways.values() if each is not gateway]
+        other_sessions = sum(len(each.sessions) for each in others)
+        return link.Status(
+            link.VERSION,
+            gateway.epoch,
+            self._info,
+            *self._scheduler.running_step(),
+            sessions=len(self._closing) + len(gateway.sessions) + other_sessions,
+            tasks=self._scheduler.task_count,
+            other_calls=sum(each.calls for each in others),
+            other_sessions=other_sessions,
+            leaves_in=None if self._leaves_at is None else self._leaves_at - time.monotonic(),
+        )
 
     def _send(self, peer: bytes, report: link.Report) -> None:
         # With no high-water mark this never waits, and drops only what is for a gateway now gone.
@@ -89,8 +113,10 @@ class EngineServer:
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
 
-    async def _drop_silent_gateways(self) -> None:
+    async def _keep_house(self) -> None:
+        """Returns when the engine should stop."""
         while True:
+            leaves_at = self._leaves_at  # a second ago, so every gateway has been told by now
             await asyncio.sleep(1)
             for peer, gateway in list(self._gateways.items()):
                 gateway.silent_seconds += 1
@@ -98,6 +124,9 @@ class EngineServer:
                     del self._gateways[peer]
                     for session_id in list(gateway.sessions):
                         self._close(gateway, session_id)
+            is_empty = not any(gateway.sessions for gateway in self._gateways.values())
+            if leaves_at is not None and (is_empty or time.monotonic() >= leaves_at):
+                return
 
 
 class _OneKey:
@@ -111,20 +140,19 @@ class _OneKey:
 
 
 @contextlib.contextmanager
-def bound_socket(address: str, link_key: str | None) -> Iterator[zmq.asyncio.Socket]:
+def bound_socket(address: str, keys: LinkKeys | None) -> Iterator[zmq.asyncio.Socket]:
     with contextlib.ExitStack() as stack:
         context = stack.enter_context(zmq.asyncio.Context())
         socket = stack.enter_context(context.socket(zmq.ROUTER))
         socket.linger, socket.maxmsgsize = 0, limits.SOCKET_MESSAGE_BYTES
         socket.sndhwm = socket.rcvhwm = 0  # credits are the bound; a full ROUTER would drop
-        if address.startswith("tcp://"):
-            socket.curve_secretkey = z85.encode(wire.curve_secret(link_key, "engine"))
-            socket.curve_server = True
-            gateways = zmq.curve_public(z85.encode(wire.curve_secret(link_key, "gateway")))
+        socket.ipv6 = "[" in address
+        if keys:
+            socket.curve_secretkey, socket.curve_server = keys.secret.encode(), True
             guard = AsyncioAuthenticator(context)
             guard.start()
             stack.callback(guard.stop)
-            guard.configure_curve_callback(credentials_provider=_OneKey(gateways))
+            guard.configure_curve_callback(credentials_provider=_OneKey(keys.peer.encode()))
         try:
             socket.bind(address)
         except zmq.ZMQError as error:

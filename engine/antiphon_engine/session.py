@@ -27,13 +27,15 @@ class Session:
         report: Callable[[link.SessionReport], None],
         diffuser: Diffuser | None = None,
     ) -> None:
-        self._id, self._report = session_id, report
-        self._work = work = Work(scheduler)
+        self._id, self._report, self._trail = session_id, report, scheduler.trail
+        self._work = work = Work(scheduler, session_id)
         self._gallery = gallery = Gallery(models.gate if models else None)
         self._ledger = ledger = Ledger(session_id, report)
         self._jobs = Jobs(models, gallery, work, ledger) if models else None
         self._hearing = Hearing(session_id, models, work, report) if models else None
-        self._drawings = Drawings(diffuser, gallery, scheduler, ledger) if diffuser else None
+        # A lock of its own, or a long step on another device would hold up this session's speech.
+        apart = Work(scheduler, session_id)
+        self._drawings = Drawings(diffuser, gallery, apart, ledger) if diffuser else None
         self._inputs: asyncio.Queue[link.InputCommand] = asyncio.Queue()  # bounded by credit
         self._consumed = 0
         work.start(self._read_inputs)
@@ -75,7 +77,8 @@ class Session:
 
     async def _take(self, command: link.InputCommand) -> None:
         if isinstance(command, link.Show):
-            self._report(await self._gallery.add(command))
+            with self._trail.working_for([self._id]):  # a decoder may crash
+                self._report(await self._gallery.add(command))
         elif isinstance(command, link.Sync):
             self._report(link.Synced(self._id))
         elif self._hearing:

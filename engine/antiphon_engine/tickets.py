@@ -13,6 +13,7 @@ NOTE_PATIENCE = 3.5
 class SessionLock:
     """Held through each step of a session. Guarded by the scheduler's own mutex."""
 
+    session: str = ""
     locked: bool = False
 
 

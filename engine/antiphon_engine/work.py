@@ -23,9 +23,9 @@ class Job(Generic[_T]):
 
 
 class Work:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, session: str = "") -> None:
         self._scheduler = scheduler
-        self._lock = SessionLock()
+        self._lock = SessionLock(session)
         self._jobs: set[Job[Any]] = set()
 
     def start(

@@ -17,8 +17,11 @@ from antiphon_gateway.commands import FrontOptions
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.delegates import Delegates
 from antiphon_gateway.door import MAGE_ROUTE, Door, http_refusal
+from antiphon_gateway.drain import Drain
 from antiphon_gateway.driver import Services
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.rest import images, speech, transcriptions
 from antiphon_gateway.rest.endpoint import post, refusal
 from antiphon_gateway.rest.load import Load
@@ -37,34 +40,21 @@ _USE_WEBSOCKET = (
 )
 
 
-def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -> Starlette:
-    started, secrets = int(time.time()), SecretStore()
-    services = Services(engine, Delegates(watch, engine), Policy(watch))
-    switchboard = Switchboard(services, options.max_sessions, secrets)
-    load = Load(engine, options.max_sessions)
-
-    def not_ready() -> Response:
-        return http_refusal(503, ErrorCode.ENGINE_UNAVAILABLE, "No engine is ready.")
-
-    async def health(_: Request) -> Response:
-        # JoyVL's clients have no other probe.
-        return (
-            not_ready()
-            if watch.interaction and not engine.status
-            else JSONResponse({"status": "ok"})
-        )
-
-    async def ready(_: Request) -> Response:
-        if (status := engine.status) is None:
-            return not_ready()
-        counts = {"engine_sessions": status.sessions, "engine_tasks": status.tasks}
-        return JSONResponse({"status": "ready", "active_sessions": engine.caller_count, **counts})
+def create_app(
+    options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
+) -> Starlette:
+    started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
+    services = Services(pool, Delegates(watch, pool), Policy(watch), drain=drain)
+    switchboard = Switchboard(services, options.max_sessions, secrets, options.gateway_name)
+    most_requests = options.max_sessions or limits.CALLS
+    load = Load(services, most_requests)
+    drain.work_left = lambda: switchboard.call_count + load.requests
 
     async def models(request: Request) -> Response:
-        info = load.engine
-        drawer = [info.diffusion.model] if info.diffusion and not info.only_draws else []
+        infos = [pool.require(TALKER), *(status.info for status in pool.statuses)]
+        drawers = [info.diffusion.model for info in infos if info.diffusion and not info.only_draws]
         card = {"object": "model", "created": started, "owned_by": "antiphon"}
-        cards = {name: {"id": name, **card} for name in (info.model, *drawer)}
+        cards = {name: {"id": name, **card} for name in (*(i.model for i in infos), *drawers)}
         if (name := request.path_params.get("model")) is None:
             return JSONResponse({"object": "list", "data": list(cards.values())})
         if name not in cards:
@@ -74,9 +64,6 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
     async def voices(_: Request) -> Response:
         return speech.voices(load)
 
-    async def server_load(_: Request) -> Response:
-        return JSONResponse({"server_load": load.requests + switchboard.video_count})
-
     async def realtime(socket: WebSocket) -> None:
         if "call_id" in socket.query_params:
             await socket.send_denial_response(await no_webrtc(socket))
@@ -85,7 +72,7 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
 
     async def not_a_socket(_: Request) -> Response:
         """A browser hides why a socket was refused, so the SDK asks here."""
-        switchboard.check_room()
+        switchboard.check_room(TALKER)
         return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
 
     async def no_webrtc(_: HTTPConnection) -> Response:
@@ -94,9 +81,8 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
     origins = [origin.rstrip("/").lower() for origin in options.allow_origin]
     local_only = not options.api_key and not options.no_auth
     open_routes = [
-        Route("/health", health),
-        Route("/ready", ready),
-        *studio_routes(engine, needs_key=bool(options.api_key)),
+        *probe_routes(services),
+        *studio_routes(pool, needs_key=bool(options.api_key)),
     ]
     middleware = [
         # Outside the door, so that a page can read why it was refused.
@@ -113,7 +99,7 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
     large = limits.SOCKET_MESSAGE_BYTES
     routes = [
         *open_routes,
-        Route("/load", server_load),
+        *monitor_routes(services, switchboard, load),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
         Route("/v1/audio/voices", voices),
@@ -126,8 +112,8 @@ def create_app(options: FrontOptions, watch: WatchOptions, engine: EngineLink) -
         Route("/v1/realtime", not_a_socket),
         WebSocketRoute("/v1/duplex", realtime),
         WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
-        *chat_routes(services, load, options.max_sessions),
-        *secret_routes(secrets, engine),
+        *chat_routes(services, load, most_requests),
+        *secret_routes(secrets, pool),
         *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
     ]
     handlers = dict.fromkeys((HTTPException, RequestError), _refuse)

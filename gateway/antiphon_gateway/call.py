@@ -10,6 +10,7 @@ from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import Output, refusal
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
 from antiphon_gateway.driver import Driver, Services
+from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.journal import Journal
 from antiphon_gateway.line import INTERNAL_ERROR, NORMAL, TRY_LATER, Line
 from antiphon_protocol import client_events as client
@@ -45,9 +46,9 @@ class Call(Driver):
     def is_filming(self) -> bool:
         return self._conversation.is_filming
 
-    def begin(self, line: Line) -> None:
+    def begin(self, line: Line, need: Need) -> None:
         self._line, line.party = line, self
-        self._join()
+        self._join(need, is_call=True)
 
     def resume(self, line: Line, request: client.SessionResume) -> bool:
         """False if events that the client missed are no longer kept."""

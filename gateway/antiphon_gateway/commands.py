@@ -1,18 +1,27 @@
-"""`antiphon serve` and `antiphon gateway`."""
+"""The gateway's subcommands, and their options."""
 
+import importlib.util
+from pathlib import Path
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from antiphon_gateway.watch_options import WatchOptions
+from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import (
-    LinkKey,
-    MaxSessions,
+    DRAIN_SECONDS,
+    DrainTimeout,
+    LinkKeysFile,
+    LogOptions,
     ModelOptions,
     Subcommand,
     about,
+    positional,
     with_aliases,
 )
+
+_Name = Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,32}\Z")]
+_RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 
 
 class FrontOptions(Struct, kw_only=True):
@@ -25,31 +34,108 @@ class FrontOptions(Struct, kw_only=True):
     lan: Annotated[bool, about("also serve HTTPS for a phone, and print a link as a QR code")] = (
         False
     )
+    ssl_certfile: Annotated[str | None, about("serve HTTPS with this PEM certificate")] = None
+    ssl_keyfile: Annotated[str | None, about("its private key, if that is another file")] = None
+    forwarded_allow_ips: Annotated[
+        list[str], about("proxies, besides loopback, whose X-Forwarded headers are believed")
+    ] = []
     allow_origin: Annotated[list[str], about("web origins whose pages may connect")] = []
     served_model_name: Annotated[str | None, about("the model's name as clients see it")] = None
-    max_sessions: MaxSessions = 16
+    gateway_name: Annotated[
+        _Name | None, about("ends each session's id, so that a proxy can route a resume here")
+    ] = None
+    max_sessions: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        about("how many calls may be open at once (default: all that the engines hold)"),
+    ] = None
+    drain_timeout: DrainTimeout = DRAIN_SECONDS
 
 
 class GatewayOptions(FrontOptions, kw_only=True):
-    engine: Annotated[str, about("the engine: ipc://PATH or tcp://HOST:PORT")]
-    link_key: LinkKey = None
+    engine: Annotated[list[str], about("the engines: each ipc://PATH or tcp://HOST:PORT")] = []
+    link_keys: LinkKeysFile = None
+    ray: _RayAddress = None
 
 
-def _serve(front: FrontOptions, models: ModelOptions, watch: WatchOptions) -> None:
-    from antiphon_gateway.server import run_with_engine
+class RayOptions(Struct, kw_only=True):
+    engines: Annotated[int, about("how many engines to run", ge=0, le=10_000)] = 1
+    ray: _RayAddress = None
+    ray_group: Annotated[_Name, about("a name for these engines, among others on Ray")] = "default"
+    ray_cpus: Annotated[int, about("the cores that Ray gives each engine", ge=1)] = 2
+    ray_gpus: Annotated[
+        Annotated[float, Meta(ge=0)] | None,
+        about("the GPUs that Ray gives each engine (default: one, if the cluster has any)"),
+    ] = None
 
-    run_with_engine(front, watch, models)
+
+class _ScaleOptions(Struct, kw_only=True):
+    drain_timeout: DrainTimeout = DRAIN_SECONDS
 
 
-def _gateway(options: GatewayOptions, watch: WatchOptions) -> None:
-    from antiphon_gateway.server import run_gateway
+class _KeysOptions(Struct, kw_only=True):
+    folder: Annotated[str, positional("where to write gateway.keys and engine.keys")]
 
-    run_gateway(options, watch)
+
+def _require_ray(address: str | None) -> None:
+    if address and not importlib.util.find_spec("ray"):
+        raise CommandError("--ray needs: pip install 'antiphon[ray]'.")
+
+
+def _serve(
+    front: FrontOptions,
+    ray: RayOptions,
+    models: ModelOptions,
+    watch: WatchOptions,
+    logs: LogOptions,
+) -> None:
+    from antiphon_gateway.engines import sources
+    from antiphon_gateway.server import run
+
+    _require_ray(ray.ray)
+    if not ray.engines:
+        raise CommandError("--engines must be at least 1; `antiphon gateway` starts none.")
+    run(front, watch, logs, sources.started(ray, models, logs, front.drain_timeout))
+
+
+def _gateway(options: GatewayOptions, watch: WatchOptions, logs: LogOptions) -> None:
+    from antiphon_gateway.engines import sources
+    from antiphon_gateway.server import run
+
+    _require_ray(options.ray)
+    if not (options.engine or options.ray):
+        raise CommandError("--engine or --ray is required.")
+    run(options, watch, logs, sources.found(options))
+
+
+def _scale(ray: RayOptions, scale: _ScaleOptions, models: ModelOptions, logs: LogOptions) -> None:
+    if not ray.ray:
+        raise CommandError("--ray is required.")
+    _require_ray(ray.ray)
+    from antiphon_gateway.cluster import actors, listing
+
+    actors.connect(ray.ray)
+    actors.scale(listing.Fleet(ray, models, logs, scale.drain_timeout))
+
+
+def _keys(options: _KeysOptions) -> None:
+    from antiphon_gateway.engines.keys import write_keys
+
+    write_keys(Path(options.folder))
 
 
 serve = Subcommand(
-    "Start a gateway and an engine.", (FrontOptions, ModelOptions, WatchOptions), _serve
+    "Start a gateway and its engines.",
+    (FrontOptions, RayOptions, ModelOptions, WatchOptions, LogOptions),
+    _serve,
 )
 gateway = Subcommand(
-    "Serve clients, with an engine started elsewhere.", (GatewayOptions, WatchOptions), _gateway
+    "Serve clients, with engines started elsewhere.",
+    (GatewayOptions, WatchOptions, LogOptions),
+    _gateway,
 )
+scale = Subcommand(
+    "Set how many engines run on a Ray cluster, and with which models.",
+    (RayOptions, _ScaleOptions, ModelOptions, LogOptions),
+    _scale,
+)
+keys = Subcommand("Make the keys for links between machines.", (_KeysOptions,), _keys)

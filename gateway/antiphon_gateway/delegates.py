@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.watch.errands import Errand, Outcome
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.engines.needs import DRAWER, TALKER
+from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.rest.drawing import Drawing, data_url
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.watch_options import WatchOptions
@@ -70,8 +71,8 @@ class _Failed(Exception):
 
 
 class Delegates:
-    def __init__(self, options: WatchOptions, engine: EngineLink) -> None:
-        self._options, self._engine = options, engine
+    def __init__(self, options: WatchOptions, pool: EnginePool) -> None:
+        self._options, self._pool = options, pool
         for url in options.delegation_urls.values():
             if not is_http_url(url):
                 raise CommandError(f"Cannot delegate to {url!r}: expected http://HOST:PORT/v1.")
@@ -141,7 +142,7 @@ class Delegates:
         drawing = Drawing((errand.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
         if errand.kind == "edit":
             drawing.pictures = [("frame", _frame_to_edit(errand))]
-        with contextlib.closing(EngineJobs(self._engine)) as jobs:
+        with contextlib.closing(EngineJobs(self._pool, DRAWER)) as jobs:
             drawing.check(jobs.engine)
             ((data, _),) = [file async for file in drawing.run(jobs)]
         return Outcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))
@@ -164,7 +165,7 @@ class Delegates:
 
     @property
     def _own_model(self) -> str:
-        return self._engine.status.info.model if self._engine.status else "default"
+        return info.model if (info := self._pool.info(TALKER)) else "default"
 
 
 def _frame_to_edit(errand: Errand) -> bytes:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from antiphon_gateway.secret_store import SecretStore
+from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode
 
 MAGE_ROUTE = "/v1/mage-vl/duplex"
@@ -24,10 +25,14 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def retry_hint(status: int) -> dict[str, str]:
+    return {"Retry-After": str(limits.RETRY_SECONDS)} if status == 503 else {}
+
+
 def http_refusal(status: int, code: ErrorCode, message: str, param: str | None = None) -> Response:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     error = {"type": kind, "code": code, "message": message, "param": param}
-    return JSONResponse({"error": error}, status)
+    return JSONResponse({"error": error}, status, retry_hint(status))
 
 
 class Door:

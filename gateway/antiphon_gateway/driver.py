@@ -6,17 +6,20 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.core import Conversation
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Errand, ErrandDropped
 from antiphon_gateway.delegates import Delegates
-from antiphon_gateway.engine_link import EngineLink
-from antiphon_protocol import limits, link
+from antiphon_gateway.drain import Drain
+from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.metrics import Metrics
+from antiphon_protocol import limits, link, logs
 from antiphon_protocol.errors import ErrorCode
-from antiphon_protocol.server_events import ErrorDetail
+from antiphon_protocol.server_events import ErrorDetail, ResponseDone
 from antiphon_protocol.session import Session
 
 _log = logging.getLogger(__name__)
@@ -24,9 +27,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Services:
-    engine: EngineLink
+    engines: EnginePool
     delegates: Delegates
     policy: Policy
+    metrics: Metrics = field(default_factory=Metrics)
+    drain: Drain = field(default_factory=lambda: Drain(0))
 
 
 class Driver(ABC):
@@ -57,16 +62,26 @@ class Driver(ABC):
     @abstractmethod
     def _expire(self) -> None: ...
 
-    # From the engine link
+    # From the pool
+
+    @property
+    def can_move(self) -> bool:
+        return self._conversation.can_move
+
+    def expel(self) -> None:
+        message = "This session's work has crashed or hung two engines, so it is closed."
+        self._give_up(ErrorCode.SESSION_EXPELLED, message)
 
     def attach(self, engine: link.EngineInfo) -> None:
         self._set_timer("engine", None)
         with self._step():
+            _log.info("Placed on an engine")
             self._conversation.attach(engine, time.monotonic())
 
     def detach(self) -> None:
         self._await_engine()
         with self._step():
+            _log.info("Left its engine")
             self._conversation.detach()
 
     def report(self, report: link.SessionReport) -> None:
@@ -79,9 +94,9 @@ class Driver(ABC):
         with self._step():
             self._conversation.output_written(time.monotonic())
 
-    def _join(self) -> None:
+    def _join(self, need: Need, *, is_call: bool = False) -> None:
         self._await_engine()
-        self._services.engine.join(self.id, self)
+        self._services.engines.join(self.id, self, need, is_call=is_call)
 
     def _leave(self) -> None:
         self._ended = True
@@ -89,24 +104,29 @@ class Driver(ABC):
             timer.cancel()
         for errand in self._errands.values():
             errand.cancel()
-        self._services.engine.leave(self.id)
+        self._services.engines.leave(self.id)
+        with logs.about(self.id):
+            _log.info("Ended")
 
     @contextlib.contextmanager
     def _step(self) -> Iterator[None]:
         """Pass on what the conversation made of an input. A fault in it ends this session alone."""
-        try:
-            yield
-            outputs, commands = self._conversation.take()
-            if self._ended:
-                return
-            for command in commands:
-                self._services.engine.send(command)
-            for output in outputs:
-                self._pass_on(output)
-            self._watch_clock()
-        except Exception:
-            _log.exception("A conversation failed")
-            self._give_up("server_error", "The server failed; see its log.")
+        with logs.about(self.id):
+            try:
+                yield
+                outputs, commands = self._conversation.take()
+                if self._ended:
+                    return
+                for command in commands:
+                    self._services.engines.send(command)
+                for output in outputs:
+                    self._pass_on(output)
+                for measure in self._conversation.take_measures():
+                    self._services.metrics.observe(*measure)
+                self._watch_clock()
+            except Exception:
+                _log.exception("A conversation failed")
+                self._give_up("server_error", "The server failed; see its log.")
         self._stepped()
 
     def _set_timer(
@@ -124,6 +144,9 @@ class Driver(ABC):
             self._errands.pop(output.id).cancel()
         else:
             self._emit(output)
+        if isinstance(output, ResponseDone):
+            self._services.metrics.responses.labels(output.response.status).inc()
+            _log.info("Response %s: %s", output.response.id, output.response.status)
 
     async def _run(self, errand: Errand) -> None:
         outcome = await self._services.delegates.run(errand)

@@ -13,7 +13,8 @@ from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga, Json
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -40,9 +41,9 @@ class _BetaRequest(Struct):
     client_secret: _BetaSecret | None = None
 
 
-def secret_routes(store: SecretStore, engine: EngineLink) -> list[Route]:
+def secret_routes(store: SecretStore, pool: EnginePool) -> list[Route]:
     def issue(dialect: Ga, patch: Json, seconds: int) -> tuple[Json, Json]:
-        served = engine.status.info if engine.status else None
+        served = pool.info(TALKER)
         model = patch.get("model") or (served.model if served else None)
         if not isinstance(model, str | None):
             raise RequestError(ErrorCode.INVALID_VALUE, "model: Expected a string.", "model")

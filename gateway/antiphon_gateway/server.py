@@ -1,4 +1,4 @@
-"""Runs the gateway: its port, its link, and with `serve` its engine."""
+"""Runs the gateway: its ports, its pool of engines, and its end."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,9 @@ import logging
 import secrets
 import signal
 import socket
+import ssl
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 from urllib.parse import quote
 
@@ -15,25 +17,34 @@ from starlette.applications import Starlette
 
 from antiphon_gateway import lan
 from antiphon_gateway.app import create_app
-from antiphon_gateway.commands import FrontOptions, GatewayOptions
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.commands import FrontOptions
+from antiphon_gateway.drain import Drain
+from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.sources import Source
 from antiphon_gateway.listeners import Listeners, listening
-from antiphon_gateway.local_engine import private_engine_options, supervise
 from antiphon_gateway.watch_options import WatchOptions
-from antiphon_protocol import limits
-from antiphon_protocol.options import EngineOptions, ModelOptions
+from antiphon_protocol import limits, logs
+from antiphon_protocol.errors import CommandError
+from antiphon_protocol.options import LogOptions
 
 
-def run_gateway(options: GatewayOptions, watch: WatchOptions) -> None:
+def run(options: FrontOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
+    logs.configure(log)
     with listening(options) as listeners:
-        engine = EngineLink(options.engine, options.link_key, options.served_model_name)
-        _run(options, watch, listeners, engine, None)
+        _run(options, watch, listeners, source)
 
 
-def run_with_engine(options: FrontOptions, watch: WatchOptions, models: ModelOptions) -> None:
-    with listening(options) as listeners, private_engine_options(models) as local:
-        engine = EngineLink(local.bind, local.link_key, options.served_model_name)
-        _run(options, watch, listeners, engine, local)
+class _FirstServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, drain: Drain) -> None:
+        super().__init__(config)
+        self._drain = drain
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn would close every socket at once. A second signal still has it do so.
+        if sig == signal.SIGTERM and not self._drain.has_begun:
+            self._drain.has_begun = True
+        else:
+            super().handle_exit(sig, frame)
 
 
 class _SecondServer(uvicorn.Server):
@@ -59,34 +70,47 @@ def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     return config
 
 
-def _run(
-    options: FrontOptions,
-    watch: WatchOptions,
-    listeners: Listeners,
-    engine: EngineLink,
-    local: EngineOptions | None,
-) -> None:
+def _main_config(app: Starlette, options: FrontOptions) -> uvicorn.Config:
+    certificate, key = options.ssl_certfile, options.ssl_keyfile
+    if key and not certificate:
+        raise CommandError("--ssl-keyfile needs --ssl-certfile.")
+    proxies = ["127.0.0.1", "::1", *options.forwarded_allow_ips]
+    trusted = "*" if "*" in proxies else proxies
+    try:
+        return _config(app, ssl_certfile=certificate, ssl_keyfile=key, forwarded_allow_ips=trusted)
+    except OSError as error:
+        unmatched = "expected a PEM certificate and its own unencrypted key"
+        cause = unmatched if isinstance(error, ssl.SSLError) else error.strerror
+        files = " and ".join(filter(None, [certificate, key]))
+        raise CommandError(f"Cannot serve TLS with {files}: {cause}.") from None
+
+
+def _run(options: FrontOptions, watch: WatchOptions, listeners: Listeners, source: Source) -> None:
     if listeners.lan and not options.no_auth:
         options.api_key = options.api_key or secrets.token_urlsafe(16)
-    app, url = create_app(options, watch, engine), f"ws://{listeners.main.address}/v1/realtime"
-    server, others = uvicorn.Server(_config(app)), list[tuple[uvicorn.Server, socket.socket]]()
+    pool, drain = EnginePool(options.served_model_name), Drain(options.drain_timeout)
+    app, secure = create_app(options, watch, pool, drain), "s" if options.ssl_certfile else ""
+    url = f"ws{secure}://{listeners.main.address}/v1/realtime"
+    server = _FirstServer(_main_config(app, options), drain)
+    others = list[tuple[uvicorn.Server, socket.socket]]()
     key = f"#key={quote(options.api_key, safe='')}" if listeners.lan and options.api_key else ""
-    engine.on_ready = lambda: print(f"Antiphon is ready at {url}", flush=True)
+    pool.on_ready = lambda: print(f"Antiphon is ready at {url}", flush=True)
     print(f"Starting at {url}; waiting for the engine to load and warm up.")
-    print(f"The studio is at http://{listeners.main.address}/{key}", flush=True)
+    print(f"The studio is at http{secure}://{listeners.main.address}/{key}", flush=True)
     if listeners.lan:
         with lan.certificate(listeners.lan.host) as file:
             others.append((_SecondServer(_config(app, ssl_certfile=file)), listeners.lan.socket))
         print(lan.invitation(f"https://{listeners.lan.address}/{key}"), flush=True)
 
     async def main() -> None:
-        helpers = [asyncio.create_task(engine.run())]
+        helpers = [asyncio.create_task(source(pool)), asyncio.create_task(drain.run())]
         helpers += [asyncio.create_task(other.serve([listener])) for other, listener in others]
-        if local:
-            helpers.append(asyncio.create_task(supervise(local, engine)))
         for helper in helpers:
             helper.add_done_callback(lambda _: setattr(server, "should_exit", True))
-        await server.serve([listeners.main.socket])
+        try:
+            await server.serve([listeners.main.socket])
+        finally:
+            pool.close()
         for helper in helpers:
             if helper.done():
                 helper.result()

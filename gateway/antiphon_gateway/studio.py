@@ -6,7 +6,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.engines.pool import EnginePool
 
 _MEDIA_TYPES = {  # Windows may have others in its registry, and a browser would refuse them
     ".html": "text/html",
@@ -27,9 +28,9 @@ _HEADERS = {
 }
 
 
-def studio_routes(engine: EngineLink, *, needs_key: bool) -> list[Route]:
+def studio_routes(pool: EnginePool, *, needs_key: bool) -> list[Route]:
     async def state(_: Request) -> Response:
-        info = engine.status.info if engine.status else None
+        info = pool.info(TALKER)
         told = {
             "ready": info is not None,
             "needs_key": needs_key,

@@ -16,18 +16,27 @@ from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.door import http_refusal
 from antiphon_gateway.driver import Services
+from antiphon_gateway.engines.needs import DRAWER, Need
 from antiphon_gateway.line import NORMAL, TRY_LATER, Line
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionResume
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.session import Session
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
 class Switchboard:
-    def __init__(self, services: Services, max_sessions: int, secrets: SecretStore) -> None:
+    def __init__(
+        self,
+        services: Services,
+        max_sessions: int | None,
+        secrets: SecretStore,
+        name: str | None = None,
+    ) -> None:
+        self._id_suffix = f".{name}" if name else ""
         self._services, self._max_sessions, self._secrets = services, max_sessions, secrets
         self._calls: dict[str, Call] = {}
 
@@ -43,7 +52,6 @@ class Switchboard:
             if not isinstance(dialect, Duplex):
                 full = error.code is ErrorCode.SERVER_FULL
                 response = http_refusal(503 if full else 401, error.code, error.message)
-                response.headers.update({"Retry-After": "5"} if full else {})
                 return await socket.send_denial_response(response)
             _turn_away(line, dialect, refusal(error, None), TRY_LATER)
         try:
@@ -67,6 +75,10 @@ class Switchboard:
 
     async def connect_video(self, socket: WebSocket) -> None:
         await self._serve(socket, Video())
+
+    @property
+    def call_count(self) -> int:
+        return len(self._calls)
 
     @property
     def video_count(self) -> int:
@@ -120,11 +132,18 @@ class Switchboard:
         patch: Json | None = self._secrets.settings(secret) if secret else {}
         if patch is None:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")
-        if parked := self.check_room():
-            parked.end()
         if query.get("intent") == "transcription":
             patch["type"] = "transcription"
         settings = dialect.initial(query.get("model", patch.get("model") or "")[:256], patch)
+        settings.id += self._id_suffix
+        need, attempts = _need(dialect, settings), self._services.metrics.calls
+        try:
+            if parked := self.check_room(need):
+                parked.end()
+        except RequestError:
+            attempts.labels("refused").inc()
+            raise
+        attempts.labels("admitted").inc()
 
         def forget() -> None:
             del self._calls[settings.id]
@@ -134,7 +153,7 @@ class Switchboard:
         if secret:
             self._secrets.hold(secret, call.id)
         self._calls[call.id] = call
-        call.begin(line)
+        call.begin(line, need)
         return call
 
     def _resume(self, line: Line, dialect: Ga, request: SessionResume) -> Call | None:
@@ -149,17 +168,19 @@ class Switchboard:
         _turn_away(line, dialect, server.SessionResyncRequired(call.id, "journal_gap"), NORMAL)
         return None
 
-    def check_room(self) -> Call | None:
+    def check_room(self, need: Need) -> Call | None:
         """Returns the call that would have to give way to a new one, if one would."""
-        limit = self._max_sessions
-        if status := self._services.engine.status:
-            limit = min(limit, status.info.capacity)
-        if len(self._calls) < limit:
+        self._services.drain.refuse_new_work()
+        rooms = [self._services.engines.room(need)]
+        if limit := self._max_sessions or (limits.CALLS if rooms == [None] else None):
+            rooms.append(limit - len(self._calls))
+        if (room := min(each for each in rooms if each is not None)) > 0:
             return None
         # A caller who is here comes before one who may never come back.
         parked = [call for call in self._calls.values() if call.parked_at is not None]
-        if not parked or len(self._calls) > limit:
-            message = f"The server already holds {limit} sessions, its --max-sessions."
+        if not parked or room < 0:
+            wait = f"try again in {limits.RETRY_SECONDS} seconds"
+            message = f"The server holds all the sessions that --max-sessions allows; {wait}."
             raise RequestError(ErrorCode.SERVER_FULL, message)
         return min(parked, key=lambda call: call.parked_at or 0)
 
@@ -173,6 +194,12 @@ def _dialect(socket: WebSocket) -> Ga:
     dialect = Ga()
     dialect.binary = frames.SUBPROTOCOL in socket.scope["subprotocols"]
     return dialect
+
+
+def _need(dialect: Ga, settings: Session) -> Need:
+    if isinstance(dialect, Video):
+        return DRAWER
+    return Need(talks=True, sees=bool(settings.watch), model=settings.model)
 
 
 def _awaits_first_event(query: Mapping[str, str], dialect: Ga) -> bool:

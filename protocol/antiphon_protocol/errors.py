@@ -37,6 +37,7 @@ class ErrorCode(StrEnum):
     SERVER_FULL = "server_full"
     ENGINE_UNAVAILABLE = "engine_unavailable"
     ENGINE_ERROR = "engine_error"
+    SESSION_EXPELLED = "session_ended_engines"
     MODEL_NOT_LOADED = "model_not_loaded"
     NOT_FOUND = "not_found"
 

@@ -24,6 +24,8 @@ ITEMS = 2_000
 HISTORY_CHARS = 1_000_000
 PICTURES = 16
 KEPT_PICTURE_BYTES = 8 * MIB
+KEPT_SPEECH_BYTES = 4 * MIB  # not yet transcribed, for a new engine to hear
+KEPT_SPEECH_RUNS = 1_024  # of one format each
 HELD_INPUT_BYTES = 16 * MIB
 HELD_INPUT_EVENTS = 20_000
 UNREAD_ANSWERS = 8  # client events answered before the client must read
@@ -73,6 +75,9 @@ STOP_SEQUENCES = 16
 REMEMBERED_SPEECH_CHARS = 1_000_000  # of chat replies, which a later request may name by id
 
 # One server
+CALLS = 16  # on one engine, unless --max-sessions says otherwise
+RETRY_SECONDS = 5  # the hint that comes with a refusal for want of room
+SEALED_SECRET_CHARS = 6_000  # a longer one would not fit a header line of 8 KiB
 WAITING_REQUESTS = 64  # over HTTP, beyond the --max-sessions that are being answered
 SECRETS_BYTES = 16 * MIB  # of live client secrets, with their settings
 
@@ -81,4 +86,4 @@ INPUT_CREDIT_BYTES = MIB
 OUTPUT_CREDIT_BYTES = MIB // 4
 FILE_PART_BYTES = 4 * MIB
 PING_SECONDS = 0.25
-LINK_SILENCE_SECONDS = 10  # counted in ticks, so that a stall of our own is not held against a peer
+LINK_SILENCE_SECONDS = 8  # counted in ticks, so that a stall of our own is not held against a peer

@@ -18,7 +18,7 @@ Container = Literal["mp3", "opus", "aac", "flac"]
 
 
 class Ping(Struct, tag=True):
-    pass
+    calls: int = 0  # that this gateway has placed on the engine
 
 
 class GateInfo(Struct):
@@ -62,8 +62,12 @@ class Status(Struct, tag=True):
     info: EngineInfo
     step_seconds: float  # the age of the running step
     step_limit_seconds: float
+    working_for: list[str]  # the sessions of that step
     sessions: int
     tasks: int
+    other_calls: int = 0  # of other gateways
+    other_sessions: int = 0
+    leaves_in: float | None = None  # seconds; it wants its sessions moved, and takes no more
 
 
 class Addressed(Struct, tag=True):

@@ -43,8 +43,11 @@ def is_http_url(url: str) -> bool:
         return False
 
 
-MaxSessions = Annotated[int, about("how many calls may be open at once", ge=1)]
-LinkKey = Annotated[str | None, about("the secret that guards a tcp:// link")]
+DRAIN_SECONDS = 30.0
+DrainTimeout = Annotated[
+    float, about("seconds that calls are given after SIGTERM", ge=0, le=86_400)
+]
+LinkKeysFile = Annotated[str | None, about("for a tcp:// link: a file from `antiphon keys`")]
 ServerUrl = Annotated[str, about("the server, as ws://, wss://, http:// or https://")]
 ClientKey = Annotated[str | None, about("the server's API key")]
 
@@ -86,7 +89,7 @@ class ModelOptions(Struct, kw_only=True):
     )
     num_frames: Annotated[int, about("the most frames that Mage-VL takes from a clip", ge=1)] = 8
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
-    max_sessions: MaxSessions = 16
+    max_sessions: Annotated[int, about("how many calls one engine holds", ge=1)] = limits.CALLS
 
     diffusion: Annotated[str | None, about("a diffusers pipeline: a hub name or a folder")] = None
     diffusion_device: Annotated[
@@ -111,4 +114,12 @@ class ModelOptions(Struct, kw_only=True):
 
 class EngineOptions(ModelOptions, kw_only=True):
     bind: Annotated[str, about("where gateways connect: ipc://PATH or tcp://ADDRESS:PORT")]
-    link_key: LinkKey = None
+    link_keys: LinkKeysFile = None
+    drain_timeout: DrainTimeout = DRAIN_SECONDS
+
+
+class LogOptions(Struct, kw_only=True):
+    log_format: Annotated[Literal["text", "json"], about("the form of each log line")] = "text"
+    log_level: Annotated[
+        Literal["info", "warning", "error"], about("with info, each session and response is logged")
+    ] = "warning"

@@ -1,16 +1,13 @@
-"""Link messages as ZeroMQ frames, and the keys that guard a TCP link."""
+"""Link messages as ZeroMQ frames."""
 
-import hashlib
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from antiphon_protocol import link
-from antiphon_protocol.errors import CommandError
 
 _Message = TypeVar("_Message")
-_SHORTEST_KEY = 32
 _WITH_DATA = link.WithMedia | link.Sound | link.FilePart
 
 _encoder = msgspec.msgpack.Encoder()
@@ -37,13 +34,3 @@ def _unpack(decoder: msgspec.msgpack.Decoder[_Message], frames: Sequence[bytes])
     if isinstance(message, _WITH_DATA):
         message.data = frames[-1]
     return message
-
-
-def curve_secret(link_key: str | None, side: Literal["gateway", "engine"]) -> bytes:
-    """One side's 32-byte CURVE secret. Both come from one shared key, so there is one to copy."""
-    if link_key is None or len(link_key) < _SHORTEST_KEY:
-        raise CommandError(
-            f"A tcp:// link needs the same --link-key, of at least {_SHORTEST_KEY} random "
-            "characters, on the gateway and the engine."
-        )
-    return hashlib.sha256(f"antiphon {side} {link_key}".encode()).digest()

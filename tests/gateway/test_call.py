@@ -69,12 +69,13 @@ class Socket:
 
 
 class Engine:
-    status = None
-
     def __init__(self, *, ready=True):
         self.ready, self.sessions = ready, set()
 
-    def join(self, session, caller):
+    def room(self, need):
+        return 100 if self.ready else None
+
+    def join(self, session, caller, need, is_call):
         self.sessions.add(session)
         if self.ready:
             caller.attach(INFO)

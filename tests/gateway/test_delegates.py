@@ -1,10 +1,10 @@
 import socket
-from types import SimpleNamespace
 
 import pytest
 
 from antiphon_gateway.conversation.watch.errands import Errand
 from antiphon_gateway.delegates import Delegates
+from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
@@ -21,7 +21,7 @@ async def run(url, kind, stills=((0.0, b"old"), (1.0, b"new"))):
         delegation_api_key="key",
         delegation_edit_model="painter",
     )
-    delegates = Delegates(options, SimpleNamespace(status=None))
+    delegates = Delegates(options, EnginePool())
     return await delegates.run(Errand("deleg-1", kind, "A fox", list(stills)))
 
 

@@ -176,6 +176,7 @@ def test_the_voice_is_fixed_once_it_has_spoken_but_a_response_may_have_its_own()
 def test_8000_bytes_of_g711_are_a_second(format):
     call = Script(audio={"input": {"format": format}, "output": {"format": format}})
     call.send("input_audio_buffer.append", audio=b64(bytes(8_000)))
+    call.send("input_audio_buffer.clear")
     call.detach()
     call.attach()
     call.engine(link.SpeechBegan, 0)

@@ -23,7 +23,7 @@ class Engine:
         self.callers, self.judged, self.held, self.verdict = {}, [], None, {"scores": [0.1]}
         self.sent = []
 
-    def join(self, session, caller):
+    def join(self, session, caller, need, is_call):
         self.callers[session] = caller
         caller.attach(msgspec.structs.replace(INFO, gate=CONVERSING))
 

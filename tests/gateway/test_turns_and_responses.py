@@ -2,7 +2,6 @@ import pytest
 
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode
-from tests.support.media import b64
 from tests.support.scripted import Script
 from tests.support.servers import check_event
 
@@ -251,21 +250,6 @@ def test_losing_the_engine_costs_the_response_and_not_the_call():
     call.attach()
     assert call.last(link.Show).id == frame.id
     assert call.context()[::2] == [("user", "Count."), ("user", frame, "Again.")]
-
-
-def test_the_audio_clock_and_the_samples_stay_whole_across_engines():
-    call = Script()
-    call.update(audio=TRANSCRIBE)
-    call.send("input_audio_buffer.append", audio=b64(bytes(96_000) + b"\1"))
-    call.engine(link.SpeechBegan, 700)
-    call.detach()
-    assert call.one("input_audio_buffer.speech_stopped")["audio_end_ms"] == 2000
-    call.one("conversation.item.input_audio_transcription.failed")
-    call.attach()
-    call.send("input_audio_buffer.append", audio=b64(b"\2"))
-    assert call.last(link.Audio).data == b"\1\2"
-    call.engine(link.SpeechBegan, 100)
-    assert call.events[-1]["audio_start_ms"] == 2100
 
 
 def test_replies_queued_in_the_player_are_all_cut():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import openai
 import psutil
 import websockets
 from openai.types.realtime import RealtimeServerEvent
+from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
 
 from tests.support.media import b64
@@ -56,8 +58,33 @@ class Server:
 
     @property
     def engine(self):
-        (child,) = psutil.Process(self.process.pid).children()
+        (child,) = self.engines
         return child
+
+    @property
+    def engines(self):
+        return psutil.Process(self.process.pid).children()
+
+    @property
+    def busy_engine(self):
+        """The process of the engine with the most calls."""
+        calls = self.metric("antiphon_engine_calls")
+        address = f"engine-{max(calls, key=calls.get).split()[-1]}.trail"
+        return next(
+            child
+            for child in self.engines
+            if any(mapped.path.endswith(address) for mapped in child.memory_maps())
+        )
+
+    def metric(self, name):
+        """Its values, by their one label."""
+        families = text_string_to_metric_families(self.get("/metrics", headers=self.auth).text)
+        samples = (sample for family in families for sample in family.samples)
+        return {next(iter(s.labels.values()), ""): s.value for s in samples if s.name == name}
+
+    @property
+    def auth(self):
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
 
     def get(self, path, **how):
         return httpx.get(self.http + path, trust_env=False, **how)
@@ -84,8 +111,7 @@ class Server:
 
     @property
     def load(self):
-        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        return self.get("/load", headers=headers).json()["server_load"]
+        return self.get("/load", headers=self.auth).json()["server_load"]
 
     def errors(self):
         self.log.seek(0)
@@ -103,9 +129,12 @@ class Server:
         self.wait_for(lambda response: response.status_code == 200)
         return self
 
+    def wait_engines(self, count):
+        self.wait_for(lambda response: response.json().get("engines") == count)
+
     def wait_idle(self, seconds=60):
         idle = {"status": "ready", "active_sessions": 0, "engine_sessions": 0, "engine_tasks": 0}
-        self.wait_for(lambda response: response.json() == idle, seconds)
+        self.wait_for(lambda response: response.json().items() >= idle.items(), seconds)
         assert self.load == 0
 
 
@@ -125,7 +154,7 @@ def running(*arguments, command=ANTIPHON, key=None, **how):
             assert server.url, server.errors()
             yield server
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)  # SIGTERM would wait for calls to end
 
 
 def check_event(event):

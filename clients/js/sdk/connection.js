@@ -72,7 +72,10 @@ export class Connection {
   #open() {
     if (this.state === 'closed') return
     const url = realtimeUrl(this.#url, 'ws')
-    if (this.#ticket) url.searchParams.set('resume', '1')
+    if (this.#ticket) {
+      url.searchParams.set('resume', '1')
+      url.searchParams.set('session_id', this.#ticket.session_id) // for a proxy to route by
+    }
     const key = this.#secret ? [`openai-insecure-api-key.${this.#secret}`] : []
     const socket = new this.#WebSocket(url, [SUBPROTOCOL, ...key])
     let opened = false

@@ -5,7 +5,7 @@ import base64
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 import websockets
@@ -140,7 +140,10 @@ async def connect(
     With `resume`, a dropped socket is replaced, and no event is lost or repeated either way.
     """
     socket = await _open(url, api_key)
-    connection = Connection(socket, lambda: _open(url, api_key, "resume=1"))
+    # A proxy routes by the id, to the gateway that holds the session.
+    connection = Connection(
+        socket, lambda id: _open(url, api_key, f"resume=1&session_id={quote(id)}")
+    )
     transcribes = "intent=transcription" in urlsplit(url).query
     session = AsyncSession(connection, "transcription" if transcribes else "realtime")
     helpers = [asyncio.create_task(session._read()), asyncio.create_task(connection.keep_alive())]

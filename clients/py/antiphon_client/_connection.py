@@ -36,7 +36,7 @@ class _Envelope(msgspec.Struct):
 
 class Connection:
     def __init__(
-        self, socket: ClientConnection, reopen: Callable[[], Awaitable[ClientConnection]]
+        self, socket: ClientConnection, reopen: Callable[[str], Awaitable[ClientConnection]]
     ) -> None:
         self._socket, self._reopen = socket, reopen
         self._session_id = self._token = ""
@@ -179,7 +179,7 @@ class Connection:
     async def _resume(self, request: client.SessionResume) -> str | None:
         """Returns why the session is lost, if it is."""
         try:
-            socket = await self._reopen()
+            socket = await self._reopen(request.session_id)
         except ConnectionFailed as error:
             refusal = error.__cause__
             if isinstance(refusal, websockets.InvalidStatus) and refusal.response.status_code < 500:

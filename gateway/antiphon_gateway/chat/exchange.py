@@ -8,6 +8,7 @@ from antiphon_gateway.conversation.inputs import Input
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.driver import Driver, Services
+from antiphon_gateway.engines.needs import Need
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -21,7 +22,12 @@ def refusal_of(error: server.ErrorDetail) -> RequestError:
 
 class Exchange(Driver):
     def __init__(
-        self, settings: Session, policy: Policy, services: Services, on_end: Callable[[], object]
+        self,
+        settings: Session,
+        policy: Policy,
+        services: Services,
+        need: Need,
+        on_end: Callable[[], object],
     ) -> None:
         super().__init__(settings, policy, services)
         self._on_end = on_end
@@ -31,7 +37,7 @@ class Exchange(Driver):
             maxlen=limits.UNREPORTED_DELEGATIONS
         )
         self.expires_at: float | None = None
-        self._join()
+        self._join(need)
 
     @property
     def is_open(self) -> bool:

@@ -14,6 +14,7 @@ from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.driver import Services
+from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.rest.endpoint import Posted
 from antiphon_gateway.rest.speech import voice_name
 from antiphon_protocol import items, limits
@@ -35,7 +36,8 @@ async def answer(services: Services, request: Posted, body: ChatBody, messages: 
     try:
         settings = _settings(body)
         await messages.read(body.messages)
-        exchange = Exchange(settings, _POLICY, services, lambda: None)
+        need = Need(talks=True, model=body.model)
+        exchange = Exchange(settings, _POLICY, services, need, lambda: None)
         request.exits.callback(exchange.end)
         options = ResponseOptions(conversation="none", input=messages.items)
         exchange.give(ResponseCreate(options), time.monotonic())

@@ -18,6 +18,7 @@ from antiphon_gateway.chat.voicing import Transcripts, Voicing, wants_sound
 from antiphon_gateway.conversation.abilities import require_diffusion, require_language
 from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.driver import Services
+from antiphon_gateway.engines.needs import DRAWER, WATCHER, Need
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
 from antiphon_gateway.rest.load import Load
 from antiphon_protocol import limits
@@ -34,28 +35,29 @@ def chat_routes(services: Services, load: Load, most_sessions: int) -> list[Rout
         body = decoded(request.data, ChatBody)
         if request.flat_errors or body.session_id:
             return await tick(request, body)
-        if pictures.wants_pictures(body, load.engine):
+        if pictures.wants_pictures(body, load.engine(Need(model=body.model))):
             return await draw(request, body)
-        require_language(engine := load.engine)
+        need = Need(talks=True, model=body.model)
+        require_language(engine := load.engine(need))
         await load.admit(request)
-        jobs = load.jobs(request)
+        jobs = load.jobs(request, need)
         pieces = plain.answer(services, request, body, Messages(jobs, transcripts))
         voicing = Voicing(body, jobs, transcripts) if wants_sound(body) else None
         return await completion(_new_id("chatcmpl"), engine.model, body, pieces, voicing)
 
     async def tick(request: Posted, body: ChatBody) -> Response:
         request.flat_errors = True
-        require_language(engine := load.engine)
+        require_language(engine := load.engine(WATCHER))
         load.count(request)
         pieces = contextlib.aclosing(ticks.tick(_key(request, body), body))
         entered = await request.exits.enter_async_context(pieces)
         return await completion(_new_id("intchat"), engine.model, body, entered)
 
     async def draw(request: Posted, body: ChatBody) -> Response:
-        model = require_diffusion(load.engine).model
-        (drawing := pictures.drawing_of(body, decoded(request.data, Json))).check(load.engine)
+        model = require_diffusion(engine := load.engine(DRAWER)).model
+        (drawing := pictures.drawing_of(body, decoded(request.data, Json))).check(engine)
         await load.admit(request)
-        pieces = pictures.pieces_of(drawing.run(load.jobs(request)))
+        pieces = pictures.pieces_of(drawing.run(load.jobs(request, DRAWER)))
         return await completion(_new_id("chatcmpl"), model, body, pieces)
 
     async def reset(request: Posted) -> Response:

@@ -14,6 +14,7 @@ from antiphon_gateway.chat.ticks import following_ms, read_tick, run_tick
 from antiphon_gateway.conversation.inputs import Hush
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.driver import Services
+from antiphon_gateway.engines.needs import WATCHER
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionUpdate
@@ -118,7 +119,7 @@ class TickSessions:
         if not (seat.exchange and seat.exchange.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
             seat.exchange = Exchange(
-                settings, self._policy, self._services, lambda: self._tidy(key)
+                settings, self._policy, self._services, WATCHER, lambda: self._tidy(key)
             )
             seat.began, seat.next_ms = None, 0
         seat.exchange.expires_at = time.monotonic() + limits.TICK_IDLE_SECONDS

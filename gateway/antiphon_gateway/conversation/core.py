@@ -15,15 +15,15 @@ from msgspec import UNSET
 from antiphon_gateway.conversation import inputs, orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.conversation.abilities import require_language, require_sight
-from antiphon_gateway.conversation.audio_clock import AudioClock
 from antiphon_gateway.conversation.editing import Editor
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.inbox import Inbox
 from antiphon_gateway.conversation.intake import Intake
 from antiphon_gateway.conversation.media import Media, Sight, checked, inline_bytes
-from antiphon_gateway.conversation.outbox import Hushed, Outbox, Output
+from antiphon_gateway.conversation.outbox import Hushed, Measure, Outbox, Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.responder import Responder
+from antiphon_gateway.conversation.tape import Tape
 from antiphon_gateway.conversation.turns import Turns
 from antiphon_gateway.conversation.video.director import Director, Order
 from antiphon_gateway.conversation.watch.errands import Outcome
@@ -52,11 +52,11 @@ class Conversation:
         self._out = out = Outbox(self.id)
         self._inbox = Inbox(out)
         self._history = History(out)
-        self._clock = AudioClock()
+        self._tape = Tape()
         self._media = Media(out, self._inbox)
         self._intake = Intake(self._inbox, self._history, self._media)
         self._editor = Editor(out, self._history)
-        self._turns = Turns(out, self._history)
+        self._turns = Turns(out, self._history, self._tape)
         self._responder = Responder(out, self._history, self._media, self._turns)
         self._director = Director(out, self._inbox, self._media)
         self._turns.on_words = self._director.hear
@@ -64,7 +64,7 @@ class Conversation:
         self._responder.in_spare_time = self._policy.in_spare_time
         self._watcher: Watcher | None = None
         self._engine: link.EngineInfo | None = None
-        self._restoring = False  # a new engine is reading the pictures again
+        self._restoring = False  # a new engine is reading the pictures and the speech again
         self._created = False
         self._unread_answers = 0
         self._now = 0.0
@@ -80,6 +80,12 @@ class Conversation:
         return self._director.is_filming
 
     @property
+    def can_move(self) -> bool:
+        """To another engine, with nothing lost."""
+        busy = self._responder.has_runs or self._turns.unfinished or self.is_filming
+        return not (busy or self._restoring or self._inbox.is_waiting or self._media.is_reading)
+
+    @property
     def wakes_at(self) -> float | None:
         """When the driver should call `wake`."""
         watch = self._watcher.due if self._watcher else None
@@ -90,6 +96,9 @@ class Conversation:
     def take(self) -> tuple[list[Output], list[link.SessionCommand]]:
         return self._out.take()
 
+    def take_measures(self) -> list[tuple[Measure, float]]:
+        return self._out.take_measures()
+
     def receive(self, event: inputs.Input, size: int, now: float) -> None:
         self._inbox.put(event, size)
         self._advance(now, changed=False)
@@ -98,7 +107,7 @@ class Conversation:
         if self.wakes_at is None or now < self.wakes_at:
             return
         if (idle := self._responder.idle.due) is not None and now >= idle:
-            quiet_ms, end_ms = self._responder.idle.fire(now), self._clock.ms
+            quiet_ms, end_ms = self._responder.idle.fire(now), self._tape.ms
             self._turns.time_out(self.settings, max(0, end_ms - quiet_ms), end_ms)
         self._advance(now, changed=True)
 
@@ -128,17 +137,26 @@ class Conversation:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
         self._out.command(link.Open(self.id))
-        self._out.command(orders.listening(self.settings))
+        for command in self._turns.replay(self.settings):
+            if isinstance(command, link.Audio):
+                self._inbox.send_media(command)
+            else:
+                self._out.command(command)
         self._forget_pictures(self._media.resend())
         if self._inbox.engine_is_behind:
             self._restoring = True
             self._out.command(link.Sync(self.id))
+        else:
+            self._turns.replayed(self.settings)
         self._advance(now, changed=True)
 
     def detach(self) -> None:
+        if self._restoring:  # this media may have ended two engines, and must not reach a third
+            self._tape.forget()
+            self._media.drop_bytes()
         self._engine, self._restoring = None, False
         self._inbox.engine_lost()
-        self._turns.engine_lost(self.settings, self._clock.ms)
+        self._turns.engine_lost(self.settings)
         self._responder.engine_lost()
         self._director.engine_lost()
         if self._watcher:
@@ -151,8 +169,10 @@ class Conversation:
         match report:
             case link.Consumed():
                 self._inbox.credit += report.size
+                self._turns.forget_heard(limits.INPUT_CREDIT_BYTES - self._inbox.credit)
             case link.Synced() if self._restoring:
                 self._restoring = False
+                self._turns.replayed(self.settings)
             case link.Synced():
                 self._attempt(*self._inbox.synced())
             case link.MediaRead():
@@ -310,7 +330,7 @@ class Conversation:
         self._intake.take(given, create, sees=engine.sees, format=settings.audio.input.format)
 
     def _hear(self, data: bytes, format: AudioFormat) -> None:
-        samples = self._clock.advance(checked(data, "audio"), format)
+        samples = self._tape.record(checked(data, "audio"), format)
         self._inbox.send_media(link.Audio(self.id, format, data=samples))
 
     def _show(self, event: client.VideoAppend, label: str | None, engine: link.EngineInfo) -> None:

@@ -62,6 +62,10 @@ class Media:
     def newest_frame(self) -> str | None:
         return self.newest.picture if self.newest else None
 
+    @property
+    def is_reading(self) -> bool:
+        return bool(self._unread)
+
     def show(
         self,
         data: bytes,
@@ -98,6 +102,7 @@ class Media:
         elif not report.unchanged:
             self._see(replace(sight, picture=report.id, look=report.look, still=report.still))
         elif self.newest:
+            self._out.measure("unchanged")
             self._see(replace(self.newest, ms=sight.ms, label=sight.label))
         return None
 
@@ -129,6 +134,9 @@ class Media:
                 self._kept[key] = msgspec.structs.replace(show, data=b"")
             else:
                 room -= len(show.data)
+
+    def drop_bytes(self) -> None:
+        self._kept = {key: msgspec.structs.replace(s, data=b"") for key, s in self._kept.items()}
 
     def unread_frames(self) -> list[tuple[RequestError, str | None]]:
         """Refusals for those that a lost engine had not read. One of them may have been its end."""

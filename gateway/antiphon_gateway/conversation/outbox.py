@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Literal
 
 from antiphon_protocol import link
 from antiphon_protocol.errors import RequestError
@@ -29,6 +30,9 @@ class Hushed(Notice):
 
 
 Output = ServerEvent | Notice
+# For the operator's metrics. A stage or a stall is in seconds.
+Stage = Literal["quiet", "transcribe", "prefill", "phrase", "talk", "held"]
+Measure = Stage | Literal["stall", "unchanged", "superseded"]
 
 
 def refusal(error: RequestError, event_id: str | None) -> Error:
@@ -41,6 +45,7 @@ class Outbox:
         self.session = session
         self._events: list[Output] = []
         self._commands: list[link.SessionCommand] = []
+        self._measures: list[tuple[Measure, float]] = []
         self._jobs = itertools.count(1)
 
     @property
@@ -61,6 +66,13 @@ class Outbox:
 
     def cancel(self, job: int) -> None:
         self.command(link.Cancel(self.session, job))
+
+    def measure(self, what: Measure, amount: float = 1.0) -> None:
+        self._measures.append((what, amount))
+
+    def take_measures(self) -> list[tuple[Measure, float]]:
+        taken, self._measures = self._measures, []
+        return taken
 
     def take(self) -> tuple[list[Output], list[link.SessionCommand]]:
         taken = self._events, self._commands

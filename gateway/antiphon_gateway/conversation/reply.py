@@ -78,9 +78,11 @@ class Reply:
 
     def add_sound(self, data: bytes, now: float) -> None:
         assert self._message and self._message.playback
+        if (playback := self._message.playback).is_growing and now > playback.runs_dry:
+            self._out.measure("stall", now - playback.runs_dry)
         self.has_sound = True
         seconds = self.settings.audio.output.format.seconds(len(data))
-        self._message.playback.add_sound(seconds * 1000, now)
+        playback.add_sound(seconds * 1000, now)
         self._out.emit(server.AudioDelta(delta=data, **self._where(self._message)))
 
     def add_call(self, call: link.Called) -> None:

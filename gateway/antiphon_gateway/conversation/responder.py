@@ -44,6 +44,10 @@ class Responder:
         return self._active is not None
 
     @property
+    def has_runs(self) -> bool:
+        return bool(self._runs)
+
+    @property
     def floor_is_free(self) -> bool:
         """But for a reply that may still be playing."""
         history = self._history
@@ -127,8 +131,11 @@ class Responder:
         self.drafts.engine_lost()
         self._memory.engine_lost()
         for run in self._runs:
-            run.fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
-        self._active, self._asides = None, []
+            if run.job:  # one that only awaits a transcript has lost nothing
+                run.fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
+        self._asides = [run for run in self._asides if not run.ended]
+        if self._active and self._active.ended:
+            self._active = None
 
     def output_written(self) -> None:
         for run in self._runs:

@@ -1,10 +1,11 @@
 """A response under way: its job in the engine, and that job's output on its way to the reply."""
 
+import typing
 from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.memory import first_to_go
-from antiphon_gateway.conversation.outbox import Outbox
+from antiphon_gateway.conversation.outbox import Outbox, Stage
 from antiphon_gateway.conversation.reply import Reply
 from antiphon_protocol import link
 from antiphon_protocol import server_events as server
@@ -66,8 +67,8 @@ class Run:
                 reply.prompt = report
                 for entry in () if self.own_input or self.own_settings else self._dropped:
                     entry.retired = entry.role != "system"
-            case link.Stages() if reply.settings.timings is True:
-                self.out.emit(self._timings(job, report, held))
+            case link.Stages():
+                self._tell_wait(self._timings(job, report, held))
             case link.Words():
                 job.owed_credit += 0 if job.request.speech else len(report.text.encode())
                 reply.add_words(report)
@@ -92,6 +93,13 @@ class Run:
 
     def _to_drop(self) -> list[Entry]:
         return [] if self.reply.settings.truncation == "disabled" else first_to_go(self.entries)
+
+    def _tell_wait(self, timings: server.ResponseTimings) -> None:
+        for stage in typing.get_args(Stage):
+            if self.heard or stage not in ("quiet", "transcribe"):
+                self.out.measure(stage, getattr(timings, f"{stage}_ms") / 1000)
+        if self.reply.settings.timings is True:
+            self.out.emit(timings)
 
     def _timings(self, job: Job, stages: link.Stages, held: float) -> server.ResponseTimings:
         return server.ResponseTimings(

@@ -30,12 +30,12 @@ _CODES = {
 class Duplex(Ga):
     def __init__(self) -> None:
         self.idle_seconds = duplex_settings.IDLE_SECONDS
-        self._id = f"duplex-{secrets.token_hex(16)}"
+        self._id = ""
         self._opened = self._created = self._wav = False
         self._formats: dict[str, AudioFormat] = {}  # of the responses under way
 
     def initial(self, model: str | None, patch: Json) -> Session:
-        session = Session(id=self._id, model=model or "")
+        session = Session(id=f"duplex-{secrets.token_hex(16)}", model=model or "")
         start = duplex_settings.session_patch({"sample_rate_hz": 16_000}, session)
         return rules.updated(rules.updated(session, start), patch | {"type": "realtime"})
 
@@ -56,6 +56,7 @@ class Duplex(Ga):
         match event["type"]:
             # `session.created` waits for the first update, whose settings it must show.
             case "session.created":
+                self._id = event["session"]["id"]
                 return []
             case "session.updated" if not self._created:
                 self._created = True

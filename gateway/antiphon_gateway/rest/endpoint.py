@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from antiphon_gateway.door import http_refusal
+from antiphon_gateway.door import http_refusal, retry_hint
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
@@ -97,6 +97,6 @@ def refusal(error: RequestError, *, flat: bool = False) -> Response:
     status = _STATUSES.get(error.code, 400)
     if not flat:
         return http_refusal(status, error.code, error.message, error.param)
-    response = json_response({"error": error.message, "code": error.code})
+    response = json_response({"error": error.message, "code": error.code}, retry_hint(status))
     response.status_code = status
     return response

@@ -14,6 +14,7 @@ from antiphon_gateway.bodies import converted, decoded
 from antiphon_gateway.conversation.abilities import require_diffusion
 from antiphon_gateway.conversation.media import inline_bytes
 from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.engines.needs import DRAWER
 from antiphon_gateway.rest.drawing import Count, Drawing, DrawingFields, data_url
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.forms import Form, read_form
@@ -47,14 +48,14 @@ class _Fallback(Struct):
 
 
 async def generate(load: Load, request: Posted) -> Response:
-    require_diffusion(load.engine)
+    require_diffusion(load.engine(DRAWER))
     fields = decoded(request.data, Json)
     body = converted(filled(fields, converted(fields, _Fallback).extra_params), _Body)
     return await _answer(load, request, body, body.drawing(), "image_generation")
 
 
 async def edit(load: Load, request: Posted) -> Response:
-    require_diffusion(load.engine)
+    require_diffusion(load.engine(DRAWER))
     form = await read_form(request)
     try:
         lora = msgspec.json.decode(form.texts.get("lora", ["null"])[-1])
@@ -78,9 +79,9 @@ def _pictures(form: Form, *names: str) -> list[tuple[str, bytes]]:
 async def _answer(
     load: Load, request: Posted, body: _Body, drawing: Drawing, name: str
 ) -> Response:
-    drawing.check(load.engine)
+    drawing.check(load.engine(DRAWER))
     await load.admit(request)
-    files, format = drawing.run(load.jobs(request)), drawing.encoding.format
+    files, format = drawing.run(load.jobs(request, DRAWER)), drawing.encoding.format
     if body.stream:
         return await event_stream(_events(files, name, format), ends_with_done=True)
     drawn = [file async for file in files]

@@ -4,20 +4,21 @@ import asyncio
 import itertools
 from collections.abc import AsyncGenerator
 
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.engines.pool import EnginePool
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.ids import new_id
 
 
 class EngineJobs:
-    def __init__(self, engine: EngineLink) -> None:
-        if engine.status is None:
-            raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "No engine is ready.")
-        self.id, self._link, self.engine = new_id("sess"), engine, engine.status.info
+    can_move = False  # a leaving engine waits for it to end
+
+    def __init__(self, pool: EnginePool, need: Need) -> None:
+        self.id, self._pool, self.engine = new_id("sess"), pool, pool.require(need)
         self._reports: asyncio.Queue[link.SessionReport | None] = asyncio.Queue()
         self._numbers = itertools.count(1)
-        engine.join(self.id, self)
+        pool.join(self.id, self, need)
 
     def attach(self, engine: link.EngineInfo) -> None:
         self.send(link.Open(self.id))
@@ -25,18 +26,21 @@ class EngineJobs:
     def detach(self) -> None:
         self._reports.put_nowait(None)
 
+    def expel(self) -> None:
+        self.detach()
+
     def report(self, report: link.SessionReport) -> None:
         self._reports.put_nowait(report)
 
     def close(self) -> None:
         """Whatever is running stops at its next step."""
-        self._link.leave(self.id)
+        self._pool.leave(self.id)
 
     def new_job(self) -> int:
         return next(self._numbers)
 
     def send(self, command: link.SessionCommand) -> None:
-        self._link.send(command)
+        self._pool.send(command)
 
     async def show(self, data: bytes, kind: link.Shown, param: str) -> str:
         self.send(show := link.Show(self.id, str(next(self._numbers)), kind, data=data))

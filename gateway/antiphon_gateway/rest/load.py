@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
-from antiphon_gateway.engine_link import EngineLink
+from antiphon_gateway.driver import Services
+from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.rest.endpoint import Posted
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_protocol import limits, link
@@ -12,28 +13,30 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 class Load:
-    def __init__(self, engine: EngineLink, most: int) -> None:
-        self._engine, self._most = engine, most
+    def __init__(self, services: Services, most: int) -> None:
+        self._pool, self._drain, self._most = services.engines, services.drain, most
         self._seats = asyncio.Semaphore(most)
         self._admitted = 0
         self.requests = 0
 
     @property
-    def engine(self) -> link.EngineInfo:
-        if (status := self._engine.status) is None:
-            raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "No engine is ready.")
-        return status.info
+    def queued(self) -> int:
+        return max(0, self._admitted - self._most)
+
+    def engine(self, need: Need) -> link.EngineInfo:
+        return self._pool.require(need)
 
     def count(self, request: Posted) -> None:
         """For a request that is bounded in another way."""
         request.exits.enter_context(self._counted())
 
     async def admit(self, request: Posted) -> None:
+        self._drain.refuse_new_work()
         self.count(request)
         await request.exits.enter_async_context(self._seated())
 
-    def jobs(self, request: Posted) -> EngineJobs:
-        return request.exits.enter_context(contextlib.closing(EngineJobs(self._engine)))
+    def jobs(self, request: Posted, need: Need) -> EngineJobs:
+        return request.exits.enter_context(contextlib.closing(EngineJobs(self._pool, need)))
 
     @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:

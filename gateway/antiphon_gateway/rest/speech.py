@@ -9,6 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from antiphon_gateway.bodies import decoded
 from antiphon_gateway.conversation.abilities import require_language
 from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.rest.load import Load
@@ -47,12 +48,12 @@ class _Body(Struct):
 
 
 def voices(load: Load) -> Response:
-    require_language(load.engine)
-    return json_response({"voices": load.engine.voices, "uploaded_voices": []})
+    require_language(load.engine(TALKER))
+    return json_response({"voices": load.engine(TALKER).voices, "uploaded_voices": []})
 
 
 async def speak(load: Load, request: Posted) -> Response:
-    require_language(load.engine)
+    require_language(load.engine(TALKER))
     body = decoded(request.data, _Body)
     require_words(body.input, "input")
     refuse_given(body, ("ref_audio", "speaker_embedding"), "The served voices cannot be cloned")
@@ -67,8 +68,8 @@ async def speak(load: Load, request: Posted) -> Response:
 
     await load.admit(request)
     speech = link.Speech(AudioFormat(rate=rate), body.speed or 1.0, voice)
-    sounds = _sounds(load.jobs(request), body.input, speech)
-    file = SoundFile(format, rate, load.jobs(request))
+    sounds = _sounds(load.jobs(request, TALKER), body.input, speech)
+    file = SoundFile(format, rate, load.jobs(request, TALKER))
     if how is None and format in ("wav", "flac"):  # whose headers give the length
         data = await file.add(b"".join([pcm async for pcm in sounds]), last=True)
         return Response(data, headers=headers, media_type=MEDIA_TYPES[format])

@@ -11,6 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.abilities import require_language
 from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.forms import read_form
 from antiphon_gateway.rest.jobs import EngineJobs
@@ -28,7 +29,7 @@ class _Fields(Struct):
 
 
 async def transcribe(load: Load, request: Posted) -> Response:
-    require_language(load.engine)
+    require_language(load.engine(TALKER))
     form = await read_form(request)
     fields = form.fields(_Fields)
     if "file" not in form.files:
@@ -36,10 +37,12 @@ async def transcribe(load: Load, request: Posted) -> Response:
     if set(form.texts.get(param := "timestamp_granularities", ())) - {"segment"}:
         raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: Only segments are timed.", param)
     languages = orders.language_codes(filter(None, [fields.language and fields.language[:35]]))
-    orders.check_languages(languages, load.engine, "language")
+    orders.check_languages(languages, load.engine(TALKER), "language")
 
     await load.admit(request)
-    heard = passages(load.jobs(request), form.files["file"][-1], "file", languages, fields.prompt)
+    heard = passages(
+        load.jobs(request, TALKER), form.files["file"][-1], "file", languages, fields.prompt
+    )
     if fields.stream:
         return await event_stream(_events(heard), ends_with_done=True)
     *spoken, end = [passage async for passage in heard]

@@ -51,6 +51,8 @@ class Lookout:
         return [*(each.picture for each in self._moments), *(each.picture for each in held if each)]
 
     def offer(self, sight: Sight, seconds: float) -> None:
+        if self.waiting:
+            self._out.measure("superseded")
         self.waiting = sight
         if self._told or not self._moments or self._moments[-1].picture != sight.picture:
             self._moments.append(link.Moment(sight.picture, seconds, self._told))

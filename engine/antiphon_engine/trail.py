@@ -1,0 +1,43 @@
+"""Whose work the engine is doing, kept where its parent can read it after a crash."""
+
+import contextlib
+import mmap
+import threading
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from antiphon_protocol.launch import LastWords
+
+_BYTES = 8_192
+_MOST_SESSIONS = 64
+
+
+class Trail:
+    def __init__(self) -> None:
+        self._sessions: list[str] = []
+        self._mutex = threading.Lock()
+        self._page: mmap.mmap | None = None
+
+    def keep_in(self, path: str) -> None:
+        with open(path, "r+b") as file:
+            file.truncate(_BYTES)
+            self._page = mmap.mmap(file.fileno(), _BYTES)
+
+    @contextlib.contextmanager
+    def working_for(self, sessions: Sequence[str]) -> Iterator[None]:
+        with self._mutex:
+            self._sessions += sessions
+            self._write()
+        try:
+            yield
+        finally:
+            with self._mutex:
+                for session in sessions:
+                    self._sessions.remove(session)
+                self._write()
+
+    def _write(self) -> None:
+        if self._page:
+            words = LastWords(self._sessions[:_MOST_SESSIONS])
+            self._page[:] = msgspec.json.encode(words).ljust(_BYTES)

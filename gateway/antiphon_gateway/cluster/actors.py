@@ -1,0 +1,112 @@
+"""Starts, finds and retires engine actors. They outlive the command that started them.
+
+An actor's name is GROUP/DIGEST/NUMBER, where the digest is of its options.
+"""
+
+import contextlib
+import hashlib
+import logging
+from typing import Any
+
+import msgspec
+import ray
+from ray.exceptions import RayError
+
+from antiphon_gateway.cluster.actor import EngineActor
+from antiphon_gateway.cluster.listing import Fleet, Whereabouts
+from antiphon_protocol.errors import CommandError
+
+_NAMESPACE = "antiphon"
+_ANSWER_SECONDS = 1.0
+
+
+def connect(address: str) -> None:
+    try:
+        ray.init(address, namespace=_NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError, RayError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise CommandError(f"Cannot join Ray at {address}: {cause}.") from None
+
+
+def start(fleet: Fleet) -> None:
+    """For `serve`, which other gateways may be sharing with: it retires nothing."""
+    group, prefix = fleet.ray.ray_group, _prefix(fleet)
+    if any(not name.startswith(prefix) for name in _names(f"{group}/")):
+        raise CommandError(
+            f"The engines of the group '{group}' run with other options. Replace them with "
+            "`antiphon scale`, join them with `antiphon gateway`, or give another --ray-group."
+        )
+    _create(fleet)
+
+
+def scale(fleet: Fleet) -> None:
+    """Make the group what the fleet says. Those that go hand their sessions over first."""
+    wanted = _create(fleet)
+    for name in _names(f"{fleet.ray.ray_group}/"):  # one at a time, so that the rest have room
+        if name not in wanted and (actor := _find(name)):
+            print(f"Retiring {name}", flush=True)
+            if ray.wait([actor.whereabouts.remote()], timeout=5 * _ANSWER_SECONDS)[0]:
+                ray.wait([actor.retire.remote()], timeout=fleet.drain_timeout + 5)
+            ray.kill(actor)
+    print(f"The group '{fleet.ray.ray_group}' has {len(wanted)} engine(s).")
+
+
+class Census:
+    def __init__(self) -> None:
+        self._asked: dict[str, Any] = {}  # so that questions do not pile up for an unplaced actor
+
+    def take(self) -> dict[str, Whereabouts | None]:
+        names = _names("")
+        self._asked = {name: self._asked[name] for name in names if name in self._asked}
+        for name in names:
+            if name not in self._asked and (actor := _find(name)):
+                self._asked[name] = actor.whereabouts.remote()
+        asked = list(self._asked.values())
+        answered = ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_SECONDS)[0]
+        found: dict[str, Whereabouts | None] = dict.fromkeys(names)
+        for name in [name for name, answer in self._asked.items() if answer in answered]:
+            with contextlib.suppress(RayError):  # it is being restarted
+                found[name] = msgspec.json.decode(ray.get(self._asked.pop(name)), type=Whereabouts)
+        return found
+
+
+def restart(name: str, address: str) -> None:
+    if actor := _find(name):
+        actor.restart.remote(address)
+
+
+def _create(fleet: Fleet) -> list[str]:
+    gpus = fleet.ray.ray_gpus
+    if gpus is None:
+        gpus = int(fleet.models.device != "cpu" and bool(ray.cluster_resources().get("GPU")))
+    kind: Any = ray.remote(EngineActor)
+    names = [f"{_prefix(fleet)}{number}" for number in range(fleet.ray.engines)]
+    for name in names:
+        kind.options(
+            name=name,
+            get_if_exists=True,
+            lifetime="detached",
+            max_restarts=-1,
+            max_concurrency=2,  # it is still found while it retires
+            num_cpus=fleet.ray.ray_cpus,
+            num_gpus=gpus,
+            scheduling_strategy="SPREAD",
+        ).remote(msgspec.json.encode(fleet))
+    return names
+
+
+def _prefix(fleet: Fleet) -> str:
+    options = msgspec.json.encode([fleet.models, fleet.ray.ray_cpus, fleet.ray.ray_gpus])
+    return f"{fleet.ray.ray_group}/{hashlib.sha256(options).hexdigest()[:8]}/"
+
+
+def _names(prefix: str) -> list[str]:
+    names = map(str, ray.util.list_named_actors())
+    return sorted(name for name in names if name.startswith(prefix))
+
+
+def _find(name: str) -> Any:
+    try:
+        return ray.get_actor(name)
+    except ValueError:  # it has just been ended
+        return None

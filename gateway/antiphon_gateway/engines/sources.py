@@ -1,0 +1,36 @@
+"""Where a gateway's engines come from. A source fills the pool, and runs until it is cancelled."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from antiphon_gateway.cluster.follow import Follower
+from antiphon_gateway.cluster.listing import Assignment, Fleet
+from antiphon_gateway.commands import GatewayOptions, RayOptions
+from antiphon_gateway.engines.local import run_local_engines
+from antiphon_gateway.engines.pool import EnginePool
+from antiphon_protocol.keys import keys_for
+from antiphon_protocol.options import LogOptions, ModelOptions
+
+Source = Callable[[EnginePool], Coroutine[Any, Any, None]]
+
+
+def started(ray: RayOptions, models: ModelOptions, logs: LogOptions, drain: float) -> Source:
+    if ray.ray is None:
+        return lambda pool: run_local_engines(pool, ray.engines, models, logs, drain)
+    assignment = Assignment(ray.ray, Fleet(ray, models, logs, drain))
+    print("The engines outlive this gateway; `antiphon scale --engines 0` ends them.")
+    return lambda pool: Follower(pool, assignment).run()
+
+
+def found(options: GatewayOptions) -> Source:
+    keys = {each: keys_for(each, options.link_keys, "gateway") for each in options.engine}
+
+    async def run(pool: EnginePool) -> None:
+        for address in keys:
+            pool.add(address, address, keys[address])
+        if options.ray:
+            await Follower(pool, Assignment(options.ray, None)).run()
+        await asyncio.Event().wait()
+
+    return run

@@ -1,0 +1,76 @@
+"""Models that cost nothing, for real engine processes that must start in a moment.
+
+The reply is all that the user has said. Some words in the last message change what it does.
+"""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from antiphon_engine.models import Heard, Models, PromptRead, Sound, Token, Verdict
+from antiphon_engine.voices import Voices
+from antiphon_protocol.link import GateInfo
+from tests.support.fakes import LoudnessDetector
+
+_PATHS = [Path(__file__).with_name("parrot_site"), Path(__file__).parents[2]]
+PARROT = os.environ | {
+    "PYTHONPATH": os.pathsep.join(filter(None, [*map(str, _PATHS), os.environ.get("PYTHONPATH")]))
+}
+
+
+def tone(seconds):
+    """What the parrot takes for speech."""
+    return (np.sin(np.arange(int(seconds * 24_000)) / 9) * 9_000).astype("<i2").tobytes()
+
+
+class Parrot:
+    sees, history_tokens, rate, languages = True, 100_000, 24_000, ("en",)
+    language, call_syntax = "en", None
+    info, reads_clips, most_pixels = GateInfo(0.5), False, None
+
+    def __init__(self, scheduler):
+        self._scheduler = scheduler
+
+    def models(self):
+        return Models(LoudnessDetector(), self, self, Voices({"parrot": self}), self)
+
+    def open(self):
+        return self
+
+    async def transcribe(self, segment, ticket):
+        loud = np.count_nonzero(np.abs(segment.audio) > 0.001)
+        return Heard(f"A tone of {loud / 16_000:.0f} seconds.")
+
+    async def prefill(self, messages, ticket, steering=None):
+        pass
+
+    async def generate(self, messages, max_tokens, ticket, steering=None):
+        parts = [part for each in messages if each.role == "user" for part in each.parts]
+        said = [part if isinstance(part, str) else "picture" for part in parts]
+        async for _ in self._scheduler.stream(self._misbehave(said[-1]), ticket, step_limit=2):
+            pass
+        yield PromptRead(1)
+        for word in " ".join(said).split()[:max_tokens]:
+            yield Token(f" {word}")
+        for _ in range(40 if "slowly" in said[-1] else 4_000 if "for ever" in said[-1] else 0):
+            await asyncio.sleep(0.05)
+            yield Token(" La.")
+
+    def _misbehave(self, order):
+        if "crash" in order:
+            os._exit(139)
+        if "hang" in order:
+            time.sleep(600)
+        yield None
+
+    async def speak(self, phrase, speed, ticket):
+        seconds = 0.3 * len(phrase.split())
+        yield Sound(np.full(int(seconds * self.rate), 0.1, np.float32), seconds)
+
+    async def judge(self, brief, views, fresh, memory, ticket):
+        """It looks out for red."""
+        red, green, _ = views[-1].pictures[-1].image.getpixel((0, 0))
+        return Verdict([float(red > green + 100)], prompt="Red is here.")
