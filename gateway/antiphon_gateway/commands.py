@@ -20,7 +20,7 @@ from antiphon_protocol.options import (
     with_aliases,
 )
 
-_Name = Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,32}\Z")]
+_NAME = r"^[a-z0-9-]{1,32}\Z"
 _RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 
 
@@ -42,7 +42,8 @@ class FrontOptions(Struct, kw_only=True):
     allow_origin: Annotated[list[str], about("web origins whose pages may connect")] = []
     served_model_name: Annotated[str | None, about("the model's name as clients see it")] = None
     gateway_name: Annotated[
-        _Name | None, about("ends each session's id, so that a proxy can route a resume here")
+        Annotated[str, Meta(pattern=_NAME)] | None,
+        about("ends each session's id, so that a proxy can route a resume here"),
     ] = None
     max_sessions: Annotated[
         Annotated[int, Meta(ge=1)] | None,
@@ -60,7 +61,7 @@ class GatewayOptions(FrontOptions, kw_only=True):
 class RayOptions(Struct, kw_only=True):
     engines: Annotated[int, about("how many engines to run", ge=0, le=10_000)] = 1
     ray: _RayAddress = None
-    ray_group: Annotated[_Name, about("a name for these engines, among others on Ray")] = "default"
+    ray_group: Annotated[str, about("a name for these engines on Ray", pattern=_NAME)] = "default"
     ray_cpus: Annotated[int, about("the cores that Ray gives each engine", ge=1)] = 2
     ray_gpus: Annotated[
         Annotated[float, Meta(ge=0)] | None,

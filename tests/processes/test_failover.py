@@ -1,7 +1,6 @@
 """Calls that outlive their engine. `antiphon bench --scenario failover` times the same."""
 
 import asyncio
-import itertools
 import random
 import signal
 
@@ -92,14 +91,11 @@ async def test_speech_and_a_watch_go_on_with_the_next_engine(two):
 async def test_a_session_that_ends_two_engines_is_closed_and_its_neighbour_is_not(two, order):
     async with calling(two) as killer, calling(two) as other:
         await other.ask("I am Ada.")
-        for _ in range(2):
-            await killer.write(order)
-            await killer.send("response.create")
-        killer.check = lambda event: event
-        while (error := (await killer.until("error"))["error"])["code"] != "session_expelled":
-            assert error["code"] == "conversation_already_has_active_response"
-            await killer.response()
-            await killer.send("response.create")
+        await killer.write(order)
+        await killer.send("response.create")
+        assert (await killer.response())["status"] == "failed"
+        await killer.send("response.create")
+        assert (await killer.until("error"))["error"]["code"] == "session_expelled"
         await killer.socket.wait_closed()
         assert "Ada" in await other.ask("Who am I?")
 
@@ -109,18 +105,15 @@ async def talk(server, name, stop):
     statuses = []
     async with calling(server) as call:
         await call.write(name)
-        for spoken in itertools.cycle([True, False]):
-            if is_last := stop.is_set():
-                await asyncio.to_thread(server.wait_ready)
-            if spoken:
+        while not (stop.is_set() and statuses[-1] == "completed"):
+            if len(statuses) % 2 == 0:
                 await call.stream(tone(1) + silence(0.7), pace=0.02)
             else:
                 await call.write("Answer slowly.")
                 await call.send("response.create", response=TEXT)
             statuses.append((response := await call.response())["status"])
             assert statuses[-1] == "failed" or name in words_of(response)
-            if is_last and statuses[-1] == "completed":
-                return statuses
+    return statuses
 
 
 def crowd(server, stop):
