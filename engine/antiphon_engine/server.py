@@ -98,7 +98,7 @@ class EngineServer:
             *self._scheduler.running_step(),
             sessions=len(self._closing) + len(gateway.sessions) + other_sessions,
             tasks=self._scheduler.task_count,
-            other_calls=sum(each.calls for each in others),
+            other_calls=sum(min(each.calls, len(each.sessions)) for each in others),
             other_sessions=other_sessions,
             leaves_in=None if self._leaves_at is None else self._leaves_at - time.monotonic(),
         )

@@ -95,7 +95,7 @@ async def test_a_session_that_ends_two_engines_is_closed_and_its_neighbour_is_no
         await killer.send("response.create")
         assert (await killer.response())["status"] == "failed"
         await killer.send("response.create")
-        assert (await killer.until("error"))["error"]["code"] == "session_expelled"
+        assert (await killer.until("error"))["error"]["code"] == "session_ended_engines"
         await killer.socket.wait_closed()
         assert "Ada" in await other.ask("Who am I?")
 

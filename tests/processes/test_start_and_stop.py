@@ -12,12 +12,14 @@ import pytest
 import websockets
 
 from tests.support.media import b64, encoded, photograph, silence, speech
-from tests.support.servers import SMALL_MODELS, antiphon, calling, running, words_of
-
-
-def assert_one_sentence(result, *words):
-    assert result.returncode == 2, result.stderr
-    assert result.stderr.count("\n") == 1 and all(w in result.stderr for w in words), result.stderr
+from tests.support.servers import (
+    SMALL_MODELS,
+    antiphon,
+    assert_one_sentence,
+    calling,
+    running,
+    words_of,
+)
 
 
 def test_a_port_in_use_is_one_sentence():

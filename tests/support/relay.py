@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 class Relay:
     def __init__(self, server):
-        self._port, self._writers = urlsplit(server.url).port, []
+        self._far, self._writers = urlsplit(server.url), []
         self.swallowing, self.connections = False, 0
 
     async def __aenter__(self):
         self._listener = await asyncio.start_server(self._connect, "127.0.0.1", 0)
-        self.url = f"ws://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}/v1/realtime"
+        self.url = f"ws://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}{self._far.path}"
         return self
 
     async def __aexit__(self, *_):
@@ -25,7 +25,7 @@ class Relay:
             self._writers.pop().transport.abort()
 
     async def _connect(self, reader, writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._far.port)
         self._writers += [writer, far_writer]
         self.connections += 1
         await asyncio.gather(self._pass(reader, far_writer), self._pass(far_reader, writer))

@@ -45,6 +45,11 @@ def antiphon(*arguments, **how):
     return subprocess.run(command, capture_output=True, text=True, timeout=400, **how)
 
 
+def assert_one_sentence(result, *words):
+    assert result.returncode == 2, result.stderr
+    assert result.stderr.count("\n") == 1 and all(w in result.stderr for w in words), result.stderr
+
+
 @dataclass
 class Server:
     process: subprocess.Popen
