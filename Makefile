@@ -4,7 +4,7 @@ JS := clients/js
 # Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
 
-.PHONY: run install lint test test-full test-js bench tiny-diffusion
+.PHONY: run install lint test test-full test-gpu test-js bench tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -37,6 +37,9 @@ test: lint test-js
 
 test-full: lint test-js tiny-diffusion
 	$(BIN)/pytest
+
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -m gpu tests/gpu
 
 test-js:
 	node --test $(JS)/test/*.test.js

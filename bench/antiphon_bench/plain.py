@@ -55,7 +55,7 @@ class PlainWhisper:
 
 def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTurn]:
     """With the default models. The first call of each is a warm-up, and is not counted."""
-    models = ModelOptions()
+    models = ModelOptions(preset="cpu")
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.model)
     model = transformers.AutoModelForImageTextToText.from_pretrained(
         models.model, dtype=torch.float32
@@ -82,7 +82,7 @@ def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTu
 
 def forward_pass(image: Image, question: str) -> float:
     """The best of eight times of the default model on one frame, which is not split into tiles."""
-    name = ModelOptions().model
+    name = ModelOptions(preset="cpu").model
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)

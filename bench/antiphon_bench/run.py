@@ -90,7 +90,7 @@ def _compare(script: Sequence[Utterance], calls: dict[int, list[Turn]]) -> None:
     print("\nThe default models, one after another, by plain library calls", flush=True)
     from antiphon_bench import plain
 
-    whisper = plain.PlainWhisper(ModelOptions().asr)
+    whisper = plain.PlainWhisper(ModelOptions(preset="cpu").asr)
     baseline = plain.converse(whisper, script)
     work = statistics.median(turn.seconds for turn in baseline)
     for silence_ms, turns in calls.items():

@@ -12,11 +12,15 @@ from antiphon_protocol.options import EngineOptions, LogOptions, Subcommand
 _NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
 
 
-def run(launch: Launch, on_warm: Callable[[], None]) -> None:
+def require_engine() -> None:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         raise CommandError(
             f"The engine needs {missing[0]}: install Antiphon with its 'engine' extra."
         )
+
+
+def run(launch: Launch, on_warm: Callable[[], None]) -> None:
+    require_engine()
     import asyncio
     import signal
 

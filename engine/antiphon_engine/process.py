@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable
 
 from antiphon_engine.backends.loading import load_all
+from antiphon_engine.backends.presets import with_preset
 from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.server import EngineServer, bound_socket
@@ -14,7 +15,7 @@ from antiphon_protocol.options import EngineOptions
 
 
 async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
-    options = launch.options
+    options = with_preset(launch.options)
     with bound_socket(options.bind, launch.keys) as socket:
         scheduler = Scheduler()
         if launch.trail:

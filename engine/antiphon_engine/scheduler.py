@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from antiphon_engine.memory import recover
 from antiphon_engine.tickets import SPARE_TIME_PATIENCE, SessionLock, Ticket
 from antiphon_engine.trail import Trail
 
@@ -207,12 +208,14 @@ class Scheduler:
             if first.waiting:
                 results = first.waiting.call([t.waiting.argument for t in batch if t.waiting])
         except Exception as error:
-            if len(batch) == 1:
-                first.steps.close()
-                return [_End(error)]
-            # Find whose fault it was, so that the others go on.
-            return [end for task in batch for end in self._step([task])]
-        return [self._advance(task, result) for task, result in zip(batch, results, strict=True)]
+            failure = recover(error, first.device)
+        else:
+            return [self._advance(*each) for each in zip(batch, results, strict=True)]
+        if len(batch) == 1:
+            first.steps.close()
+            return [_End(failure)]
+        # Find whose fault it was, so that the others go on.
+        return [end for task in batch for end in self._step([task])]
 
     def _advance(self, task: Task, result: Any) -> _End | None:
         task.gave_output = False
@@ -225,7 +228,7 @@ class Scheduler:
         except StopIteration:
             return _End()
         except Exception as error:
-            return _End(error)
+            return _End(recover(error, task.device))
         task.waiting = output
         return None
 

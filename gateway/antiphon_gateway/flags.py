@@ -32,6 +32,7 @@ def add_flags(parser: argparse.ArgumentParser, groups: Groups) -> None:
         elif typing.get_origin(kind) is typing.Literal:
             shape = {"choices": typing.get_args(kind)}
         shown = kind is not bool and isinstance(field.default, str | int | float)
+        shown = shown and field.default != ""
         text = f"{meta.description} (default: {field.default})" if shown else meta.description
         extra = meta.extra or {}
         names = (

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from antiphon_protocol import limits
+from antiphon_protocol.presets import PRESETS
 
 
 @dataclass(frozen=True)
@@ -53,23 +54,28 @@ ClientKey = Annotated[str | None, about("the server's API key")]
 
 
 class ModelOptions(Struct, kw_only=True):
+    preset: Annotated[
+        Literal["auto", "cpu", "24gb", "80gb"],
+        about("the hardware for which to choose --model, --asr and --voice"),
+    ] = "auto"
     model: Annotated[
         str,
         with_aliases(
             "a chat, vision-chat or diffusion model: a hub name or a folder", "--main-model"
         ),
-    ] = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-    asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = "openai/whisper-base"
+    ] = ""
+    asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = ""
     voice: Annotated[
         list[str],
-        about("Piper voices, each a name or an .onnx file; ALIAS=VOICE names one", min_length=1),
-    ] = field(default_factory=lambda: ["en_US-ljspeech-medium", "en_US-john-medium"])
+        about("Piper or Kokoro voices, by name or file; ALIAS=VOICE names one"),
+    ] = []
     chat_template: Annotated[str | None, about("a Jinja file to use in place of the model's")] = (
         None
     )
     trust_remote_code: Annotated[bool, about("run Python code that comes with the model")] = False
     device: Annotated[Literal["auto", "cpu", "cuda"], about("where the torch models run")] = "auto"
     plain: Annotated[bool, about("use plain transformers, not the tuned path")] = False
+    no_cuda_graphs: Annotated[bool, about("decode on a GPU without capturing graphs")] = False
     history_tokens: Annotated[
         Annotated[int, Meta(ge=64)] | None,
         about("tokens of conversation kept before the oldest are summarised"),
@@ -110,6 +116,11 @@ class ModelOptions(Struct, kw_only=True):
         str | None, about("one of diffusers' caches, such as FirstBlockCache")
     ] = None
     cache_config: Annotated[str | None, about("that cache's arguments, as JSON")] = None
+
+    def __post_init__(self) -> None:
+        if preset := PRESETS.get(self.preset):  # the engine settles "auto", by its own GPU
+            self.model, self.asr = self.model or preset.model, self.asr or preset.asr
+            self.voice = self.voice or list(preset.voices)
 
 
 class EngineOptions(ModelOptions, kw_only=True):

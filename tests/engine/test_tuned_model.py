@@ -33,14 +33,14 @@ QUESTIONS = [
 
 @pytest.fixture(scope="module")
 def reference():
-    name = ModelOptions().model
+    name = ModelOptions(preset="cpu").model
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     return model.requires_grad_(False), load_processor(name, model.config)
 
 
 @pytest.fixture(scope="module")
 def loaded():
-    model = load_language_model(ModelOptions(device="cpu"), None)
+    model = load_language_model(ModelOptions(preset="cpu", device="cpu"), None)
     assert isinstance(model, PackedModel)
     return model
 

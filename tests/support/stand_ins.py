@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 
 from antiphon_engine.backends.prompt import GATE_MARKS
+from tools.random_models import byte_tokenizer
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for p in m.content %}"
@@ -22,19 +23,7 @@ JOY_REPLIES = {
 
 
 def _tokenizer(**marks):
-    """It has only single bytes and the marks, so that a model over it is tiny."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    core = Tokenizer(models.BPE({each: at for at, each in enumerate(alphabet)}, []))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.decoder = decoders.ByteLevel()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core,
-        eos_token="<|im_end|>",
-        pad_token="<|pad|>",
-        extra_special_tokens={"start": "<|im_start|>", **marks},
-    )
+    tokenizer = byte_tokenizer(**marks)
     tokenizer.chat_template = TEMPLATE
     return tokenizer
 

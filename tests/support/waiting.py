@@ -9,8 +9,10 @@ async def until(condition, seconds=60):
 
 def finish(steps):
     """Run a generator of steps to its end, and return its result."""
+    result = None
     try:
         while True:
-            next(steps)
+            batched = steps.send(result)
+            result = batched.call([batched.argument])[0] if batched else None
     except StopIteration as end:
         return end.value

@@ -13,11 +13,13 @@ import transformers
 from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from antiphon_engine.backends import runtime
-from antiphon_engine.backends.files import is_pipeline, voice_file
+from antiphon_engine.backends import cuda, files, runtime
+from antiphon_engine.backends.files import is_pipeline
+from antiphon_engine.backends.kokoro import Kokoro
 from antiphon_engine.backends.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.packed import chat as packed
 from antiphon_engine.backends.packed.whisper import PackedWhisper
+from antiphon_engine.backends.paged import chat as paged
 from antiphon_engine.backends.piper import Piper
 from antiphon_engine.backends.plain_chat import PlainModel
 from antiphon_engine.backends.processor import load_processor
@@ -43,6 +45,7 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
     transformers.logging.disable_progress_bar()
     enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    files.go_offline_if_cut_off(options)
     only_draws = is_pipeline(options.model)
     if only_draws and options.diffusion:
         raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
@@ -110,12 +113,14 @@ def _load_voices(entries: list[str], scheduler: Scheduler) -> Voices:
     for entry in entries:
         alias, _, voice = entry.rpartition("=")
         with _loading("voice", voice):
-            if voice not in loaded:
-                loaded[voice] = Piper(voice_file(voice), scheduler)
-        name = alias or Path(voice).name.removesuffix(".onnx")
+            if voice not in loaded and files.is_kokoro(voice):
+                loaded[voice] = Kokoro(files.kokoro_files(voice), scheduler)
+            elif voice not in loaded:
+                loaded[voice] = Piper(files.voice_file(voice), scheduler)
+        name = alias or Path(voice).stem
         if named.setdefault(name, loaded[voice]) is not loaded[voice]:
             raise CommandError(f"Two voices are named '{name}'; tell them apart with ALIAS=VOICE.")
-        named.setdefault(Path(voice).name.removesuffix(".onnx"), loaded[voice])
+        named.setdefault(Path(voice).stem, loaded[voice])
     return Voices(named)
 
 
@@ -155,8 +160,7 @@ def load_language_model(
     prompter = Prompter(tokenizer, template, min(window, _LONGEST_WINDOW[device]), sees=sees)
     history = options.history_tokens or min(_HISTORY_TOKENS[device], window // 2)
 
-    # Most CPUs emulate bfloat16, and are several times slower in it.
-    how = {"dtype": "auto" if device == "cuda" else torch.float32, **trust}
+    how = {"dtype": _precision(config, device), **trust}
     how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}
     if mage:
         model = load_mage(options, how).to(device)
@@ -165,8 +169,10 @@ def load_language_model(
     if _is_tuned(options) and packed.is_supported(config):
         model = auto.from_pretrained(name, dtype="auto", **trust)
         return packed.PackedModel(model, processor, prompter, history, scheduler)
-    model = auto.from_pretrained(name, **how)
-    return PlainModel(model.to(device), processor, prompter, history, scheduler)
+    model = auto.from_pretrained(name, **how).to(device)
+    if not options.plain and paged.suits(model):
+        return paged.PagedModel(model, processor, prompter, history, scheduler, options)
+    return PlainModel(model, processor, prompter, history, scheduler)
 
 
 def _config(name: str, options: ModelOptions) -> Any:
@@ -185,6 +191,11 @@ def _device(options: ModelOptions) -> str:
     return "cpu"
 
 
+def _precision(config: Any, device: str) -> torch.dtype:
+    # Most CPUs emulate bfloat16, and are several times slower in it.
+    return cuda.half_precision(config) if device == "cuda" else torch.float32
+
+
 def _is_tuned(options: ModelOptions) -> bool:
     return _device(options) == "cpu" and not options.plain
 
@@ -196,10 +207,10 @@ def _loading(kind: str, name: str) -> Iterator[None]:
     except CommandError:
         raise
     except Exception as error:
-        raise CommandError(f"Cannot load the {kind} '{name}': {_cause(error, name)}.") from error
+        raise CommandError(f"Cannot load the {kind} '{name}': {cause(error, name)}.") from error
 
 
-def _cause(error: Exception, name: str) -> str:
+def cause(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"

@@ -1,5 +1,6 @@
-"""Piper voices. This is the only module that imports `piper`, which is GPL."""
+"""Piper voices, and its espeak-ng. This is the only module that imports `piper`, which is GPL."""
 
+import functools
 import json
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
@@ -8,8 +9,10 @@ import numpy as np
 import onnx
 import onnx.utils
 from piper import PiperConfig, PiperVoice
+from piper.phonemize_espeak import EspeakPhonemizer
 
 from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.phrase_sound import sounds
 from antiphon_engine.backends.runtime import open_graph
 from antiphon_engine.models import Sound
 from antiphon_engine.scheduler import Scheduler, Steps
@@ -19,10 +22,6 @@ from antiphon_engine.tickets import Ticket
 _FIRST_CHUNK = 24
 _LONGEST_CHUNK = 96
 _MARGIN = 14  # how far the vocoder's convolutions reach to each side
-
-_SILENT = 0.01
-_EDGE_SECONDS = 0.004
-_PAUSE_SECONDS = {**dict.fromkeys(".!?", 0.25), **dict.fromkeys(",;:", 0.12)}
 
 
 class Piper:
@@ -50,15 +49,9 @@ class Piper:
         if not phonemes:
             return
         latents = self.plan(phonemes, speed)
-        pause = _PAUSE_SECONDS.get(phrase.rstrip("\"')”’ ")[-1:], 0.0) / speed
-        seconds = latents.shape[2] * self._voice.config.hop_length / self.rate + pause
         yield None
-        for samples in _trimmed(self.vocode(latents), round(_EDGE_SECONDS * self.rate)):
-            if len(samples):
-                yield Sound(samples, seconds)
-            yield None
-        if pause:
-            yield Sound(np.zeros(round(pause * self.rate), np.float32), seconds)
+        length = latents.shape[2] * self._voice.config.hop_length
+        yield from sounds(phrase, speed, self.vocode(latents), length, self.rate)
 
     def plan(self, phonemes: list[str], speed: float, *, noise: float = 1.0) -> Floats:
         config, ids = self._voice.config, self._voice.phonemes_to_ids(phonemes)
@@ -86,6 +79,14 @@ class Piper:
             start, size = start + size, min(2 * size, _LONGEST_CHUNK)
 
 
+def espeak_phonemes(text: str, accent: str) -> str:
+    """espeak's state is the process's, so call this only on the worker that Piper runs on."""
+    return " ".join("".join(sentence) for sentence in _espeak().phonemize(accent, text))
+
+
+_espeak = functools.cache(EspeakPhonemizer)
+
+
 def _split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     seams = [node.input[0] for node in model.graph.node if "dec.conv_pre.weight" in node.input]
     if not seams:
@@ -100,16 +101,3 @@ def _split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
         extractor.extract_model(inputs, seams),
         extractor.extract_model([*seams, *speaker], [model.graph.output[0].name]),
     )
-
-
-def _trimmed(chunks: Iterator[Floats], edge: int) -> Iterator[Floats]:
-    """Drop the silence at both ends: it would be a wait, or a gap in mid-sentence."""
-    quiet, begun = np.zeros(0, np.float32), False
-    for chunk in chunks:
-        samples = np.concatenate([quiet, chunk])
-        loud = np.flatnonzero(np.abs(samples) > _SILENT)
-        start = 0 if begun or not len(loud) else max(0, loud[0] - edge)
-        end = loud[-1] + 1 if len(loud) else 0
-        quiet, begun = samples[end:], begun or bool(len(loud))
-        yield samples[start:end]
-    yield quiet[: 8 * edge]

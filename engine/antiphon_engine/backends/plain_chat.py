@@ -11,13 +11,27 @@ from transformers.cache_utils import DynamicLayer
 from antiphon_engine.backends.lockstep import lockstep
 from antiphon_engine.backends.plain_vision import PlainVision
 from antiphon_engine.backends.prompt import Fork, Prompter, pictures_in
-from antiphon_engine.backends.writer import Writers
+from antiphon_engine.backends.writer import Writer, Writers
+from antiphon_engine.memory import is_shortage
 from antiphon_engine.models import UNSTEERED, Message, Picture, PromptRead, Steering, Token
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_engine.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.tickets import Ticket
 
 _STEP_LIMIT_SECONDS = 600.0  # a prompt with pictures is one step, and may be on a CPU
+
+
+def has_full_attention(config: Any) -> bool:
+    """Sliding windows and recurrent layers cannot be rolled back."""
+    layers = transformers.DynamicCache(config=config).layers
+    return all(type(each) is DynamicLayer for each in layers)
+
+
+def constrained(scores: torch.Tensor, writer: Writer) -> torch.Tensor:
+    if writer.constraint is None:
+        return scores
+    allowed = torch.from_numpy(writer.constraint.allowed()).to(scores.device)
+    return scores.masked_fill(~allowed, -torch.inf)
 
 
 class PlainModel:
@@ -35,12 +49,11 @@ class PlainModel:
         size = model.get_output_embeddings().weight.shape[0]
         self.writers = Writers(prompter, model.generation_config, size)
         self.call_syntax = self.writers.call_syntax
-        # Sliding windows and recurrent layers cannot be rolled back, and a vision model may keep
-        # state about its last prompt's positions outside the cache.
-        layers = transformers.DynamicCache(config=model.config).layers
-        self.keeps_cache = not self.sees and all(type(each) is DynamicLayer for each in layers)
+        # A vision model may keep state about its last prompt's positions outside the cache.
+        self.keeps_cache = not self.sees and has_full_attention(model.config)
         self.prefill_slice = 32 if model.device.type == "cpu" else 2_048
         self.gate_batch = 1 if model.device.type == "cpu" else 8  # a CPU gains nothing by more
+        self.picture_token = getattr(model.config, "image_token_id", None)
         self._vision = PlainVision(model, processor)
 
     def open(self) -> "PlainChat":
@@ -93,7 +106,8 @@ class PlainChat:
         self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
     ) -> None:
         if self._model.keeps_cache:
-            async for _ in self._model.stream(self._prefill(messages, steering), ticket):
+            steps = self._guarded(self._prefill(messages, steering))
+            async for _ in self._model.stream(steps, ticket):
                 pass
 
     def generate(
@@ -103,7 +117,8 @@ class PlainChat:
         ticket: Ticket,
         steering: Steering = UNSTEERED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        return self._model.stream(self._generate(messages, max_tokens, steering), ticket)
+        steps = self._generate(messages, max_tokens, steering)
+        return self._model.stream(self._guarded(steps), ticket)
 
     async def weigh(
         self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
@@ -111,6 +126,15 @@ class PlainChat:
         steps = self._model.weigh(messages, yes, no)
         [chance] = [float(each) async for each in self._model.stream(steps, ticket)]
         return chance
+
+    def _guarded(self, steps: Steps[Any]) -> Steps[Any]:
+        """A cache that has grown until memory ran out must not go on holding it."""
+        try:
+            yield from steps
+        except Exception as error:
+            if is_shortage(error):
+                self._cache, self._tokens = None, []
+            raise
 
     def _prefill(self, messages: Sequence[Message], steering: Steering) -> Steps[None]:
         prompter = self._model.prompter
@@ -129,18 +153,11 @@ class PlainChat:
         if model.keeps_cache:
             self._roll_back(tokens[:-1])
             inputs["cache"] = self._cache
-        picture_token = getattr(model.network.config, "image_token_id", None)
-        yield PromptRead(len(tokens), tokens.count(picture_token), len(self._tokens))
+        yield PromptRead(len(tokens), tokens.count(model.picture_token), len(self._tokens))
         if model.keeps_cache:
             yield from self._read(tokens[: -model.prefill_slice])
 
         writer = model.writers.open(prompt, most, steering)
-
-        def constrain(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            if writer.constraint is None:
-                return scores
-            allowed = torch.from_numpy(writer.constraint.allowed()).to(scores.device)
-            return scores.masked_fill(~allowed, -torch.inf)
 
         def call(report: Callable[[int], None]) -> None:
             def after_token(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -152,7 +169,7 @@ class PlainChat:
                 max_new_tokens=most,
                 use_cache=True,
                 num_beams=1,
-                logits_processor=[constrain],
+                logits_processor=[lambda _, scores: constrained(scores, writer)],
                 stopping_criteria=[after_token],
             )
 

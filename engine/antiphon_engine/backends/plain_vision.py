@@ -2,12 +2,22 @@
 
 import inspect
 import itertools
+import weakref
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from antiphon_engine.models import Picture
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the processor makes of a picture's mark in a prompt."""
+
+    tokens: list[int]
+    grid: list[list[int]] | None  # for a model whose positions follow a picture's shape
 
 
 class PlainVision:
@@ -16,6 +26,7 @@ class PlainVision:
         # Any other model is given the pixels again with every prompt.
         takes_encodings = "mm_encoder_outputs" in inspect.signature(network.forward).parameters
         self._tower = takes_encodings and getattr(network.base_model, "get_image_features", None)
+        self.layouts: weakref.WeakKeyDictionary[Picture, Layout] = weakref.WeakKeyDictionary()
 
     def encode(self, pictures: Sequence[Picture]) -> Generator[None, Any, None]:
         for picture in pictures:
@@ -25,6 +36,8 @@ class PlainVision:
                 output = self._tower(
                     **{k: inputs[k] for k in names if k in inputs}, return_dict=True
                 )
+                grid = inputs["image_grid_thw"].tolist() if "image_grid_thw" in inputs else None
+                self.layouts[picture] = Layout(inputs["input_ids"][0].tolist(), grid)
                 picture.encoding = _without_layers(output)
                 yield None
 
@@ -34,9 +47,8 @@ class PlainVision:
         """For a batch of prompts, whose pictures have been encoded."""
         inputs = self._process(prompts, pictures)
         if self._tower:
-            encodings = [picture.encoding for picture in itertools.chain(*pictures)]
             inputs = {name: value for name, value in inputs.items() if "pixel" not in name}
-            inputs["mm_encoder_outputs"] = {"image": _joined(encodings)}
+            inputs |= encodings_of([*itertools.chain(*pictures)])
         return inputs
 
     def _process(
@@ -51,6 +63,11 @@ class PlainVision:
             return_tensors="pt",
         )
         return dict(inputs.to(device=self._network.device, dtype=self._network.dtype))
+
+
+def encodings_of(pictures: Sequence[Picture]) -> dict[str, Any]:
+    """The argument that gives encoded pictures to the network."""
+    return {"mm_encoder_outputs": {"image": _joined([picture.encoding for picture in pictures])}}
 
 
 def _without_layers(output: Any) -> Any:

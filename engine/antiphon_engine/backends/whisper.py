@@ -1,5 +1,6 @@
 """Transcribes with Whisper on a short window, and on the full one when that goes wrong."""
 
+import abc
 import math
 import re
 from collections.abc import Callable, Generator
@@ -12,7 +13,7 @@ from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.repetition import is_looping
 from antiphon_engine.backends.whisper_window import FULL_FRAMES, Window, full_window, short_window
 from antiphon_engine.models import HEARING_RATE, Heard, Segment
-from antiphon_engine.scheduler import Scheduler, Steps
+from antiphon_engine.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.tickets import Ticket
 
 _UNSURE = -1.0  # mean log probability, as in Whisper's own decoding
@@ -33,8 +34,15 @@ _SOUND_EFFECT = re.compile(r"\[[^\]]*\]|(?<![\w)])\([^)\d]*\)|\*[^*]*\*|[♪♫]
 Decoder = Callable[[list[int]], Floats]  # the next tokens in, logits for each out
 
 
+class SharedDecoder(abc.ABC):
+    """A decoder whose steps may run together with those of other sessions."""
+
+    @abc.abstractmethod
+    def step(self, token: int) -> Batched: ...
+
+
 class WhisperNetwork(Protocol):
-    def listen(self, mel: Floats, window: Window) -> Generator[None, Any, Decoder]:
+    def listen(self, mel: Floats, window: Window) -> Generator[Batched | None, Any, Decoder]:
         """Encode, in steps."""
 
 
@@ -100,7 +108,7 @@ class Whisper:
             else Heard(segment.opening)
         )
 
-    def attempt(self, segment: Segment, window: Window) -> Generator[None, Any, Attempt]:
+    def attempt(self, segment: Segment, window: Window) -> Generator[Batched | None, Any, Attempt]:
         mel = self._features(segment.audio, sampling_rate=HEARING_RATE, max_length=window.samples)
         decode = yield from self._network.listen(mel.input_features[0], window)
         generation, end = self._generation, self._tokenizer.eos_token_id
@@ -139,8 +147,11 @@ class Whisper:
             tokens.append(token)
             if loop_end is None and is_looping(tokens, repeats=4, span=16):
                 loop_end = len(tokens)
-            yield None
-            logits = decode([token])[0]
+            if isinstance(decode, SharedDecoder):
+                (logits,) = yield decode.step(token)
+            else:
+                yield None
+                (logits,) = decode([token])
         kept = tokens[:loop_end] if looped else tokens
         text = self._tokenizer.decode(kept, clean_up_tokenization_spaces=False)
         return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped)

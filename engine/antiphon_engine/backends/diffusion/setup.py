@@ -12,6 +12,7 @@ import diffusers
 import msgspec
 import torch
 
+from antiphon_engine.backends.files import adapter_file
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling, sized
@@ -142,7 +143,7 @@ def _load_loras(pipeline: Any, entries: list[str]) -> tuple[list[str], list[str]
         # An adapter's own name becomes a module's, and so cannot be any text.
         own = f"named_{len(named)}" if name else f"constant_{len(constant)}"
         try:
-            pipeline.load_lora_weights(adapter, adapter_name=own)
+            pipeline.load_lora_weights(adapter_file(adapter), adapter_name=own)
         except (OSError, ValueError) as error:
             raise ValueError(f"its adapter {adapter!r} does not load: {error}") from error
         (named if name else constant).append(name or own)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.packed import llama, vision
+from antiphon_engine.backends.picking import Picker
 from antiphon_engine.backends.prompt import Prompter, pictures_in
 from antiphon_engine.backends.writer import Writers
 from antiphon_engine.models import UNSTEERED, Message, Picture, PromptRead, Steering, Token
@@ -58,8 +58,7 @@ class PackedModel:
         decoder = model.model.text_model if self.sees else model.model
         self.network = llama.PackedLlama(decoder, model.lm_head, prompter.window)
         self._vision = vision.PackedVision(model.model) if self.sees else None
-        self._generation = model.generation_config
-        self._adjust = _logit_adjustments(model.generation_config)
+        self._picker = Picker(model.generation_config)
         size = model.get_output_embeddings().weight.shape[0]
         self.writers = Writers(prompter, model.generation_config, size)
         self.call_syntax = self.writers.call_syntax
@@ -82,13 +81,9 @@ class PackedModel:
         return list(hidden)
 
     def pick(self, logits: Floats, earlier: Sequence[object]) -> int:
-        if not self._adjust and not self._generation.do_sample:
+        if self._picker.is_greedy:  # numpy is the quicker at this
             return int(logits.argmax())
-        tokens = torch.tensor([[label for label in earlier if isinstance(label, int)]])
-        scores = self._adjust(tokens, torch.from_numpy(logits)[None])[0]
-        if self._generation.do_sample:
-            return int(torch.multinomial(scores.softmax(-1), 1))
-        return int(scores.argmax())
+        return self._picker.pick(torch.from_numpy(logits), earlier)
 
     def labels(self, prompt: str, pictures: Sequence[Picture]) -> list[_Label]:
         if self._vision is None:
@@ -235,15 +230,3 @@ class PackedChat:
             ]
             hidden = yield Batched(self._model.read, (cache, np.stack(rows), piece), batch)
         return hidden[None]
-
-
-def _logit_adjustments(generation: Any) -> Any:
-    """The model's own generation settings, as `generate` would apply them."""
-    adjustments = transformers.LogitsProcessorList()
-    if (penalty := generation.repetition_penalty or 1.0) != 1.0:
-        adjustments.append(transformers.RepetitionPenaltyLogitsProcessor(penalty))
-    if generation.do_sample:
-        adjustments.append(transformers.TemperatureLogitsWarper(float(generation.temperature or 1)))
-        adjustments.append(transformers.TopKLogitsWarper(generation.top_k or 50))
-        adjustments.append(transformers.TopPLogitsWarper(generation.top_p or 1.0))
-    return adjustments

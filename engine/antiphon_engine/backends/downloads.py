@@ -1,0 +1,56 @@
+"""Fetches every file that a configuration will load, and loads none."""
+
+import functools
+import importlib.util
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from antiphon_engine.backends import files
+from antiphon_engine.backends.loading import cause
+from antiphon_engine.backends.presets import with_preset
+from antiphon_protocol.errors import CommandError
+from antiphon_protocol.options import ModelOptions
+
+
+def download_all(options: ModelOptions) -> None:
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for kind, name, fetch in _needs(with_preset(options)):
+        try:
+            place = fetch(name)
+        except Exception as error:
+            raise CommandError(
+                f"Cannot download the {kind} '{name}': {cause(error, name)}."
+            ) from error
+        print(f"The {kind} {name} is at {place}", flush=True)
+
+
+def _needs(options: ModelOptions) -> Iterator[tuple[str, str, Callable[[str], object]]]:
+    only_draws = files.is_pipeline(options.model)
+    if pipeline := options.model if only_draws else options.diffusion:
+        yield "diffusion model", pipeline, functools.partial(_pipeline, options)
+        for entry in options.diffusion_lora:
+            yield "adapter", entry.rpartition("=")[2], files.adapter_file
+    if only_draws:
+        return
+    for voice in dict.fromkeys(entry.rpartition("=")[2] for entry in options.voice):
+        yield "voice", voice, _voice
+    yield "speech recogniser", options.asr, files.model_folder
+    with_code = options.trust_remote_code
+    yield "model", options.model, functools.partial(files.model_folder, with_code=with_code)
+
+
+def _voice(voice: str) -> Path:
+    file = files.kokoro_files(voice).styles if files.is_kokoro(voice) else files.voice_file(voice)
+    file.stat()
+    return file
+
+
+def _pipeline(options: ModelOptions, name: str) -> object:
+    if Path(name).is_dir():
+        return name
+    if not importlib.util.find_spec("diffusers"):
+        raise ValueError("it needs pip install 'antiphon[diffusion]'")
+    import diffusers
+
+    return diffusers.DiffusionPipeline.download(name, trust_remote_code=options.trust_remote_code)

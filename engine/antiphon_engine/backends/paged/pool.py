@@ -1,0 +1,106 @@
+"""The keys and values of every conversation, in pages that are allocated once.
+
+A CUDA graph replays fixed addresses, so the cache cannot grow. A slot of the longest context for
+each session would not fit, so a conversation takes as many pages as it has filled.
+"""
+
+import contextlib
+import time
+import weakref
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+PAGE = 256  # tokens
+SPARE_PAGE = 0  # belongs to nobody: padding reads and writes it
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+def page_bytes(network: Any) -> int:
+    layers, heads, size = _shape(network)
+    return 2 * layers * PAGE * heads * size * int(network.dtype.itemsize)
+
+
+@dataclass(eq=False)
+class Lease:
+    """One conversation's pages. They are free again once nothing refers to it."""
+
+    labels: list[Hashable] = field(default_factory=list)  # what each filled place stands for
+    pages: list[int] = field(default_factory=list)
+    users: int = 0
+    last_used: float = 0.0
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.users += 1
+        try:
+            yield
+        finally:
+            self.users, self.last_used = self.users - 1, time.monotonic()
+
+    def keep(self, count: int) -> None:
+        del self.labels[count:], self.pages[pages_for(count) :]
+
+
+class Pool:
+    def __init__(self, network: Any, pages: int) -> None:
+        layers, heads, size = _shape(network)
+        self.pages = pages
+        self.stores = torch.empty(
+            (layers, 2, 1 + pages, PAGE, heads, size), dtype=network.dtype, device=network.device
+        )
+        self.stores[:, :, SPARE_PAGE] = 0
+        self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+
+    def reserve(self, lease: Lease, tokens: int) -> None:
+        """Idle conversations give way, the longest idle first, and are read again when needed."""
+        if (lacking := pages_for(tokens) - len(lease.pages)) <= 0:
+            return
+        self._leases.add(lease)
+        held = {page for each in self._leases for page in each.pages}
+        free = [page for page in range(1, 1 + self.pages) if page not in held]
+        idle = [each for each in self._leases if not each.users and each is not lease]
+        if len(free) + sum(len(each.pages) for each in idle) < lacking:
+            raise RequestError(
+                ErrorCode.ENGINE_ERROR,
+                "The engine ran out of memory for the contexts of its running replies. Try again.",
+            )
+        for each in sorted(idle, key=lambda each: each.last_used):
+            if (short := lacking - len(free)) > 0:
+                free += each.pages[-short:]
+                each.keep(len(each.pages[:-short]) * PAGE)
+        for page in free[:lacking]:
+            self.stores[:, :, page] = 0  # a mask does not hide a NaN that was left there
+            lease.pages.append(page)
+
+
+class PoolView:
+    """The pool as transformers' attention layers take a cache, for the rows of one pass."""
+
+    def __init__(self, pool: Pool, tables: torch.Tensor, places: torch.Tensor) -> None:
+        """`tables` has each row's pages, and `places` the index in its context of each token."""
+        self._stores, self._tables = pool.stores, tables
+        self._new = (tables.gather(1, places // PAGE), places % PAGE)
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> list[torch.Tensor]:
+        whole = []
+        for store, new in zip(self._stores[layer], (keys, values), strict=True):
+            store[self._new] = new.transpose(1, 2)
+            pages = store.index_select(0, self._tables.flatten())
+            whole.append(pages.view(len(new), -1, *store.shape[2:]).transpose(1, 2))
+        return whole
+
+
+def _shape(network: Any) -> tuple[int, int, int]:
+    text = network.config.get_text_config()
+    size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    return text.num_hidden_layers, text.num_key_value_heads, size

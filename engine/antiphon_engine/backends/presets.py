@@ -1,0 +1,29 @@
+"""Finds the preset that suits this engine's hardware."""
+
+from typing import TypeVar
+
+import msgspec
+import torch
+
+from antiphon_protocol.options import ModelOptions
+
+_Options = TypeVar("_Options", bound=ModelOptions)
+# A card has less than its name says: an L4 about 22 GiB, and an H100 about 79.
+_LEAST_GIB = {"80gb": 75, "24gb": 21}
+_FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
+
+
+def with_preset(options: _Options) -> _Options:
+    if options.preset != "auto":
+        return options
+    return type(options)(**msgspec.structs.asdict(options) | {"preset": _find(options)})
+
+
+def _find(options: ModelOptions) -> str:
+    # A pipeline may need most of the GPU that it shares.
+    draws_here = options.diffusion and options.diffusion_device in _FIRST_GPU
+    if options.device == "cpu" or draws_here or not torch.cuda.is_available():
+        return "cpu"
+    # Not what is free at the moment, or a restart could bring other models.
+    gib = torch.cuda.get_device_properties(0).total_memory / 2**30
+    return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")
