@@ -15,6 +15,7 @@ from antiphon_engine.backends.writer import Writers
 from antiphon_engine.models import Message, Picture
 from antiphon_engine.tickets import SessionLock, Ticket
 from antiphon_protocol.options import ModelOptions
+from tests.support.gpus import needs_gpu
 from tests.support.media import photograph
 from tests.support.waiting import until
 
@@ -27,10 +28,7 @@ SIZES = {
     "head_dim": 16,
     "initializer_range": 0.2,
 }
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]  # not marked `gpu`, since they need a hub
 VISION_TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {% for p in m.content %}"
     "{{ p.text if p.type == 'text' else 'MARK' }}{% endfor %}\n{% endfor %}assistant:"
@@ -74,8 +72,11 @@ async def test_an_unknown_chat_model_runs_through_transformers(
     tmp_path, scheduler, device, kind, more, keeps_cache
 ):
     model, tokenizer = text_model(tmp_path, kind, **more)
-    served = load_language_model(ModelOptions(model=str(tmp_path), device=device), scheduler)
-    assert isinstance(served, PlainModel)
+    served = load_language_model(
+        ModelOptions(model=str(tmp_path), device=device, plain=True), scheduler
+    )
+    assert type(served) is PlainModel
+    model.to(served.network.dtype)
     chat = served.open()
     await chat.prefill([Message("user", [])], Ticket(SessionLock(), None))
     for question in ["Tell me about cats. " * 12, "Tell me about dogs.", "Tell me about dogs."]:
@@ -120,7 +121,10 @@ async def test_an_unknown_vision_model_runs_through_transformers(tmp_path, sched
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
 
-    chat = load_language_model(ModelOptions(model=str(tmp_path), device=device), scheduler).open()
+    options = ModelOptions(model=str(tmp_path), device=device, plain=True)
+    served = load_language_model(options, scheduler)
+    model.to(served.network.dtype)
+    chat = served.open()
     read, words = await reply(chat, [Message("user", [Picture(photograph("coffee")), "What?"])])
     inputs = processor(
         text="user: <image>What?assistant:", images=photograph("coffee"), return_tensors="pt"
@@ -150,7 +154,7 @@ def test_the_rest_of_the_llama_family_takes_the_tuned_path(tmp_path, kind, more)
 
 async def test_cancelling_a_plain_reply_ends_its_thread(tmp_path, scheduler):
     text_model(tmp_path, "qwen3")
-    chat = load_language_model(ModelOptions(model=str(tmp_path)), scheduler).open()
+    chat = load_language_model(ModelOptions(model=str(tmp_path), plain=True), scheduler).open()
     _, whole = await reply(chat, [Message("user", ["Hi."])])
     threads = set(threading.enumerate())
     stream = chat.generate([Message("user", ["Hi."])], 4_000, Ticket(SessionLock(), 0))

@@ -26,7 +26,7 @@ from tests.support.media import photograph
 
 PRESET_KINDS = ("qwen3_vl", "qwen3_vl_moe")
 KINDS = [
-    pytest.param(kind, marks=() if kind in PRESET_KINDS else pytest.mark.slow)
+    pytest.param(kind, marks=() if kind == "qwen3_vl" else pytest.mark.slow)
     for kind in TEXT_KINDS + VISION_KINDS
 ]
 TOKENS = 12
@@ -42,10 +42,10 @@ def serve(folder, scheduler, monkeypatch):
     """In float32 unless told otherwise, since only then are the tokens sure to be the same."""
     monkeypatch.setattr(loading.packed, "is_supported", lambda _: False)
 
-    def load(kind, device="cpu", dtype=torch.float32, graphs=True, **more):
+    def load(kind, device="cpu", dtype=torch.float32, graphs=True):
         monkeypatch.setattr(loading, "_precision", lambda *_: dtype)
         options = ModelOptions(
-            model=folder(kind), device=device, max_sessions=2, no_cuda_graphs=not graphs, **more
+            model=folder(kind), device=device, max_sessions=2, no_cuda_graphs=not graphs
         )
         model = loading.load_language_model(options, scheduler)
         if graphs and device == "cpu":
@@ -114,7 +114,7 @@ async def test_each_turn_is_what_generate_gives_and_reads_only_what_is_new(serve
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("graphs", [True, False])
+@pytest.mark.parametrize("graphs", [True, pytest.param(False, marks=pytest.mark.slow)])
 async def test_sessions_decode_together_and_none_changes_anothers_reply(
     serve, monkeypatch, device, graphs
 ):
@@ -133,6 +133,7 @@ async def test_sessions_decode_together_and_none_changes_anothers_reply(
     assert max(sizes) >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 0.999), (torch.bfloat16, 0.98)])
 async def test_half_precision_stays_close_to_float32(serve, device, dtype, least):
@@ -244,6 +245,7 @@ def test_a_running_reply_keeps_its_pages_and_a_closed_session_frees_them(serve):
     assert sorted(waiting.pages) == [1, 2, 3] and not pool.stores.isnan().any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 async def test_a_batch_that_runs_out_of_memory_is_decoded_one_by_one(serve, device):
     model, refused = serve("qwen3", device, graphs=False), []

@@ -10,6 +10,12 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import (
+    GatedRepoError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
@@ -214,6 +220,13 @@ def cause(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"
+    origin = error.__cause__ or error  # transformers wraps the hub's errors
+    if isinstance(origin, GatedRepoError):
+        return "it is gated; accept its terms on the hub, and set HF_TOKEN"
+    if isinstance(origin, RepositoryNotFoundError | RemoteEntryNotFoundError):
+        return "the hub has nothing by that name"
+    if any(isinstance(each, LocalEntryNotFoundError) for each in (error, origin)):
+        return "it has not been downloaded, and the hub is out of reach or refuses it"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if "repo id" in text.lower() and not Path(name).exists():

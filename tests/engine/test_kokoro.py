@@ -1,0 +1,79 @@
+"""Kokoro's real graph. Its voice files come from its makers' npm package, which has them all."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from antiphon_engine.backends.files import kokoro_files
+from antiphon_engine.backends.kokoro import Kokoro
+from antiphon_engine.backends.loading import _load_voices, load_transcriber
+from antiphon_engine.backends.runtime import open_graph
+from antiphon_engine.models import Segment
+from antiphon_engine.resampling import Resampler
+from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_protocol.errors import CommandError
+from antiphon_protocol.options import ModelOptions
+from tests.support.hub import tone_voices
+from tests.support.waiting import finish
+
+
+@pytest.fixture(scope="module")
+def voices(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kokoro")
+    subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=folder, check=True)
+    shutil.unpack_archive(next(folder.glob("*.tgz")), folder, filter="data")
+    return folder / "package/voices"
+
+
+async def spoken(voice, phrase):
+    sounds = voice.speak(phrase, 1.0, Ticket(SessionLock(), 0))
+    return np.concatenate([np.zeros(0, np.float32), *[each.samples async for each in sounds]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "language", "words"),
+    [
+        ("af_heart", "en", "The judge bought a little bottle of water"),
+        ("bf_emma", "en", "Where is the church"),
+        ("ef_dora", "es", "Quiero reservar una mesa"),
+    ],
+)
+async def test_whisper_understands_it(voices, scheduler, name, language, words):
+    voice = Kokoro(kokoro_files(f"{voices}/{name}.bin"), scheduler)
+    audio = Resampler(voice.rate, 16_000).convert(np.pad(await spoken(voice, f"{words}."), 7_000))
+    transcriber = load_transcriber(ModelOptions(preset="cpu", device="cpu"), scheduler)
+    heard = await transcriber.transcribe(Segment(audio, [voice.language]), Ticket(SessionLock(), 0))
+    assert voice.language == language and words.lower() in heard.text.lower()
+
+
+@pytest.mark.slow
+def test_in_steps_it_makes_the_sound_of_the_whole_graph(voices):
+    files = kokoro_files(f"{voices}/af_heart.bin")
+    voice, fed = Kokoro(files, None), []
+    staged = voice._graph
+    voice._graph = type("Spy", (), {"run": lambda _, feed: fed.append(feed) or staged.run(feed)})()
+    samples = finish(voice.synthesise(voice.phonemes("Hello there."), 1.0))
+    [whole] = open_graph(files.graph.read_bytes()).run(None, fed[0])
+    assert len(staged._stages) > 10 and np.corrcoef(samples, whole[0])[0, 1] > 0.99
+
+
+async def test_a_phrase_too_long_for_the_graph_loses_nothing(tmp_path, scheduler):
+    file = tone_voices(tmp_path, {"af_tone": 0.5}) / "voices/af_tone.bin"
+    voice = _load_voices([f"marin={file}"], scheduler).choose("marin", None)
+    phonemes = len(voice.phonemes(phrase := "hello " * 150))
+    assert phonemes > 510 and len(await spoken(voice, phrase)) > 1_200 * phonemes
+    assert not len(await spoken(voice, "…"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("af_short", "rows of 256"), ("af_none", "No such file"), ("jf_alpha", "must start with")],
+)
+def test_a_voice_that_cannot_be_used_says_why(tmp_path, name, cause):
+    folder = tone_voices(tmp_path, {"jf_alpha": 0.5}) / "voices"
+    (folder / "af_short.bin").write_bytes(bytes(100))
+    with pytest.raises(CommandError, match=cause):
+        _load_voices([f"{folder}/{name}.bin"], None)
