@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from antiphon_gateway.mcp_options import McpServerTable
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import (
@@ -50,6 +51,7 @@ class FrontOptions(Struct, kw_only=True):
         about("how many calls may be open at once (default: all that the engines hold)"),
     ] = None
     drain_timeout: DrainTimeout = DRAIN_SECONDS
+    mcp_servers: McpServerTable = {}
 
 
 class GatewayOptions(FrontOptions, kw_only=True):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.core import Conversation
+from antiphon_gateway.conversation.mcp.errands import McpErrand
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Errand, ErrandDropped
@@ -18,6 +19,7 @@ from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.metrics import Metrics
 from antiphon_protocol import limits, link, logs
+from antiphon_gateway.mcp_servers import McpServers
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.server_events import ErrorDetail, ResponseDone
 from antiphon_protocol.session import Session
@@ -30,6 +32,7 @@ class Services:
     engines: EnginePool
     delegates: Delegates
     policy: Policy
+    mcp: McpServers = field(default_factory=McpServers)
     metrics: Metrics = field(default_factory=Metrics)
     drain: Drain = field(default_factory=lambda: Drain(0))
 
@@ -138,7 +141,7 @@ class Driver(ABC):
             self._timers[name] = asyncio.get_running_loop().call_later(delay, action)
 
     def _pass_on(self, output: Output) -> None:
-        if isinstance(output, Errand):
+        if isinstance(output, Errand | McpErrand):
             self._errands[output.id] = asyncio.create_task(self._run(output))
         elif isinstance(output, ErrandDropped):
             self._errands.pop(output.id).cancel()
@@ -148,8 +151,9 @@ class Driver(ABC):
             self._services.metrics.responses.labels(output.response.status).inc()
             _log.info("Response %s: %s", output.response.id, output.response.status)
 
-    async def _run(self, errand: Errand) -> None:
-        outcome = await self._services.delegates.run(errand)
+    async def _run(self, errand: Errand | McpErrand) -> None:
+        delegates, mcp = self._services.delegates, self._services.mcp
+        outcome = await (delegates.run(errand) if isinstance(errand, Errand) else mcp.run(errand))
         del self._errands[errand.id]
         with self._step():
             self._conversation.errand_ended(outcome, time.monotonic())

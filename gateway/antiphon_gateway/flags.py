@@ -94,8 +94,10 @@ def _convert(value: Any, field: FieldInfo, source: str) -> Any:
     if type(None) in typing.get_args(kind):  # None is only ever the default
         kind = typing.get_args(kind)[0]
     try:
+        if typing.get_origin(kind) is dict and isinstance(value, str):  # a table in the file
+            value = msgspec.json.decode(value)
         return msgspec.convert(value, typing.Annotated[kind, meta], strict=False)
-    except msgspec.ValidationError as error:
+    except msgspec.DecodeError as error:
         raise CommandError(f"{source} is not valid: {error}.") from None
 
 

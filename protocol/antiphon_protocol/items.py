@@ -63,11 +63,70 @@ class FunctionCallOutput(_Item, tag="function_call_output", kw_only=True):
     output: Text
 
 
+class _McpError(Struct, tag_field="type"):
+    pass
+
+
+class McpProtocolError(_McpError, tag="protocol_error"):
+    code: int  # JSON-RPC's
+    message: str
+
+
+class McpHttpError(_McpError, tag="http_error"):
+    code: int
+    message: str
+
+
+class McpToolError(_McpError, tag="tool_execution_error"):
+    message: str
+
+
+McpError = McpProtocolError | McpHttpError | McpToolError
+
+
+class McpListedTool(Struct):
+    name: str
+    input_schema: dict[str, Any]
+    description: str | None = None
+    annotations: dict[str, Any] | None = None
+
+    @property
+    def is_read_only(self) -> bool:
+        return (self.annotations or {}).get("readOnlyHint") is True
+
+
+class McpListTools(_Item, tag="mcp_list_tools", kw_only=True):
+    server_label: str
+    tools: list[McpListedTool]
+
+
+class McpCall(_Item, tag="mcp_call", kw_only=True):
+    server_label: str
+    name: str
+    arguments: str = ""  # JSON
+    approval_request_id: Id | None = None
+    output: str | None = None
+    error: McpError | None = None
+
+
+class McpApprovalRequest(_Item, tag="mcp_approval_request", kw_only=True):
+    server_label: str
+    name: str
+    arguments: str
+
+
+class McpApprovalResponse(_Item, tag="mcp_approval_response", kw_only=True):
+    approval_request_id: Id
+    approve: bool
+    reason: Text | None = None
+
+
 class ItemReference(Struct, tag_field="type", tag="item_reference"):
     id: Id
 
 
-Item = Message | FunctionCall | FunctionCallOutput
+McpRecord = McpListTools | McpApprovalRequest | McpApprovalResponse  # the model reads none
+Item = Message | FunctionCall | FunctionCallOutput | McpCall | McpRecord
 
 
 class TokenDetails(Struct):

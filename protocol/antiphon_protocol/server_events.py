@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType, field
 
 from antiphon_protocol.ids import new_id
-from antiphon_protocol.items import Item, Response
+from antiphon_protocol.items import Item, McpError, Response
 
 
 class _Event(Struct, tag_field="type", kw_only=True):
@@ -223,6 +223,48 @@ class ArgumentsDone(_CallEvent, tag="response.function_call_arguments.done"):
     arguments: str
 
 
+class _McpEvent(_Event):
+    item_id: str
+
+
+class McpListingBegan(_McpEvent, tag="mcp_list_tools.in_progress"):
+    pass
+
+
+class McpListingCompleted(_McpEvent, tag="mcp_list_tools.completed"):
+    pass
+
+
+class McpListingFailed(_McpEvent, tag="mcp_list_tools.failed"):
+    error: McpError  # OpenAI's event gives no cause
+
+
+class McpArgumentsDelta(_PartEvent, tag="response.mcp_call_arguments.delta"):
+    output_index: int
+    delta: str
+
+
+class McpArgumentsDone(_PartEvent, tag="response.mcp_call_arguments.done"):
+    output_index: int
+    arguments: str
+
+
+class _McpCallEvent(_McpEvent):
+    output_index: int
+
+
+class McpCallBegan(_McpCallEvent, tag="response.mcp_call.in_progress"):
+    pass
+
+
+class McpCallCompleted(_McpCallEvent, tag="response.mcp_call.completed"):
+    pass
+
+
+class McpCallFailed(_McpCallEvent, tag="response.mcp_call.failed"):
+    pass
+
+
 class ResponseTimings(_Event, tag="response.timings"):
     """Where the wait for a response's first output went, in milliseconds, stage after stage."""
 
@@ -329,6 +371,14 @@ ServerEvent = (
     | TextDone
     | ArgumentsDelta
     | ArgumentsDone
+    | McpListingBegan
+    | McpListingCompleted
+    | McpListingFailed
+    | McpArgumentsDelta
+    | McpArgumentsDone
+    | McpCallBegan
+    | McpCallCompleted
+    | McpCallFailed
     | ResponseTimings
     | WatchDecision
     | WatchDelegation

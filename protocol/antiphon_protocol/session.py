@@ -16,6 +16,7 @@ Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS)]
 Modalities = Annotated[list[Literal["audio", "text"]], Meta(min_length=1, max_length=1)]
 MaxTokens = Annotated[int, Meta(ge=1, le=limits.OUTPUT_TOKENS)] | Literal["inf"]
 ToolName = Annotated[str, Meta(pattern=r"\A[\w.:/-]{1,128}\Z")]
+ServerLabel = Annotated[str, Meta(pattern=r"\A[\w-]{1,64}\Z")]
 Eagerness = Literal["auto", "low", "medium", "high"]
 Persona = Literal["default", "silent", "talkative"]
 _Language = Annotated[str, Meta(max_length=35)]
@@ -74,6 +75,39 @@ class Tool(_Settings, forbid_unknown_fields=False):
     name: ToolName
     description: Text | None = None
     parameters: dict[str, Any] | None = None
+
+
+class McpFilter(_Settings):
+    tool_names: list[str] | None = None
+    read_only: bool | None = None
+
+    def matches(self, name: str, read_only: bool) -> bool:
+        is_named = self.tool_names is None or name in self.tool_names
+        return is_named and self.read_only in (None, read_only)
+
+
+class McpApprovals(_Settings):
+    always: McpFilter | None = None
+    never: McpFilter | None = None
+
+
+class McpTool(_Settings, forbid_unknown_fields=False):
+    """One of the operator's MCP servers, as read from `Session.tools`."""
+
+    server_label: ServerLabel
+    allowed_tools: list[str] | McpFilter | None = None
+    require_approval: Literal["always", "never"] | McpApprovals | None = None
+
+    def allows(self, name: str, read_only: bool) -> bool:
+        allowed = self.allowed_tools
+        wanted = allowed if isinstance(allowed, McpFilter) else McpFilter(allowed)
+        return wanted.matches(name, read_only)
+
+    def needs_approval(self, name: str, read_only: bool) -> bool:
+        if not isinstance(rule := self.require_approval, McpApprovals):
+            return rule != "never"
+        always, never = (f and f.matches(name, read_only) for f in (rule.always, rule.never))
+        return always or not never
 
 
 class FunctionChoice(_Settings, tag_field="type", tag="function"):

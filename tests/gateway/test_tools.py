@@ -87,7 +87,6 @@ def test_history_can_be_replayed_as_items_and_an_unknown_call_is_refused():
         ({"tool_choice": "required"}, (["get_weather", "get_time"], True, True)),
         ({"tool_choice": {"type": "function", "name": "get_time"}}, (["get_time"], True, False)),
         ({"tools": [CLOCK], "parallel_tool_calls": False}, (["get_time"], False, False)),
-        ({"tools": [{"type": "mcp", "server_label": "x"}, CLOCK]}, (["get_time"], False, True)),
     ],
 )
 def test_each_tool_choice(overrides, expected):

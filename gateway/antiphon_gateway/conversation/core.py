@@ -19,6 +19,8 @@ from antiphon_gateway.conversation.editing import Editor
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.inbox import Inbox
 from antiphon_gateway.conversation.intake import Intake
+from antiphon_gateway.conversation.mcp.errands import McpOutcome
+from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.media import Media, Sight, checked, inline_bytes
 from antiphon_gateway.conversation.outbox import Hushed, Measure, Outbox, Output
 from antiphon_gateway.conversation.policy import Policy
@@ -55,9 +57,10 @@ class Conversation:
         self._tape = Tape()
         self._media = Media(out, self._inbox)
         self._intake = Intake(self._inbox, self._history, self._media)
-        self._editor = Editor(out, self._history)
+        self._mcp = McpTools(out, self._history, policy.mcp_servers if policy else ())
+        self._editor = Editor(out, self._history, self._mcp.calls)
         self._turns = Turns(out, self._history, self._tape)
-        self._responder = Responder(out, self._history, self._media, self._turns)
+        self._responder = Responder(out, self._history, self._media, self._turns, self._mcp)
         self._director = Director(out, self._inbox, self._media)
         self._turns.on_words = self._director.hear
         self._policy = policy or Policy()
@@ -111,8 +114,10 @@ class Conversation:
             self._turns.time_out(self.settings, max(0, end_ms - quiet_ms), end_ms)
         self._advance(now, changed=True)
 
-    def errand_ended(self, outcome: Outcome, now: float) -> None:
-        if self._watcher:
+    def errand_ended(self, outcome: Outcome | McpOutcome, now: float) -> None:
+        if isinstance(outcome, McpOutcome):
+            self._mcp.ended(outcome)
+        elif self._watcher:
             self._watcher.errand_ended(outcome)
         self._advance(now, changed=True)
 
@@ -136,6 +141,7 @@ class Conversation:
         if not self._created:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
+            self._mcp.list_tools(self.settings)
         self._out.command(link.Open(self.id))
         for command in self._turns.replay(self.settings):
             if isinstance(command, link.Audio):
@@ -301,6 +307,8 @@ class Conversation:
 
     def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
         settings = rules.updated(self.settings, patch)
+        if patch.get("tools"):
+            self._mcp.check(settings, "session")
         listen = orders.listening(settings)
         orders.check_languages(listen.languages, engine)
         if settings.watch:
@@ -314,6 +322,8 @@ class Conversation:
             self._stop_watching()
         self._out.command(listen)
         self._out.emit(server.SessionUpdated(msgspec.to_builtins(settings)))
+        if patch.get("tools"):
+            self._mcp.list_tools(settings)
 
     def _add(self, previous_id: str | None, entries: list[Entry]) -> None:
         self._editor.add(entries[0], previous_id)
@@ -321,6 +331,8 @@ class Conversation:
 
     def _respond(self, options: client.ResponseOptions, engine: link.EngineInfo) -> None:
         settings = rules.for_response(self.settings, options)
+        if options.tools:
+            self._mcp.check(settings, "response")
 
         def create(entries: list[Entry]) -> None:
             own_input = None if options.input is None else entries

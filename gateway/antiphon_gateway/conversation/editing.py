@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.inputs import Played
+from antiphon_gateway.conversation.mcp.calls import Calls
 from antiphon_gateway.conversation.outbox import Outbox, PlaybackNoted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.items import McpApprovalResponse
 
 
 def announce(out: Outbox, history: History, entry: Entry) -> None:
@@ -16,8 +18,8 @@ def announce(out: Outbox, history: History, entry: Entry) -> None:
 
 
 class Editor:
-    def __init__(self, out: Outbox, history: History) -> None:
-        self._out, self._history = out, history
+    def __init__(self, out: Outbox, history: History, mcp: Calls) -> None:
+        self._out, self._history, self._mcp = out, history, mcp
 
     def add(self, entry: Entry, previous_id: str | None) -> None:
         entries, index = self._history.entries, None
@@ -29,8 +31,12 @@ class Editor:
         elif previous_id:
             code = ErrorCode.UNKNOWN_PREVIOUS_ITEM
             index = entries.index(self._history.find(previous_id, code, "previous_item_id")) + 1
+        answer = entry.item if isinstance(entry.item, McpApprovalResponse) else None
+        call = answer and self._mcp.awaiting(answer)
         self._history.add(entry, index)
         announce(self._out, self._history, entry)
+        if call and answer:
+            self._mcp.decide(call, answer)
 
     def retrieve(self, event: client.ItemRetrieve) -> None:
         entry = self._history.find(event.item_id, ErrorCode.RETRIEVE_UNKNOWN_ITEM)

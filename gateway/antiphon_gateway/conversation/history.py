@@ -13,9 +13,12 @@ from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.items import (
     FunctionCall,
+    FunctionCallOutput,
     InputImage,
     InputText,
     Item,
+    McpListTools,
+    McpRecord,
     Message,
     OutputAudio,
     OutputText,
@@ -88,6 +91,8 @@ def size_of(item: Item) -> int:
     """In characters."""
     if isinstance(item, Message):
         return sum(len(_text_of(part)) for part in item.content)
+    if not isinstance(item, FunctionCall | FunctionCallOutput):
+        return len(msgspec.json.encode(item))
     return len(item.arguments if isinstance(item, FunctionCall) else item.output)
 
 
@@ -105,7 +110,7 @@ class History:
 
     @property
     def live(self) -> list[Entry]:
-        return [entry for entry in self.entries if not entry.retired]
+        return [e for e in self.entries if not (e.retired or isinstance(e.item, McpRecord))]
 
     @property
     def awaits_transcript(self) -> bool:
@@ -114,7 +119,7 @@ class History:
     @property
     def awaits_output(self) -> bool:
         """The last thing to happen was a call, and its tool is still running."""
-        latest = itertools.takewhile(lambda entry: entry.use, reversed(self.entries))
+        latest = itertools.takewhile(lambda entry: entry.use, reversed(self.live))
         uses = [entry.use for entry in latest if entry.use]
         return bool({use.id for use in uses} - {use.id for use in uses if use.output is not None})
 
@@ -148,7 +153,8 @@ class History:
     def add(self, entry: Entry, index: int | None = None) -> None:
         self.entries.insert(len(self.entries) if index is None else index, entry)
         older = [each for each in self.entries if each is not entry]
-        older.sort(key=lambda each: each.role == "system")  # those go last
+        # Lists of tools go first, since the model does not read them, and system messages last.
+        older.sort(key=lambda e: (e.role == "system", not isinstance(e.item, McpListTools)))
         size = sum(each.size for each in self.entries)
         while len(self.entries) > limits.ITEMS or (size > limits.HISTORY_CHARS and older):
             size -= older[0].size

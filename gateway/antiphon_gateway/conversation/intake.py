@@ -93,6 +93,8 @@ class Intake:
                     message = f"{path}.call_id: There is no call {item.call_id!r}."
                     raise RequestError(ErrorCode.UNKNOWN_CALL, message, f"{path}.call_id")
                 entry.use = msgspec.structs.replace(use, output=item.output)
+            case items.McpApprovalResponse() if path == "item":
+                pass
             case items.Message():
                 item.content = list(item.content)
                 for index, part in enumerate(item.content):
@@ -103,6 +105,9 @@ class Intake:
                     elif isinstance(part, items.InputAudio):
                         words = result.text if result else part.transcript
                         item.content[index] = items.InputAudio(transcript=words)
+            case _:
+                cause = "The only MCP item that a client makes is an approval, in the conversation."
+                raise RequestError(ErrorCode.INVALID_VALUE, f"{path}.type: {cause}", f"{path}.type")
         return entry
 
 

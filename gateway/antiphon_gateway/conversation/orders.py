@@ -71,6 +71,9 @@ def unmet_tool_choice(session: Session) -> str | None:
         return None
     if isinstance(choice, FunctionChoice):
         return f"tool_choice names {choice.name!r}, which is not among the tools."
+    if isinstance(choice, McpChoice):
+        wanted = f"the tool {choice.name!r}" if choice.name else "a tool"
+        return f"tool_choice asks for {wanted} of {choice.server_label!r}, and none is listed."
     return "tool_choice asks for a tool, and there is no function to call."
 
 

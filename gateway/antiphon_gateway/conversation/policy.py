@@ -16,6 +16,7 @@ class Policy:
     may_delegate: bool = True
     in_spare_time: bool = False  # calls come before it
     draws: bool = False  # the engine has a pipeline
+    mcp_servers: tuple[str, ...] = ()  # their labels
 
     @property
     def delegates(self) -> list[str]:

@@ -99,6 +99,18 @@ class Reply:
         item.arguments, item.status = call.arguments, "completed"
         self._close(entry)
 
+    def add_mcp_call(self, call: link.Called, item: items.McpCall) -> tuple[Entry, int]:
+        """Its entry and its place in the output. It is left open, since its tool is yet to run."""
+        self._close_message(whole=True)
+        entry = self._open(item, use=link.ToolUse(new_id("call"), call.name, call.arguments, None))
+        where, item.arguments = self._where(entry), call.arguments
+        self._out.emit(
+            server.McpArgumentsDelta(delta=call.arguments, **where),
+            server.McpArgumentsDone(arguments=call.arguments, **where),
+        )
+        self._output.append(entry.snapshot())
+        return entry, where["output_index"]
+
     def complete(self, *, cut_short: bool) -> None:
         if not (self._output or self._message or cut_short):
             self._open_message()

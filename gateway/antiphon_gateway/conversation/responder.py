@@ -10,6 +10,7 @@ from antiphon_gateway.conversation.context import context_of, frame_host
 from antiphon_gateway.conversation.drafts import Drafts
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.idle import IdleWatch
+from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.media import Media
 from antiphon_gateway.conversation.memory import Memory
 from antiphon_gateway.conversation.outbox import Outbox, StayedSilent
@@ -23,9 +24,11 @@ from antiphon_protocol.session import Session
 
 
 class Responder:
-    def __init__(self, out: Outbox, history: History, media: Media, turns: Turns) -> None:
+    def __init__(
+        self, out: Outbox, history: History, media: Media, turns: Turns, mcp: McpTools
+    ) -> None:
         self._out, self._history, self._media, self._turns = out, history, media, turns
-        self._memory = Memory(out, history)
+        self._memory, self._mcp = Memory(out, history), mcp
         self._active: Run | None = None
         self._asides: list[Run] = []
         self.drafts = Drafts(out, history, media, turns)
@@ -77,6 +80,9 @@ class Responder:
             raise RequestError(ErrorCode.RESPONSE_ACTIVE, message)
         run = self._open(settings, options.metadata, given, aside=aside)
         run.own_settings = aside or options.instructions is not None or options.tools is not None
+        if options.tools:
+            run.own_tools = True
+            self._mcp.list_tools(settings)
 
     def remark(
         self, settings: Session, given: list[Entry], frame: str | None, metadata: dict[str, str]
@@ -161,11 +167,13 @@ class Responder:
             self._start(run, now)
             self._sweep()
         if not (waiting or self._active) and settings.type == "realtime" and self.keeps_remarks:
-            self.drafts.prepare(settings)
+            self.drafts.prepare(self._mcp.offer(settings).settings)
         busy = waiting or turns.speaking or self._active is not None or self._history.awaits_output
         self.idle.update(settings, now, busy=busy, playing=self._history.seconds_to_play(now))
 
     def _can_start(self, run: Run) -> bool:
+        if self._mcp.holds_up(run.reply.settings, own_tools=run.own_tools):
+            return False
         if run.job or run.own_input or run is not self._active:
             return run.job is None
         entries = run.entries
@@ -194,7 +202,9 @@ class Responder:
         history = self._history if self.keeps_remarks and not aside else None
         reply = Reply(self._out, history, settings, metadata)
         sources = self._history.live if given is None else given
-        run = Run(self._out, self._history, reply, sources, own_input=given is not None)
+        run = Run(
+            self._out, self._history, self._mcp.calls, reply, sources, own_input=given is not None
+        )
         self.recent.append(reply.id)
         if aside:
             self._asides.append(run)
@@ -205,7 +215,8 @@ class Responder:
         return run
 
     def _start(self, run: Run, now: float) -> None:
-        settings, entries = run.reply.settings, run.entries
+        offer = self._mcp.offer(run.reply.settings)
+        settings, entries, run.routes = offer.settings, run.entries, offer.routes
         if cause := orders.unmet_tool_choice(settings):
             run.fail(ErrorCode.INVALID_TOOL_CHOICE, cause)
             return
@@ -245,4 +256,5 @@ class Responder:
             if reply.unprompted or not run.own_input:
                 read = reply.prompt.tokens and not run.own_input
                 tokens = reply.prompt.tokens + reply.tokens if read else None
-                self._memory.after_reply(tokens, reply.settings, self.history_tokens)
+                offered = self._mcp.offer(reply.settings).settings  # its tools are in `tokens`
+                self._memory.after_reply(tokens, offered, self.history_tokens)

@@ -4,12 +4,15 @@ import typing
 from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.history import Entry, History
+from antiphon_gateway.conversation.mcp.calls import Calls
+from antiphon_gateway.conversation.mcp.offer import Route
 from antiphon_gateway.conversation.memory import first_to_go
 from antiphon_gateway.conversation.outbox import Outbox, Stage
 from antiphon_gateway.conversation.reply import Reply
 from antiphon_protocol import link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.items import McpCall
 
 
 @dataclass
@@ -26,13 +29,16 @@ class Job:
 class Run:
     out: Outbox
     history: History
+    mcp: Calls
     reply: Reply
     sources: list[Entry]  # the history as it stood when the response began, or its own input
     own_input: bool = False
     own_settings: bool = False  # then what is dropped to make the prompt fit may fit next time
+    own_tools: bool = False
     heard: link.Transcript | None = None  # the turn that called for it, if the client did not
     answers: list[Entry] = field(default_factory=list)  # the spoken turns that it was owed to
     job: Job | None = None  # None while a transcript is awaited
+    routes: dict[str, Route] = field(default_factory=dict)  # of the job's tools that are MCP's
     ended: bool = False
     gave_way: bool = False  # to the user, who did not mean to be rid of it
     error: RequestError | None = None
@@ -42,7 +48,8 @@ class Run:
     @property
     def entries(self) -> list[Entry]:
         kept = set(self.sources if self.own_input else self.history.live)
-        return [entry for entry in self.sources if entry in kept and entry not in self._dropped]
+        calls = {e.id for e in kept if isinstance(e.item, McpCall)}  # a new entry, once it ends
+        return [e for e in self.sources if (e in kept or e.id in calls) and e not in self._dropped]
 
     def cancel(self, reason: str, now: float) -> None:
         if self.job:
@@ -84,7 +91,10 @@ class Run:
                 # Calls go out with the end: a client that answers one at once, and asks for the
                 # next response, must not find this one still active.
                 for call in self._calls:
-                    reply.add_call(call)
+                    if route := self.routes.get(call.name):
+                        self.mcp.begin(reply, call, route)
+                    else:
+                        reply.add_call(call)
                 reply.tokens, self.ended = report.tokens, True
                 reply.complete(cut_short=report.cut_short)
             case link.Ended():

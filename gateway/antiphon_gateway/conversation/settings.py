@@ -8,7 +8,7 @@ from antiphon_protocol import audio, limits
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.ids import new_id
-from antiphon_protocol.session import Session, Tool, Transcription
+from antiphon_protocol.session import McpTool, Session, Tool, Transcription
 
 # Objects that an update adds to. Any other value is replaced whole.
 _MERGED = {"audio", "input", "output", "transcription", "turn_detection", "watch"}
@@ -22,6 +22,8 @@ _OVERRIDES = (
     *("instructions", "output_modalities", "max_output_tokens", "audio"),
     *("tools", "tool_choice", "parallel_tool_calls"),
 )
+# Where an MCP server is, and how to be let in, are for the operator alone to say.
+_OPERATORS = ("server_url", "connector_id", "tunnel_id", "headers", "authorization")
 
 
 def new_session(model: str | None = None) -> Session:
@@ -43,6 +45,7 @@ def updated(session: Session, patch: dict[str, Any], root: str = "session") -> S
         message = f"The settings would take {size} bytes; the limit is {limits.OTHER_EVENT_BYTES}."
         raise RequestError(ErrorCode.TOO_LARGE, message, root)
     functions(result, root)
+    mcp_tools(result, root)
     if result.type == "transcription":
         heard, asked = result.audio.input, (patch.get("audio") or {}).get("input") or {}
         heard.transcription = heard.transcription or Transcription()
@@ -68,6 +71,8 @@ def for_response(session: Session, options: ResponseOptions) -> Session:
         message = "response.conversation: Expected 'auto' or 'none'."
         raise RequestError(ErrorCode.INVALID_VALUE, message, "response.conversation")
     patch = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
+    if options.tools:
+        patch["tools"] = [_in_full(fields, session) for fields in options.tools]
     return updated(session, patch, "response") if patch else session
 
 
@@ -79,7 +84,7 @@ def from_ga_client(patch: dict[str, Any]) -> dict[str, Any]:
 
 
 def functions(session: Session, root: str = "session") -> list[Tool]:
-    """The tools that the model may call. MCP servers are not contacted."""
+    """The tools that the client runs."""
     found: dict[str, Tool] = {}
     for index, fields in enumerate(session.tools):
         param = f"{root}.tools[{index}]"
@@ -98,9 +103,40 @@ def functions(session: Session, root: str = "session") -> list[Tool]:
     return list(found.values())
 
 
+def mcp_tools(session: Session, root: str = "session") -> list[McpTool]:
+    found: dict[str, McpTool] = {}
+    for index, fields in enumerate(session.tools):
+        if fields.get("type") != "mcp":
+            continue
+        param = f"{root}.tools[{index}]"
+        for name in filter(fields.get, _OPERATORS):
+            cause = "Only the operator's MCP servers are called; name one by server_label alone."
+            raise RequestError(
+                ErrorCode.INVALID_VALUE, f"{param}.{name}: {cause}", f"{param}.{name}"
+            )
+        try:
+            tool = msgspec.convert(fields, McpTool)
+        except msgspec.ValidationError as error:
+            raise explain(error, param) from None
+        if found.setdefault(tool.server_label, tool) is not tool:
+            message = f"{param}.server_label: {tool.server_label!r} is declared twice."
+            raise RequestError(ErrorCode.INVALID_VALUE, message, f"{param}.server_label")
+    return list(found.values())
+
+
 def voice_of(session: Session) -> str:
     voice = session.audio.output.voice
     return voice if isinstance(voice, str) else voice.get("id", "")
+
+
+def _in_full(fields: dict[str, Any], session: Session) -> dict[str, Any]:
+    """A response's MCP tool takes what it leaves unsaid from the session's with that label."""
+    for known in session.tools:
+        if known.get("type") == fields.get("type") == "mcp" and (
+            known["server_label"] == fields.get("server_label")
+        ):
+            return known | {name: value for name, value in fields.items() if value is not None}
+    return fields
 
 
 def _check_depth(patch: dict[str, Any], root: str) -> None:

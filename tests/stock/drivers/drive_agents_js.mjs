@@ -20,6 +20,7 @@ net.Socket.prototype.connect = function (...given) {
   return connect.apply(this, given);
 };
 const { RealtimeAgent, RealtimeSession, tool } = await import("@openai/agents-realtime");
+const { hostedMcpTool } = await import("@openai/agents-core");
 const { z } = await import("zod");
 
 const getWeather = tool({
@@ -35,12 +36,16 @@ const getWeather = tool({
 const agent = new RealtimeAgent({
   name: "Assistant",
   instructions: "You are a helpful voice assistant.",
-  tools: plan.tools ? [getWeather] : [],
+  tools: plan.mcp ? [hostedMcpTool(plan.mcp)] : plan.tools ? [getWeather] : [],
 });
 const session = new RealtimeSession(agent);
 session.on("error", (event) => report.errors.push(event.error?.message ?? event.error));
 session.on("audio", (event) => (report.audio_bytes += event.data.byteLength));
 session.on("audio_interrupted", () => (report.interruptions += 1));
+session.on("tool_approval_requested", (_context, _agent, { approvalItem }) => {
+  report.approved = approvalItem.name;
+  session.approve(approvalItem);
+});
 session.on("transport_event", (event) => {
   if (event.type === "conversation.item.truncated") report.truncated_ms.push(event.audio_end_ms);
 });
@@ -65,6 +70,7 @@ async function until(condition) {
 }
 
 await session.connect({ apiKey: "unused", url: `ws://${plan.address}/v1/realtime` });
+if (plan.mcp) await until(() => session.availableMcpTools.length);
 let unsaid = Buffer.from(plan.question, "base64");
 const microphone = setInterval(() => {
   const piece = new Uint8Array(PIECE_BYTES);
