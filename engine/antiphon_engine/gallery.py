@@ -1,4 +1,4 @@
-"""A session's pictures, by the id that the gateway gave each."""
+"""A session's pictures, by the id that the gateway gave each, and the contexts that name them."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from PIL.Image import Image
 from antiphon_engine import pictures
 from antiphon_engine.arrays import Floats
 from antiphon_engine.models import Gate, Message, Picture, View
+from antiphon_engine.sounds import Sounds
 from antiphon_protocol import link
 
 
@@ -18,6 +19,7 @@ class Gallery:
         self._most_pixels = gate.most_pixels if gate else None
         self._pictures: dict[str, list[Picture]] = {}
         self._scene: tuple[str, Floats] | None = None  # the last camera frame kept
+        self.sounds = Sounds()
 
     async def add(self, show: link.Show) -> link.MediaRead:
         try:
@@ -50,9 +52,9 @@ class Gallery:
             self._pictures.pop(picture_id, None)
 
     def resolve(self, context: link.Context) -> list[Message]:
-        def parts(
-            part: str | link.PictureRef | link.ToolUse,
-        ) -> Sequence[str | Picture | link.ToolUse]:
+        def parts(part: link.Part) -> Sequence[str | Picture | link.ToolUse]:
+            if isinstance(part, link.SoundRef):
+                return [self.sounds.resolve(part)]
             return self._pictures.get(part.id, []) if isinstance(part, link.PictureRef) else [part]
 
         return [

@@ -4,20 +4,31 @@ import asyncio
 from collections.abc import Callable
 
 import msgspec
+import numpy as np
 
+from antiphon_engine.arrays import Floats
 from antiphon_engine.listen import Listener
-from antiphon_engine.models import Models
+from antiphon_engine.models import HEARING_RATE, Models
+from antiphon_engine.resampling import Resampler
+from antiphon_engine.sound_formats import from_bytes
+from antiphon_engine.sounds import Sounds
 from antiphon_engine.work import Work
-from antiphon_protocol import link
+from antiphon_protocol import limits, link
 
 
 class Hearing:
     def __init__(
-        self, session: str, models: Models, work: Work, report: Callable[[link.SessionReport], None]
+        self,
+        session: str,
+        models: Models,
+        work: Work,
+        report: Callable[[link.SessionReport], None],
+        sounds: Sounds,
     ) -> None:
         self._id, self._models, self._work, self._report = session, models, work, report
         self._settings = link.Listen(session)
-        self.listener = Listener(self._settings, models, work, report)
+        self._sounds = sounds if models.hears else None
+        self.listener = Listener(self._settings, models, work, report, self._sounds)
 
     async def take(self, command: link.InputCommand) -> None:
         match command:
@@ -47,4 +58,18 @@ class Hearing:
         while not (isinstance(report := await reports.get(), link.Transcript) and report.final):
             pass
         error = "It could not be transcribed" if report.failed else None
-        return link.MediaRead(self._id, recording.id, error=error, text=report.text)
+        sound = None if error else await self._keep(recording)
+        return link.MediaRead(self._id, recording.id, error=error, text=report.text, sound=sound)
+
+    async def _keep(self, recording: link.Recording) -> str | None:
+        """All of it, since what the client wants heard may not be speech."""
+        format = recording.format
+        if not self._sounds or format.seconds(len(recording.data)) > limits.HEARD_TURN_SECONDS:
+            return None
+
+        def resampled() -> Floats:
+            resampler = Resampler(format.hertz, HEARING_RATE)
+            most = resampler.convert(from_bytes(recording.data, format.type))
+            return np.concatenate([most, resampler.flush()])
+
+        return self._sounds.keep(await asyncio.to_thread(resampled))

@@ -12,6 +12,7 @@ from antiphon_engine.models import HEARING_RATE, VAD_WINDOW, Heard, Models, Segm
 from antiphon_engine.resampling import Resampler
 from antiphon_engine.segments import LEAD_IN, LONGEST_SEGMENT, SURE_SCORE, quietest
 from antiphon_engine.sound_formats import from_bytes
+from antiphon_engine.sounds import Sounds, TurnSound
 from antiphon_engine.tape import Tape
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.turns import Began, Paused, Resumed, TurnDetector, milliseconds, samples
@@ -37,8 +38,10 @@ class Listener:
         models: Models,
         work: Work,
         report: Callable[[link.TurnEvent], None],
+        sounds: Sounds | None = None,
     ) -> None:
-        self._models, self._work, self._report = models, work, report
+        """Given `sounds`, it keeps each turn's there."""
+        self._models, self._work, self._report, self._sounds = models, work, report, sounds
         self._session = settings.session
         self._resampler = Resampler(HEARING_RATE, HEARING_RATE)
         self._score = models.detector.open()
@@ -180,7 +183,14 @@ class Listener:
         self._expect_silence(None)
         self._buffer_start, self._glimpses_asked = at, 0
         self._utterance: Utterance = Utterance(
-            self._session, turn, at, self._last_final, self._work, self._transcribe, self._report
+            self._session,
+            turn,
+            at,
+            self._last_final,
+            self._work,
+            self._transcribe,
+            self._report,
+            TurnSound(self._sounds, self._tape),
         )
 
     def _transcribe(self, start: int, end: int, opening: str, is_glimpse: bool) -> Transcription:

@@ -1,8 +1,8 @@
 """What the loops ask of a back end. Every call does its work under the ticket that it is given."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, runtime_checkable
 
 from PIL.Image import Image
 
@@ -53,6 +53,23 @@ class Picture:
     image: Image
     encoding: Any = None  # the language model's own, freed with the picture
     clip: bytes | None = None  # the file that it ends, for a model that reads clips itself
+
+
+@dataclass(eq=False)
+class Recording:
+    samples: Floats  # at the hearing rate
+    encoding: Any = None  # the language model's own, freed with the recording
+
+
+class Spoken(str):
+    """A transcript, with the sound that a model that hears takes in its place."""
+
+    recording: Recording
+
+    def __new__(cls, transcript: str, recording: Recording) -> Self:
+        spoken = super().__new__(cls, transcript)
+        spoken.recording = recording
+        return spoken
 
 
 class Marked(str):
@@ -179,6 +196,16 @@ class Voice(Protocol):
     def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]: ...
 
 
+@runtime_checkable
+class Talker(Voice, Protocol):
+    """A language model's own voice. It takes text as it is written, and not in phrases."""
+
+    def follow(
+        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, ticket: Ticket
+    ) -> AsyncGenerator[Floats]:
+        """`texts` has an entry, perhaps empty, for each token of `chat`, or is a script."""
+
+
 class VoiceSet(Protocol):
     all: list[Voice]  # the default is first
     names: list[str]
@@ -218,3 +245,4 @@ class Models:
     language: LanguageModel
     voices: VoiceSet
     gate: Gate | None = None  # None unless the language model sees
+    hears: bool = False  # the language model takes the sound of a `Spoken`

@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 
 from antiphon_engine.arrays import Floats
-from antiphon_engine.models import Message, PromptRead, Steering, Token, VoiceSet
+from antiphon_engine.captions import Captions
+from antiphon_engine.models import Chat, Message, PromptRead, Steering, Talker, Token, VoiceSet
 from antiphon_engine.phrases import PhraseSplitter
 from antiphon_engine.resampling import Resampler
 from antiphon_engine.sound_formats import to_bytes
@@ -59,38 +60,88 @@ class Reply:
         self.cut_short = False
 
     async def run(self, author: Author, messages: Sequence[Message], ticket: Ticket) -> None:
-        request, splitter, begun = self._request, PhraseSplitter(), False
-        speech = request.speech
-        resampler = Resampler(self._voice.rate, speech.format.hertz if speech else self._voice.rate)
+        request, voice = self._request, self._voice
         outputs = _outputs(author, messages, request, ticket)
         outputs = until_stop(outputs, request.stops) if request.stops else outputs
-        async with aclosing(outputs):
-            async for output in outputs:
-                if isinstance(output, PromptRead):
-                    self._prompted(output)
-                elif not isinstance(output, Token):
-                    self._report(link.Called(*self._address, output.name, output.arguments))
-                else:
-                    self._reach(1)
-                    self.tokens, self.cut_short = self.tokens + 1, output.cut_short
-                    text = output.text if begun else output.text.lstrip()
-                    if request.opening and not begun:
-                        text = text[:1].upper() + text[1:]
-                    begun = begun or bool(text)
-                    if speech:
-                        for phrase in splitter.feed(text):
-                            await self._speak(phrase, speech, resampler, ticket)
-                    elif text:
-                        self._words(text, 0)
-                        self._sent(len(text.encode()), len(text) * _READING_SECONDS, ticket)
-        if speech:
-            for phrase in splitter.flush():
-                await self._speak(phrase, speech, resampler, ticket)
-            self._sound(resampler.flush(), speech, ticket)
+        async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:
+            if (speech := request.speech) is None:
+                await self._write(texts, ticket)
+                return
+            resampler = Resampler(voice.rate, speech.format.hertz)
+            if isinstance(voice, Talker):
+                chat = author.chat if request.script is None else None
+                await self._follow(voice, texts, chat, speech, resampler, ticket)
+            else:
+                await self._speak_phrases(texts, speech, resampler, ticket)
+        self._sound(resampler.flush(), speech, ticket)
 
     def add_credit(self, size: int, ticket: Ticket) -> None:
         self._credit += size
         self._work.set_paused(ticket, self._credit <= 0)
+
+    async def _texts(self, outputs: AsyncIterator[Output]) -> AsyncGenerator[str]:
+        """The text of each token. Any other output is reported on the way."""
+        begun = False
+        async for output in outputs:
+            if isinstance(output, PromptRead):
+                self._prompted(output)
+            elif not isinstance(output, Token):
+                self._report(link.Called(*self._address, output.name, output.arguments))
+            else:
+                self._reach(1)
+                self.tokens, self.cut_short = self.tokens + 1, output.cut_short
+                text = output.text if begun else output.text.lstrip()
+                if self._request.opening and not begun:
+                    text = text[:1].upper() + text[1:]
+                begun = begun or bool(text)
+                yield text
+
+    async def _write(self, texts: AsyncIterator[str], ticket: Ticket) -> None:
+        async for text in texts:
+            if text:
+                self._words(text, 0)
+                self._sent(len(text.encode()), len(text) * _READING_SECONDS, ticket)
+
+    async def _follow(
+        self,
+        talker: Talker,
+        texts: AsyncIterator[str],
+        chat: Chat | None,
+        speech: link.Speech,
+        resampler: Resampler,
+        ticket: Ticket,
+    ) -> None:
+        captions = Captions(speech.speed)
+
+        async def noted() -> AsyncGenerator[str]:
+            async for text in texts:
+                if text:
+                    self._reach(2)
+                    captions.feed(text)
+                yield text
+            captions.end()
+
+        async with (
+            aclosing(noted()) as read,
+            aclosing(talker.follow(read, chat, speech.speed, ticket)) as chunks,
+        ):
+            async for samples in chunks:
+                words, seconds = captions.during(len(samples) / talker.rate)
+                if words:
+                    self._words(words, round(seconds * 1000))
+                self._sound(resampler.convert(samples), speech, ticket)
+        if rest := captions.flush():
+            self._words(rest, 0)
+
+    async def _speak_phrases(
+        self, texts: AsyncIterator[str], speech: link.Speech, resampler: Resampler, ticket: Ticket
+    ) -> None:
+        splitter = PhraseSplitter()
+        async for text in texts:
+            for phrase in splitter.feed(text):
+                await self._speak(phrase, speech, resampler, ticket)
+        for phrase in splitter.flush():
+            await self._speak(phrase, speech, resampler, ticket)
 
     async def _speak(
         self, phrase: str, speech: link.Speech, resampler: Resampler, ticket: Ticket

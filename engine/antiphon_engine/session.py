@@ -32,7 +32,9 @@ class Session:
         self._gallery = gallery = Gallery(models.gate if models else None)
         self._ledger = ledger = Ledger(session_id, report)
         self._jobs = Jobs(models, gallery, work, ledger) if models else None
-        self._hearing = Hearing(session_id, models, work, report) if models else None
+        self._hearing = (
+            Hearing(session_id, models, work, report, gallery.sounds) if models else None
+        )
         # A lock of its own, or a long step on another device would hold up this session's speech.
         apart = Work(scheduler, session_id)
         self._drawings = Drawings(diffuser, gallery, apart, ledger) if diffuser else None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from antiphon_engine.models import Heard
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_engine.segments import LEAD_IN, is_break
+from antiphon_engine.sounds import TurnSound
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.turns import milliseconds
 from antiphon_engine.work import Job, Work
@@ -25,10 +26,12 @@ class Utterance:
         work: Work,
         transcribe: Callable[[int, int, str, bool], Transcription],
         report: Callable[[link.TurnEvent], None],
+        sound: TurnSound,
     ) -> None:
         """`transcribe` takes two offsets, the opening words, and whether it is for a glimpse."""
         self._session, self.turn, self._earlier = session, turn, earlier
         self._work, self._transcribe, self._report = work, transcribe, report
+        self._sound = sound
         self.segment_start = self.paused_at = start
         self._segments: list[Transcription] = []
         self._draft: Transcription | None = None  # the open segment, while the speaker pauses
@@ -63,6 +66,7 @@ class Utterance:
         return self._announce(segments, quiet_ms, final=True)
 
     def abandon(self) -> None:
+        self._sound.drop()
         for job in (*self._segments, self._draft, self.so_far, *(self._glimpse or ())):
             if job:
                 job.cancel()
@@ -92,16 +96,19 @@ class Utterance:
         for job in self._glimpse or ():
             job.cancel()
         self._asked_at = time.monotonic()
+        self._sound.reach(self.segment_start, end)
         return self._transcribe(self.segment_start, end, self._settled, False)
 
     def _close_segment(self, segment: Transcription, next_start: int) -> None:
         self._segments.append(segment)
+        self._sound.close_segment()
         self.segment_start, self._settled, self._glimpsed = next_start, "", []
 
     def _announce(self, segments: list[Transcription], quiet_ms: int, *, final: bool) -> Job[Heard]:
         # Turns are told in their order, though a short one may be transcribed sooner.
         awaited = [job.task for job in (*segments, self._earlier) if job]
-        asked_at = self._asked_at
+        # A turn that ends in its pause keeps that pause's id, and so its draft still fits.
+        asked_at, sound = self._asked_at, self._sound.id
 
         async def run(_: Ticket) -> Heard:
             await asyncio.wait(awaited)
@@ -111,7 +118,7 @@ class Utterance:
             language = max(parts, key=lambda each: len(each.text)).language
             took_ms = round((time.monotonic() - asked_at) * 1000)
             facts = None in results, quiet_ms, took_ms, language, any(each.clear for each in parts)
-            self._report(link.Transcript(self._session, self.turn, text, final, *facts))
+            self._report(link.Transcript(self._session, self.turn, text, final, *facts, sound))
             return Heard(text, language, parts[-1].closure)
 
         return self._work.start(run)

@@ -43,13 +43,15 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
     try:
         if models.language.sees:
             session.handle(link.Show(_ID, "frame", "frame", data=_frame()))
+        speech = speech.ljust(2 * voice.rate, b"\0")  # a talker may stop too soon for a turn
         session.handle(link.Audio(_ID, AudioFormat(rate=voice.rate), data=speech))
         session.handle(link.Commit(_ID))
         while not (heard := await next_report(link.Transcript)).final:
             pass
         if heard.failed:
             raise CommandError("The speech recogniser loaded, but does not run; see the log above.")
-        context = (link.Message("user", (link.PictureRef("frame"), heard.text)),)
+        words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
+        context = (link.Message("user", (link.PictureRef("frame"), words)),)
         request = link.Request(context, 8, link.Speech(AudioFormat("audio/pcmu")))
         await run(link.Generate(_ID, 0, request), "model")
         if models.gate:

@@ -85,6 +85,13 @@ class PictureRef(Struct, frozen=True, tag=True):
     id: str
 
 
+class SoundRef(Struct, frozen=True, tag=True):
+    """Speech. An engine that does not hold the sound reads the transcript."""
+
+    id: str
+    transcript: str
+
+
 class ToolUse(Struct, frozen=True, tag=True):
     """A call and its output are one part of an assistant's message, so nothing can part them."""
 
@@ -94,9 +101,12 @@ class ToolUse(Struct, frozen=True, tag=True):
     output: str | None  # None until the client has sent it
 
 
+Part = str | PictureRef | SoundRef | ToolUse
+
+
 class Message(Struct, frozen=True):
     role: Role
-    parts: tuple[str | PictureRef | ToolUse, ...]
+    parts: tuple[Part, ...]
 
 
 Context = tuple[Message, ...]
@@ -342,6 +352,7 @@ class Transcript(Addressed):
     transcribe_ms: int = 0
     language: str | None = None
     clear: bool = True  # false if the words are a guess
+    sound: str | None = None  # its id, if the engine holds it for a model that hears
 
 
 class Partial(Addressed):
@@ -360,6 +371,7 @@ class MediaRead(Addressed):
     text: str = ""  # of a recording
     look: bytes = b""  # of a frame or clip: a few pixels, to tell one scene from another
     still: bytes = b""  # a small JPEG of it, if one was wanted
+    sound: str | None = None  # of a recording, as in `Transcript`
 
 
 # Reports about jobs

@@ -23,6 +23,9 @@ from antiphon_engine.backends import cuda, files, runtime
 from antiphon_engine.backends.files import is_pipeline
 from antiphon_engine.backends.kokoro import Kokoro
 from antiphon_engine.backends.mage import MageModel, is_mage, load_mage
+from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni, load_omni, omni_prompter
+from antiphon_engine.backends.omni.speakers import Speakers
+from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.packed import chat as packed
 from antiphon_engine.backends.packed.whisper import PackedWhisper
 from antiphon_engine.backends.paged import chat as paged
@@ -81,6 +84,7 @@ def load_diffuser(name: str, options: ModelOptions, scheduler: Scheduler) -> Dif
 def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     with _loading("model", options.model):
         config = _config(options.model, options)
+        talks = has_talker(config)
     with _loading("speech recogniser", options.asr):
         if (kind := _config(options.asr, options).model_type) != "whisper":
             raise ValueError(f"it is a {kind} model, and --asr takes a Whisper")
@@ -88,16 +92,21 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
     if _is_tuned(options) and packed.is_supported(config):
         runtime.share_threads()
-    voices = _load_voices(options.voice, scheduler)
+    voices = None if talks else _load_voices(options.voice, scheduler)
     with _loading("speech recogniser", options.asr):
         transcriber = load_transcriber(options, scheduler)
     with _loading("model", options.model):
         language = load_language_model(options, scheduler)
         gate = choose_gate(options, language)
-    return Models(detector, transcriber, language, voices, gate)
+        if voices is None:
+            assert isinstance(language, OmniModel)
+            voices = Speakers(language)
+    return Models(detector, transcriber, language, voices, gate, hears=is_omni(config))
 
 
-def choose_gate(options: ModelOptions, model: packed.PackedModel | PlainModel) -> Gate | None:
+def choose_gate(
+    options: ModelOptions, model: packed.PackedModel | PlainModel | OmniModel
+) -> Gate | None:
     if isinstance(model, MageModel):
         if options.gate not in ("auto", "mage"):
             raise ValueError(f"it has a gate of its own, and cannot use --gate {options.gate}")
@@ -141,12 +150,13 @@ def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Whisper:
 
 def load_language_model(
     options: ModelOptions, scheduler: Scheduler
-) -> packed.PackedModel | PlainModel:
+) -> packed.PackedModel | PlainModel | OmniModel:
     name, device, config = options.model, _device(options), _config(options.model, options)
     trust = {"trust_remote_code": options.trust_remote_code}
     mage = options.gate == "mage" or is_mage(config)
     sees = (
         mage
+        or is_omni(config)
         or config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
         or ("AutoModelForImageTextToText" in getattr(config, "auto_map", {}))
     )
@@ -168,6 +178,9 @@ def load_language_model(
 
     how = {"dtype": _precision(config, device), **trust}
     how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}
+    if is_omni(config):
+        prompter = omni_prompter(config, tokenizer, template, prompter.window)
+        return OmniModel(load_omni(name, how).to(device), processor, prompter, history, scheduler)
     if mage:
         model = load_mage(options, how).to(device)
         return MageModel(model, processor, prompter, history, scheduler, options)

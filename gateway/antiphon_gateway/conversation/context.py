@@ -40,9 +40,9 @@ def frame_host(entries: Sequence[Entry]) -> Entry | None:
     return None
 
 
-def unsaid(words: str) -> Entry:
+def unsaid(words: str, sound: str | None = None) -> Entry:
     """Stands in a context for a turn that has not ended."""
-    return Entry("", Message(role="user", content=[InputText(words)]))
+    return Entry("", Message(role="user", content=[InputText(words)]), sounds={0: sound})
 
 
 def _showing(frame: str | None) -> link.Message:

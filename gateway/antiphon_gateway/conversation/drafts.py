@@ -78,7 +78,7 @@ class Drafts:
     def _request(
         self, settings: Session, pause: link.Transcript | None, frame: str | None
     ) -> link.Request:
-        entries = [*self._history.live, *([unsaid(pause.text)] if pause else [])]
+        entries = [*self._history.live, *([unsaid(pause.text, pause.sound)] if pause else [])]
         context = context_of(settings.instructions, self._history.summary, entries, frame)
         language = (pause.language if pause else None) or self._turns.language
         return orders.request(settings, context, language)

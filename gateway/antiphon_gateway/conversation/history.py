@@ -33,6 +33,7 @@ class Entry:
     id: str
     item: Item  # without its media
     pictures: list[str] = field(default_factory=list)  # of its image parts
+    sounds: dict[int, str | None] = field(default_factory=dict)  # the engine's ids, by part
     frame: str | None = None  # the camera frame shown just before it
     playback: Playback | None = None
     use: link.ToolUse | None = None  # of a call, or of an output together with its call
@@ -59,14 +60,16 @@ class Entry:
         return self.item.role if isinstance(self.item, Message) else "assistant"
 
     @property
-    def parts(self) -> list[str | link.PictureRef | link.ToolUse]:
+    def parts(self) -> list[link.Part]:
         if not isinstance(item := self.snapshot(), Message):
             return [self.use] if self.use else []
-        parts: list[str | link.PictureRef | link.ToolUse] = []
+        parts: list[link.Part] = []
         pictures = iter(self.pictures)
-        for part in item.content:
+        for index, part in enumerate(item.content):
             if isinstance(part, InputImage):
                 parts += map(link.PictureRef, itertools.islice(pictures, 1))
+            elif sound := self.sounds.get(index):
+                parts.append(link.SoundRef(sound, _text_of(part).strip()))
             elif text := _text_of(part).strip() or self.stand_in:
                 parts.append(text)
         return parts
@@ -75,7 +78,8 @@ class Entry:
     def text(self) -> str:
         if self.use:
             return self.use.output or ""
-        return "\n".join(part for part in self.parts if isinstance(part, str))
+        parts = (p.transcript if isinstance(p, link.SoundRef) else p for p in self.parts)
+        return "\n".join(part for part in parts if isinstance(part, str) and part)
 
     @property
     def size(self) -> int:

@@ -105,6 +105,7 @@ class Intake:
                     elif isinstance(part, items.InputAudio):
                         words = result.text if result else part.transcript
                         item.content[index] = items.InputAudio(transcript=words)
+                        entry.sounds[index] = result.sound if result else None
             case _:
                 cause = "The only MCP item that a client makes is an approval, in the conversation."
                 raise RequestError(ErrorCode.INVALID_VALUE, f"{path}.type: {cause}", f"{path}.type")

@@ -240,6 +240,7 @@ class Turns:
     def _transcribed(self, turn: _Turn, report: link.Transcript, settings: Session) -> None:
         entry = turn.entry
         entry.set_content(InputAudio(transcript=report.text))
+        entry.sounds[0] = report.sound if report.text else None  # a cough is not read
         entry.awaits_transcript = False
         self.language = report.language or self.language
         if self.last_heard is None or self.last_heard.turn != report.turn or report.failed:

@@ -1,0 +1,93 @@
+"""A context as the thinker's input. Each picture and each sound goes through its tower once."""
+
+import itertools
+import re
+import secrets
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import torch
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.omni.reader import Row, Slot
+from antiphon_engine.backends.prompt import Prompter
+from antiphon_engine.models import HEARING_RATE, Message, Picture, Spoken, Steering
+from antiphon_protocol.link import ToolUse
+
+
+class Senses:
+    def __init__(self, thinker: Any, processor: Any, prompter: Prompter) -> None:
+        self._thinker, self._processor, self._prompter = thinker, processor, prompter
+        self._mark = f"\ue000{secrets.token_hex(8)}"  # which no user can write
+
+    def prompt(
+        self, messages: Sequence[Message], steering: Steering, *, finished: bool = True
+    ) -> Generator[None, Any, tuple[str, list[Slot]]]:
+        media: list[Picture | Spoken] = []
+        render = self._prompter.render if finished else self._prompter.render_unfinished
+        text = render([self._with_marks(message, media) for message in messages], steering)
+        first, *rest = re.split(rf"{self._mark}(\d+);", text)
+        slots: list[Slot] = [*self._prompter.encode(first)]
+        for number, words in zip(rest[::2], rest[1::2], strict=True):
+            slots += yield from self._slots(media[int(number)])
+            slots += self._prompter.encode(words)
+        return text, slots
+
+    def _with_marks(self, message: Message, media: list[Picture | Spoken]) -> Message:
+        """The message as text, with a numbered mark for each thing that is added to `media`."""
+        parts: list[str | ToolUse] = []
+        after_mark = False
+        for part in message.parts:
+            is_mark = isinstance(part, Picture | Spoken)
+            if isinstance(part, Picture | Spoken):
+                media.append(part)
+                part = f"{self._mark}{len(media) - 1};"
+            # Separate texts would be set on separate lines.
+            if (is_mark or after_mark) and isinstance(part, str) and parts:
+                last = parts.pop()
+                parts += [last + part] if isinstance(last, str) else [last, part]
+            else:
+                parts.append(part)
+            after_mark = is_mark
+        return Message(message.role, parts)
+
+    def _slots(self, part: Picture | Spoken) -> Generator[None, Any, list[Slot]]:
+        marks = self._processor
+        if isinstance(part, Picture):
+            if part.encoding is None:
+                part.encoding = self._see(part)
+                yield None
+            rows, ends = part.encoding, marks.vision_bos_token + marks.vision_eos_token
+        else:
+            if (sound := part.recording).encoding is None:
+                sound.encoding = yield from self._hear(sound.samples)
+            rows, ends = sound.encoding, marks.audio_bos_token + marks.audio_eos_token
+        start, end = self._prompter.encode(ends)
+        return [start, *rows, end]
+
+    def _see(self, picture: Picture) -> list[Row]:
+        images = self._processor.image_processor
+        inputs = images([picture.image], return_tensors="pt").to(self._thinker.device)
+        seen = self._thinker.get_image_features(
+            inputs["pixel_values"], inputs["image_grid_thw"], return_dict=True
+        )
+        _, height, width = (inputs["image_grid_thw"][0] // images.merge_size).tolist()
+        cells = itertools.product(range(height), range(width))
+        deeper = torch.stack([layer[0] for layer in seen.deepstack_features], dim=1)
+        return list(map(Row, seen.pooler_output[0], cells, deeper))
+
+    def _hear(self, samples: Floats) -> Generator[None, Any, list[Row]]:
+        tower = self._thinker.model.audio_tower
+        features = self._processor.feature_extractor(
+            samples, sampling_rate=HEARING_RATE, padding=True, truncation=False, return_tensors="pt"
+        )["input_features"][0].to(tower.device)
+        # The tower attends within windows, so each can be a step. A last one of less than a
+        # chunk stays with the one before, since alone it would be padded differently.
+        window, chunk = tower.config.n_window_infer, 2 * tower.config.n_window
+        cuts = list(range(window, features.shape[1] - chunk + 1, window))
+        rows: list[Row] = []
+        for piece in features.tensor_split(cuts, dim=1):
+            length = torch.tensor([piece.shape[1]], device=tower.device)
+            rows += map(Row, tower(piece, feature_lens=length).last_hidden_state)
+            yield None
+        return rows
