@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from antiphon_engine.backends.loading import load_all
 from antiphon_engine.backends.presets import with_preset
+from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.server import EngineServer, bound_socket
@@ -38,8 +39,9 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
 def _describe(
     options: EngineOptions, models: Models | None, diffuser: Diffuser | None
 ) -> link.EngineInfo:
+    language = models.language if models else None
     return link.EngineInfo(
-        model=options.model,
+        model=language.name if isinstance(language, RemoteModel) else options.model,
         sees=models.language.sees if models else False,
         languages=models.transcriber.languages if models else [],
         capacity=options.max_sessions,

@@ -97,6 +97,40 @@ class ModelOptions(Struct, kw_only=True):
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
     max_sessions: Annotated[int, about("how many calls one engine holds", ge=1)] = limits.CALLS
 
+    backend: Annotated[
+        Literal["auto", "torch", "vllm", "remote"], about("what runs the language model")
+    ] = "auto"
+    remote_url: Annotated[str | None, about("an OpenAI-compatible server that generates")] = None
+    remote_key: Annotated[str | None, about("its API key")] = None
+    remote_args: Annotated[
+        str | None, about('fields for its every request, as JSON: {"temperature": 0.6}')
+    ] = None
+    asr_url: Annotated[str | None, about("an OpenAI-compatible server that transcribes")] = None
+    asr_key: Annotated[str | None, about("its API key")] = None
+    tts_url: Annotated[str | None, about("an OpenAI-compatible server that speaks")] = None
+    tts_key: Annotated[str | None, about("its API key")] = None
+    tts_model: Annotated[str | None, about("its model")] = None
+    remote_timeout: Annotated[
+        float, about("seconds for which any of those servers may be silent", gt=0)
+    ] = 60.0
+
+    lora: Annotated[
+        list[str], about("vLLM's LoRA adapter; as reply=ADAPTER or gate=ADAPTER, for that job only")
+    ] = []
+    tensor_parallel_size: Annotated[
+        Annotated[int, Meta(ge=1)] | None, about("GPUs that vLLM splits each layer over")
+    ] = None
+    pipeline_parallel_size: Annotated[
+        Annotated[int, Meta(ge=1)] | None, about("stages that vLLM deals the layers into")
+    ] = None
+    gpu_memory_utilization: Annotated[
+        Annotated[float, Meta(gt=0, le=1)] | None,
+        about("vLLM's share of each GPU; by default, what the other models leave"),
+    ] = None
+    vllm_args: Annotated[
+        str | None, about('its other engine arguments, as JSON: {"max_model_len": 16384}')
+    ] = None
+
     diffusion: Annotated[str | None, about("a diffusers pipeline: a hub name or a folder")] = None
     diffusion_device: Annotated[
         str | None, about("its own device, such as cuda:1; balanced spreads it over every GPU")

@@ -22,6 +22,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from antiphon_engine.backends import cuda, files, runtime
 from antiphon_engine.backends.files import is_pipeline
 from antiphon_engine.backends.kokoro import Kokoro
+from antiphon_engine.backends.choice import choose_backend
 from antiphon_engine.backends.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni, load_omni, omni_prompter
 from antiphon_engine.backends.omni.speakers import Speakers
@@ -33,13 +34,17 @@ from antiphon_engine.backends.piper import Piper
 from antiphon_engine.backends.plain_chat import PlainModel
 from antiphon_engine.backends.processor import load_processor
 from antiphon_engine.backends.prompt import Prompter
+from antiphon_engine.backends.remote import connecting
+from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.backends.silero import Silero
 from antiphon_engine.backends.torch_whisper import TorchWhisper
+from antiphon_engine.backends.vllm.chat import VllmModel
+from antiphon_engine.backends.vllm.starting import start_vllm
 from antiphon_engine.backends.whisper import Whisper
 from antiphon_engine.gates.joyvl import JoyGate
 from antiphon_engine.gates.mage import MageGate
 from antiphon_engine.gates.question import QuestionGate
-from antiphon_engine.models import Diffuser, Gate, Models, Voice
+from antiphon_engine.models import Diffuser, Gate, LanguageModel, Models, Transcriber, Voice
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.voices import Voices
 from antiphon_protocol.errors import CommandError
@@ -55,7 +60,7 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
     enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     files.go_offline_if_cut_off(options)
-    only_draws = is_pipeline(options.model)
+    only_draws = not options.remote_url and is_pipeline(options.model)
     if only_draws and options.diffusion:
         raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
     name = options.model if only_draws else options.diffusion
@@ -82,21 +87,28 @@ def load_diffuser(name: str, options: ModelOptions, scheduler: Scheduler) -> Dif
 
 
 def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
+    backend, remote = choose_backend(options, _device(options)), None
     with _loading("model", options.model):
-        config = _config(options.model, options)
-        talks = has_talker(config)
+        if backend == "remote":
+            remote, config = connecting.connect_model(options, scheduler), None
+        else:
+            config = _config(options.model, options)
+    is_packed = backend == "remote" or (backend == "torch" and packed.is_supported(config))
     with _loading("speech recogniser", options.asr):
-        if (kind := _config(options.asr, options).model_type) != "whisper":
+        if not options.asr_url and (kind := _config(options.asr, options).model_type) != "whisper":
             raise ValueError(f"it is a {kind} model, and --asr takes a Whisper")
 
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
-    if _is_tuned(options) and packed.is_supported(config):
+    if _is_tuned(options) and is_packed:
         runtime.share_threads()
-    voices = None if talks else _load_voices(options.voice, scheduler)
+    if options.tts_url:
+        voices = connecting.connect_voices(options, scheduler)
+    else:
+        voices = None if has_talker(config) else _load_voices(options.voice, scheduler)
     with _loading("speech recogniser", options.asr):
         transcriber = load_transcriber(options, scheduler)
     with _loading("model", options.model):
-        language = load_language_model(options, scheduler)
+        language = remote or load_language_model(options, scheduler)
         gate = choose_gate(options, language)
         if voices is None:
             assert isinstance(language, OmniModel)
@@ -105,7 +117,7 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
 
 
 def choose_gate(
-    options: ModelOptions, model: packed.PackedModel | PlainModel | OmniModel
+    options: ModelOptions, model: LocalModel | RemoteModel
 ) -> Gate | None:
     if isinstance(model, MageModel):
         if options.gate not in ("auto", "mage"):
@@ -115,11 +127,15 @@ def choose_gate(
         if options.gate != "auto":
             raise ValueError("it reads text only, and --gate needs a vision model")
         return None
-    marks = model.prompter.tokenizer.get_added_vocab()
-    is_joyvl = "</silence>" in marks or "joyai-vl-interaction" in options.model.lower()
+    if isinstance(model, RemoteModel):
+        name, marks = model.name, {}
+    else:
+        name, marks = options.model, model.prompter.tokenizer.get_added_vocab()
+    judge: LanguageModel = model.for_gate() if isinstance(model, VllmModel) else model
+    is_joyvl = "</silence>" in marks or "joyai-vl-interaction" in name.lower()
     if options.gate == "joyvl" or (options.gate == "auto" and is_joyvl):
-        return JoyGate(model)
-    return QuestionGate(model)
+        return JoyGate(judge)
+    return QuestionGate(judge)
 
 
 def _load_voices(entries: list[str], scheduler: Scheduler) -> Voices:
@@ -139,7 +155,9 @@ def _load_voices(entries: list[str], scheduler: Scheduler) -> Voices:
     return Voices(named)
 
 
-def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Whisper:
+def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Transcriber:
+    if options.asr_url:
+        return connecting.connect_transcriber(options)
     device = _device(options)
     dtype = torch.float16 if device == "cuda" else torch.float32
     model = transformers.WhisperForConditionalGeneration.from_pretrained(options.asr, dtype=dtype)
@@ -150,7 +168,7 @@ def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Whisper:
 
 def load_language_model(
     options: ModelOptions, scheduler: Scheduler
-) -> packed.PackedModel | PlainModel | OmniModel:
+) -> LocalModel:
     name, device, config = options.model, _device(options), _config(options.model, options)
     trust = {"trust_remote_code": options.trust_remote_code}
     mage = options.gate == "mage" or is_mage(config)
@@ -175,6 +193,9 @@ def load_language_model(
     window = getattr(config.get_text_config(), "max_position_embeddings", None) or 2_048
     prompter = Prompter(tokenizer, template, min(window, _LONGEST_WINDOW[device]), sees=sees)
     history = options.history_tokens or min(_HISTORY_TOKENS[device], window // 2)
+
+    if choose_backend(options, device, needs_torch=mage or is_omni(config)) == "vllm":
+        return start_vllm(options, config, prompter, history, scheduler)
 
     how = {"dtype": _precision(config, device), **trust}
     how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}

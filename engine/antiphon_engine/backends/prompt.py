@@ -40,7 +40,7 @@ class Fork:
 class Prompter:
     def __init__(self, tokenizer: Any, template: str, window: int, *, sees: bool) -> None:
         self.tokenizer, self.window = tokenizer, window
-        self._template, self._sees = template, sees
+        self._template, self.sees = template, sees
         added = tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special or re.fullmatch(r"[<\[].+[>\]]", t.content)]
         self._control = any_of([*marks, *GATE_MARKS])
@@ -138,18 +138,14 @@ class Prompter:
         return {"type": "function", "function": function}
 
     def _call(self, use: ToolUse) -> dict[str, Any]:
-        try:
-            arguments = msgspec.json.decode(self._defused(use.arguments), type=dict)
-        except (msgspec.DecodeError, RecursionError):  # a client may store any text
-            arguments = {}
-        function = {"name": use.name, "arguments": arguments}
-        return {"id": _short_id(use), "type": "function", "function": function}
+        function = {"name": use.name, "arguments": arguments_of(self._defused(use.arguments))}
+        return {"id": short_id(use), "type": "function", "function": function}
 
     def _result(self, use: ToolUse) -> dict[str, Any]:
         content = self._content([use.output or ""])
         return {
             "role": "tool",
-            "tool_call_id": _short_id(use),
+            "tool_call_id": short_id(use),
             "name": use.name,
             "content": content,
         }
@@ -162,12 +158,23 @@ class Prompter:
                 content.append({"type": "text", "text": "\n".join(lines)})
             else:
                 content += [{"type": "image"} for part in run if isinstance(part, Picture)]
-        return content if self._sees else "".join(each["text"] for each in content)
+        return content if self.sees else "".join(each["text"] for each in content)
 
     def _defused(self, text: str) -> str:
-        """A control token in a user's words is broken by a space, and read as text."""
-        meant = GATE_MARKS if isinstance(text, Marked) else ()
-        return self._control.sub(lambda m: m[0] if m[0] in meant else f"{m[0][0]} {m[0][1:]}", text)
+        return defused(text, self._control)
+
+
+def defused(text: str, control: re.Pattern[str]) -> str:
+    """A control token in a user's words is broken by a space, and read as text."""
+    meant = GATE_MARKS if isinstance(text, Marked) else ()
+    return control.sub(lambda m: m[0] if m[0] in meant else f"{m[0][0]} {m[0][1:]}", text)
+
+
+def arguments_of(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):  # a client may store any text
+        return {}
 
 
 def any_of(texts: Sequence[str]) -> re.Pattern[str]:
@@ -178,7 +185,7 @@ def pictures_in(messages: Sequence[Message]) -> list[Picture]:
     return [part for message in messages for part in message.parts if isinstance(part, Picture)]
 
 
-def _short_id(use: ToolUse) -> str:
+def short_id(use: ToolUse) -> str:
     """Some templates insist on nine letters and digits."""
     return hashlib.sha256(use.id.encode()).hexdigest()[:9]
 

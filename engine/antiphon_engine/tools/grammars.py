@@ -17,11 +17,17 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _JOINED = ("anyOf", "oneOf", "$ref", "patternProperties")
 
 
+class JsonGrammar(str):
+    """One that keeps its schema, for a back end that takes no other kind."""
+
+    schema: dict[str, Any]
+
+
 def one_of(texts: Iterable[str]) -> str:
     return "start: " + " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
 
 
-def arguments(parameters: str, lead: str, tail: str) -> str:
+def arguments(parameters: str, lead: str, tail: str) -> JsonGrammar:
     """With the text on each side that a tokenizer joins to their braces.
 
     A model that may not write its usual `"}}` goes on writing the string instead.
@@ -29,11 +35,13 @@ def arguments(parameters: str, lead: str, tail: str) -> str:
     schema = {"type": "object", "properties": {}, **json.loads(parameters, object_hook=_followable)}
     if '"allOf"' not in parameters:  # each of its parts names only some of the keys
         _close(schema)
-    schema["x-guidance"] = _STYLE
     start = " ".join(
         filter(None, [lead and json.dumps(lead), "arguments", tail and json.dumps(tail)])
     )
-    return f"start: {start}\narguments: %json {json.dumps(schema)}"
+    styled = json.dumps(schema | {"x-guidance": _STYLE})
+    grammar = JsonGrammar(f"start: {start}\narguments: %json {styled}")
+    grammar.schema = schema
+    return grammar
 
 
 def _followable(schema: dict[str, Any]) -> dict[str, Any]:

@@ -4,16 +4,21 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-import msgspec
-
 from antiphon_engine.backends.reasoning import begun
 from antiphon_engine.models import CallSyntax, Chat, Message, Steering, Token
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.writing import Call, Output, Writing, already_made, same_call
+from antiphon_engine.tools.writing import (
+    Call,
+    Output,
+    Writing,
+    already_made,
+    same_call,
+    with_results,
+)
 from antiphon_protocol import limits
-from antiphon_protocol.link import Tool, Toolbox, ToolUse
+from antiphon_protocol.link import Tool, Toolbox
 
 # A model may forget the mark before a call, or lay it out in its own way.
 _BARE_CALLS = [
@@ -22,7 +27,6 @@ _BARE_CALLS = [
     for key in ('"name"', '"type": "function"')
 ]
 _MARK = re.compile(r"<[^>]*>|\[[^]]*]|\S+")
-_PENDING = "This is still running. Its result will come later."
 
 
 class TrainedCaller:
@@ -33,12 +37,12 @@ class TrainedCaller:
         self, messages: Sequence[Message], toolbox: Toolbox | None, ticket: Ticket
     ) -> None:
         steering = Steering(toolbox.tools if toolbox else ())
-        await self.chat.prefill(_with_results(messages), ticket, steering)
+        await self.chat.prefill(with_results(messages), ticket, steering)
 
     async def generate(
         self, messages: Sequence[Message], toolbox: Toolbox | None, max_tokens: int, ticket: Ticket
     ) -> AsyncGenerator[Output]:
-        writing = Writing(self.chat, _with_results(messages), max_tokens, ticket)
+        writing = Writing(self.chat, with_results(messages), max_tokens, ticket)
         answered = False
         if toolbox:
             seen = set() if toolbox.required else already_made(messages)
@@ -126,13 +130,3 @@ class _Speech:
                     return
         if (rest := writing.text[len(self.text) :]) and not writing.cut_short:
             yield Token(rest)
-
-
-def _with_results(messages: Sequence[Message]) -> list[Message]:
-    def filled(part: ToolUse) -> ToolUse:
-        return part if part.output is not None else msgspec.structs.replace(part, output=_PENDING)
-
-    return [
-        Message(each.role, [filled(p) if isinstance(p, ToolUse) else p for p in each.parts])
-        for each in messages
-    ]

@@ -5,11 +5,15 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
+import msgspec
+
 from antiphon_engine.models import Chat, GrammarError, Message, PromptRead, Steering, Token
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools import grammars
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
+
+_PENDING = "This is still running. Its result will come later."
 
 
 @dataclass(frozen=True)
@@ -97,3 +101,15 @@ def already_made(messages: Sequence[Message]) -> set[tuple[str, str]]:
         for part in message.parts
         if isinstance(part, ToolUse) and (part.output is None or message is messages[-1])
     }
+
+
+def with_results(messages: Sequence[Message]) -> list[Message]:
+    """Templates want an output after every call."""
+
+    def filled(part: ToolUse) -> ToolUse:
+        return part if part.output is not None else msgspec.structs.replace(part, output=_PENDING)
+
+    return [
+        Message(each.role, [filled(p) if isinstance(p, ToolUse) else p for p in each.parts])
+        for each in messages
+    ]

@@ -1,0 +1,1 @@
+"""Models on other servers, through the routes of OpenAI's API."""

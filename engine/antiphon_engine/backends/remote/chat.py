@@ -1,0 +1,153 @@
+"""A language model behind `/chat/completions`. The server has the template and the cache."""
+
+import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from antiphon_engine.backends.pauses import resumed
+from antiphon_engine.backends.remote.answer import Answer
+from antiphon_engine.backends.remote.messages import Json, chat_messages, declared, with_words
+from antiphon_engine.backends.remote.shapes import Completion
+from antiphon_engine.backends.remote.upstream import Upstream
+from antiphon_engine.gates.written import written
+from antiphon_engine.models import (
+    UNSTEERED,
+    CallSyntax,
+    Marked,
+    Message,
+    PromptRead,
+    Steering,
+    Token,
+)
+from antiphon_engine.scheduler import Scheduler
+from antiphon_engine.tickets import Ticket
+from antiphon_engine.tools.grammars import JsonGrammar
+from antiphon_engine.tools.writing import Call, Output
+from antiphon_protocol.link import Toolbox
+
+ROUTE = "/chat/completions"
+SCORES: Json = {"logprobs": True, "top_logprobs": 20}
+_VERDICT_TOKENS = 8
+
+
+@dataclass
+class RemoteModel:
+    """It keeps nothing for a conversation, so it is its own `Chat`."""
+
+    upstream: Upstream
+    scheduler: Scheduler
+    name: str
+    fields: Json  # of every request
+    limit_field: str  # the server's name for `max_tokens`
+    history_tokens: int
+    sees: bool
+    scores: bool  # it gives log probabilities
+    reads_ahead: bool
+    call_syntax: CallSyntax | None = None
+
+    def open(self) -> "RemoteModel":
+        return self
+
+    async def prefill(
+        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+    ) -> None:
+        if self.reads_ahead:
+            await self._first_token(messages, _offer(Toolbox(tuple(steering.tools))))
+
+    async def generate(
+        self,
+        messages: Sequence[Message],
+        max_tokens: int,
+        ticket: Ticket,
+        steering: Steering = UNSTEERED,
+    ) -> AsyncGenerator[PromptRead | Token]:
+        fields, opening = {}, steering.opening
+        if isinstance(steering.grammar, JsonGrammar):
+            schema = {"name": "reply", "schema": steering.grammar.schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        # The API has no way to go on from given words. A gate's mark comes of its own accord.
+        if opening and not isinstance(opening, Marked):
+            wish = f'Answer in one full sentence that begins "{opening.strip()}".'
+            messages = with_words(messages, wish)
+        answer = Answer(max_tokens, opening, is_json=bool(fields))
+        async with aclosing(self._stream(messages, max_tokens, fields, answer, ticket)) as outputs:
+            async for output in outputs:
+                if not isinstance(output, Call):
+                    yield output
+
+    def call(
+        self, messages: Sequence[Message], toolbox: Toolbox, max_tokens: int, ticket: Ticket
+    ) -> AsyncGenerator[Output]:
+        answer = Answer(max_tokens, "", is_json=False)
+        return self._stream(messages, max_tokens, _offer(toolbox), answer, ticket)
+
+    async def weigh(
+        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    ) -> float:
+        if self.scores:
+            scores = (await self._first_token(messages, SCORES)).first_scores
+            if (chance := _chance(scores, yes, no)) is not None:
+                return chance
+        text = await written(self, messages, _VERDICT_TOKENS, ticket)
+        return float(text.lstrip("*\"' ").startswith(tuple(each.strip() for each in yes)))
+
+    async def _body(self, messages: Sequence[Message], max_tokens: int) -> Json:
+        turns = await chat_messages(messages)
+        return self.fields | {"messages": turns, self.limit_field: max_tokens}
+
+    async def _first_token(self, messages: Sequence[Message], fields: Json) -> Completion:
+        body = await self._body(messages, 1) | fields
+        return self.upstream.decoded(await self.upstream.post(ROUTE, json=body), Completion)
+
+    async def _stream(
+        self,
+        messages: Sequence[Message],
+        max_tokens: int,
+        fields: Json,
+        answer: Answer,
+        ticket: Ticket,
+    ) -> AsyncGenerator[Output]:
+        body = await self._body(messages, max_tokens) | fields
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        is_whole = False
+        async with aclosing(self.upstream.events(ROUTE, body)) as events:
+            async for data in events:  # to the very end, or the connection cannot be used again
+                if data == b"[DONE]":
+                    is_whole = True
+                    continue
+                if (chunk := self.upstream.decoded(data, Completion)).error:
+                    raise self.upstream.refusal(data)
+                token = answer.read(chunk)
+                if answer.has_overrun:
+                    return
+                if token:
+                    yield token
+                    await resumed(ticket, self.scheduler)
+        if answer.finish_reason in ("error", "abort") or not (is_whole or answer.finish_reason):
+            raise self.upstream.error("ended its answer before it was whole")
+        for output in answer.end():
+            yield output
+
+
+def _offer(toolbox: Toolbox) -> Json:
+    if not toolbox.tools:
+        return {}
+    return {
+        "tools": [declared(tool) for tool in toolbox.tools],
+        "tool_choice": "required" if toolbox.required else "auto",
+        "parallel_tool_calls": toolbox.parallel,
+    }
+
+
+def _chance(scores: dict[str, float], yes: Sequence[str], no: Sequence[str]) -> float | None:
+    """None if no token that was scored tells the two answers apart."""
+    ayes, noes = (
+        [math.exp(score) for token, score in scores.items() if token.strip() in words]
+        for words in ({each.strip() for each in side} for side in (yes, no))
+    )
+    if not (ayes or noes) or len(scores) < 2:
+        return None
+    unlisted = math.exp(min(scores.values()))  # is no likelier than the last that is listed
+    aye, nay = sum(ayes) or unlisted, sum(noes) or unlisted
+    return aye / (aye + nay) if aye else 0.0

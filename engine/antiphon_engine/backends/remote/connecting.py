@@ -1,0 +1,162 @@
+"""Finds out at start-up what each server has, by asking it for a token, a word or a sound."""
+
+import logging
+import re
+
+import numpy as np
+from PIL import Image
+
+from antiphon_engine.backends.choice import json_object
+from antiphon_engine.backends.remote.chat import ROUTE, SCORES, RemoteModel
+from antiphon_engine.backends.remote.messages import Json, data_url
+from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
+from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
+from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
+from antiphon_engine.models import HEARING_RATE, Segment, Voice
+from antiphon_engine.scheduler import Scheduler
+from antiphon_engine.voices import Voices
+from antiphon_protocol.errors import CommandError
+from antiphon_protocol.options import ModelOptions
+
+_log = logging.getLogger(__name__)
+
+_DEFAULTS = ModelOptions()
+_HISTORY_TOKENS = 4_096
+_NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False}}
+_REFUSED = (400, 404, 415, 422, 500, 501)  # llama.cpp has 500 for a picture that it cannot take
+_LISTENERS, _TALKERS = "whisper|transcri|asr", "tts|kokoro"
+
+
+def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
+    own = json_object(options.remote_args, "--remote-args")
+    upstream = _upstream(options, "model server", "remote")
+    with upstream.starting():
+        card = _model_card(options, _cards(upstream))
+        fields, limit_field = _basics(upstream, {"model": card.id} | own)
+
+        def answer(more: Json) -> Completion | None:
+            try:
+                return _ask(upstream, fields | {limit_field: 1} | more)
+            except UpstreamError as error:
+                if error.status not in _REFUSED:
+                    raise
+                return None
+
+        if answer(_NO_THINKING):  # a listener would wait through all of it
+            fields = _NO_THINKING | fields
+        picture = {"url": data_url(Image.new("RGB", (64, 64), "grey"))}
+        parts = [{"type": "image_url", "image_url": picture}, {"type": "text", "text": "Hello"}]
+        sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
+        scored = answer(SCORES) if sees else None
+    scores = bool(scored and scored.first_scores)
+    if sees and not scores:
+        _log.warning("The model server gives no log probabilities, so a watch scores only 0 or 1")
+    history = min(_HISTORY_TOKENS, card.window // 2) if card.window else _HISTORY_TOKENS
+    return RemoteModel(
+        upstream,
+        scheduler,
+        card.id,
+        fields,
+        limit_field,
+        history_tokens=options.history_tokens or history,
+        sees=sees,
+        scores=scores,
+        # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
+        reads_ahead=card.window is not None,
+    )
+
+
+def connect_transcriber(options: ModelOptions) -> RemoteTranscriber:
+    upstream = _upstream(options, "transcription server", "asr")
+    silence = Segment(np.zeros(HEARING_RATE, np.float32))
+
+    def tried(model: str, response_format: str) -> RemoteTranscriber:
+        transcriber = RemoteTranscriber(upstream, model, response_format)
+        data = upstream.ask("POST", transcriber.route, **transcriber.request(silence))
+        upstream.decoded(data, Transcription)
+        return transcriber
+
+    with upstream.starting():
+        listed = _named_like(_LISTENERS, _cards(upstream)) or "whisper-1"
+        model = listed if options.asr == _DEFAULTS.asr else options.asr
+        try:
+            return tried(model, "verbose_json")
+        except UpstreamError as error:
+            if error.status not in _REFUSED:
+                raise
+            return tried(model, "json")
+
+
+def connect_voices(options: ModelOptions, scheduler: Scheduler) -> Voices:
+    upstream = _upstream(options, "speech server", "tts")
+    named: dict[str, Voice] = {}
+    with upstream.starting():
+        listed = _named_like(_TALKERS, _cards(upstream)) or "tts-1"
+        entries = [_first_voice(upstream)] if options.voice == _DEFAULTS.voice else options.voice
+        for entry in entries:
+            alias, _, name = entry.rpartition("=")
+            if name not in named:
+                named[name] = voice = RemoteVoice(
+                    upstream, scheduler, options.tts_model or listed, name
+                )
+                voice.samples(upstream.ask("POST", voice.route, **voice.request("Hello.", 1.0)))
+            named[alias or name] = named[name]
+    return Voices(named)
+
+
+def _upstream(options: ModelOptions, name: str, prefix: str) -> Upstream:
+    url, key = getattr(options, f"{prefix}_url"), getattr(options, f"{prefix}_key")
+    return Upstream(name, f"--{prefix}-url", url, key, options.remote_timeout)
+
+
+def _cards(upstream: Upstream) -> list[Card]:
+    """Empty if the server keeps no list."""
+    try:
+        return upstream.decoded(upstream.wait_for("/models"), Cards).data or []
+    except UpstreamError as error:
+        if error.status not in (404, 405):
+            raise
+        return []
+
+
+def _model_card(options: ModelOptions, cards: list[Card]) -> Card:
+    if card := next((each for each in cards if each.id == options.model), None):
+        return card
+    if options.model != _DEFAULTS.model:
+        return Card(options.model)  # it may be an alias; the server will say
+    others = f"embed|rerank|{_LISTENERS}|{_TALKERS}"
+    chats = [each for each in cards if not re.search(others, each.id, re.IGNORECASE)] or cards
+    if not chats:
+        raise CommandError("The server at --remote-url lists no model; name one with --model.")
+    if len(chats) > 1:
+        _log.warning("Using %s, the model server's first; --model names another", chats[0].id)
+    return chats[0]
+
+
+def _named_like(pattern: str, cards: list[Card]) -> str | None:
+    like = [each for each in cards if re.search(pattern, each.id, re.IGNORECASE)]
+    return like[0].id if like else cards[0].id if len(cards) == 1 else None
+
+
+def _basics(upstream: Upstream, fields: Json) -> tuple[Json, str]:
+    """The fields, once they are known to work, and the server's name for the token limit."""
+    try:
+        _ask(upstream, fields | {"max_tokens": 1})
+    except UpstreamError as error:
+        if "max_completion_tokens" not in error.message:
+            raise
+        return fields, "max_completion_tokens"
+    return fields, "max_tokens"
+
+
+def _ask(upstream: Upstream, fields: Json) -> Completion:
+    body = {"messages": [{"role": "user", "content": "Hello"}]} | fields
+    return upstream.decoded(upstream.ask("POST", ROUTE, json=body), Completion)
+
+
+def _first_voice(upstream: Upstream) -> str:
+    try:
+        voices = upstream.decoded(upstream.ask("GET", "/audio/voices"), VoiceList).voices
+    except UpstreamError:  # the route is not OpenAI's own
+        voices = []
+    return next((each for each in voices if isinstance(each, str)), "alloy")

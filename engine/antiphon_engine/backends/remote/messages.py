@@ -1,0 +1,107 @@
+"""A context as the messages of a chat completion."""
+
+import asyncio
+import base64
+import io
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Image
+
+from antiphon_engine.backends.prompt import GATE_MARKS, arguments_of, defused, pictures_in, short_id
+from antiphon_engine.models import Message, Picture
+from antiphon_protocol.link import Tool, ToolUse
+
+Json = dict[str, Any]
+
+# Servers read control tokens in any text, and do not say what theirs are. These are the usual forms.
+_CONTROL = re.compile(
+    r"<[|｜][^<>\s]+>|<\w+\|>|</?\w*_\w+>|</?s>|<image>|\[/?(?:INST|[A-Z]+_[A-Z_]+)]|"
+    + "|".join(GATE_MARKS)
+)
+_NO_WORDS = "..."
+
+
+async def chat_messages(messages: Sequence[Message]) -> list[Json]:
+    for picture in pictures_in(messages):
+        if picture.encoding is None:
+            picture.encoding = await asyncio.to_thread(data_url, picture.image)
+    return [turn for message in _alternating(messages) for turn in _turns(message)]
+
+
+def declared(tool: Tool) -> Json:
+    function = {
+        "name": tool.name,
+        "description": defused(tool.description, _CONTROL),
+        "parameters": {"type": "object", "properties": {}, **json.loads(tool.parameters)},
+    }
+    return {"type": "function", "function": function}
+
+
+def data_url(image: Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def with_words(messages: Sequence[Message], words: str) -> list[Message]:
+    return [*messages, Message("user", [words])]
+
+
+def _alternating(messages: Sequence[Message]) -> list[Message]:
+    """The order that every template takes: instructions, then turns that begin and end with a user."""
+    system = list(messages[:1]) if messages[0].role == "system" else []
+    runs = itertools.groupby(messages[len(system) :], lambda each: each.role == "assistant")
+    turns = [
+        Message("assistant" if theirs else "user", [part for each in run for part in each.parts])
+        for theirs, run in runs
+    ]
+    if not turns or turns[0].role == "assistant":
+        turns.insert(0, Message("user", []))
+    # Some servers would go on from a last message of the assistant's, and repeat it.
+    if turns[-1].role == "assistant" and not any(
+        isinstance(part, ToolUse) for part in turns[-1].parts[-1:]
+    ):
+        turns.append(Message("user", []))
+    return system + turns
+
+
+def _turns(message: Message) -> list[Json]:
+    turns: list[Json] = []
+    for are_calls, run in itertools.groupby(message.parts, lambda part: isinstance(part, ToolUse)):
+        parts = list(run)
+        if not are_calls:
+            turns.append({"role": message.role, "content": _content(parts)})
+            continue
+        uses = [part for part in parts if isinstance(part, ToolUse)]
+        turns = turns or [{"role": "assistant", "content": ""}]
+        turns[-1]["tool_calls"] = [_call(use) for use in uses]
+        turns += [_result(use) for use in uses]
+    return turns or [{"role": message.role, "content": _NO_WORDS}]
+
+
+def _content(parts: Sequence[object]) -> str | list[Json]:
+    content: list[Json] = []
+    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        if not is_text:
+            urls = (part.encoding for part in run if isinstance(part, Picture))
+            content += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        elif text := "\n".join(defused(p, _CONTROL) for p in run if isinstance(p, str) and p):
+            content.append({"type": "text", "text": text})
+    if any(each["type"] != "text" for each in content):
+        return content
+    return content[0]["text"] if content else _NO_WORDS
+
+
+def _call(use: ToolUse) -> Json:
+    arguments = json.dumps(arguments_of(defused(use.arguments, _CONTROL)), ensure_ascii=False)
+    function = {"name": use.name, "arguments": arguments}
+    return {"id": short_id(use), "type": "function", "function": function}
+
+
+def _result(use: ToolUse) -> Json:
+    content = defused(use.output or "", _CONTROL)
+    return {"role": "tool", "tool_call_id": short_id(use), "content": content}

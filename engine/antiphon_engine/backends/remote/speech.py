@@ -1,0 +1,115 @@
+"""Listening and talking on a speech server."""
+
+import asyncio
+import difflib
+import io
+import re
+import statistics
+import wave
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.pauses import resumed
+from antiphon_engine.backends.remote.shapes import Transcription
+from antiphon_engine.backends.remote.upstream import Upstream
+from antiphon_engine.models import HEARING_RATE, Heard, Segment, Sound
+from antiphon_engine.scheduler import Scheduler
+from antiphon_engine.sound_files import decode_sound
+from antiphon_engine.sound_formats import to_bytes
+from antiphon_engine.tickets import Ticket
+from antiphon_protocol.errors import RequestError
+
+_NO_SPEECH = {True: 0.85, False: 0.6}  # by whether the voice detector was sure
+_NOT_WORDS = re.compile(r"\[[^\]]*]|^\s*\([^)]*\)\s*$|[♪♫]")
+# A server does not say how sure it was of a stop. This is enough to end a statement's turn.
+_CLOSURE = 0.85
+
+
+class RemoteTranscriber:
+    route = "/audio/transcriptions"
+
+    def __init__(self, upstream: Upstream, model: str, response_format: str) -> None:
+        self._upstream, self._fields = (
+            upstream,
+            {"model": model, "response_format": response_format},
+        )
+        self.languages = list(LANGUAGES)
+
+    def request(self, segment: Segment) -> dict[str, Any]:
+        fields = dict(self._fields)
+        if len(segment.languages) == 1:
+            fields["language"] = segment.languages[0]
+        if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
+            fields["prompt"] = segment.prompt
+        return {"data": fields, "files": {"file": ("speech.wav", _wav(segment.audio), "audio/wav")}}
+
+    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
+        data = await self._upstream.post(self.route, **self.request(segment))
+        answer = self._upstream.decoded(data, Transcription)
+        passages = answer.segments or []
+        no_speech = min((each.no_speech_prob or 0.0 for each in passages), default=0.0)
+        confidence = statistics.fmean([each.avg_logprob or 0.0 for each in passages] or [0.0])
+        text = _NOT_WORDS.sub(" ", answer.text)
+        if no_speech > _NO_SPEECH[segment.surely_speech] or not any(c.isalnum() for c in text):
+            return Heard(segment.opening)
+        text = _beginning_with(segment.opening, text)
+        name = (answer.language or "").lower()  # OpenAI gives a name, and others a code
+        language = name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
+        closure = _CLOSURE if text.endswith(tuple(".?!。？！")) else 0.0
+        return Heard(text, language, closure, True, confidence, no_speech)
+
+
+@dataclass(eq=False)
+class RemoteVoice:
+    upstream: Upstream
+    scheduler: Scheduler
+    model: str
+    name: str
+    rate: int = 24_000
+    language: str = ""  # not known, so the server spells out numbers itself
+    route = "/audio/speech"
+
+    def request(self, phrase: str, speed: float) -> dict[str, Any]:
+        # Unlike `pcm`, a WAV file says what its rate is.
+        body = {"model": self.model, "voice": self.name, "input": phrase, "response_format": "wav"}
+        return {"json": body if speed == 1 else body | {"speed": speed}}
+
+    def samples(self, file: bytes) -> list[Floats]:
+        try:
+            return list(decode_sound(file, self.rate))
+        except RequestError:
+            raise self.upstream.error("gave an answer that is not a sound file") from None
+
+    async def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
+        file = await self.upstream.post(self.route, **self.request(phrase, speed))
+        pieces = await asyncio.to_thread(self.samples, file)
+        seconds = sum(map(len, pieces)) / self.rate
+        for piece in pieces:
+            await resumed(ticket, self.scheduler)
+            yield Sound(piece, seconds)
+
+
+def _wav(samples: Floats) -> bytes:
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((1, 2, HEARING_RATE, 0, "NONE", ""))
+        # OpenAI refuses less than a tenth of a second.
+        writer.writeframes(to_bytes(np.pad(samples, (0, max(0, HEARING_RATE // 5 - len(samples))))))
+    return file.getvalue()
+
+
+def _beginning_with(opening: str, text: str) -> str:
+    """The words already reported stand, in place of those of `text` that are most like them."""
+    words, count = text.split(), len(opening.split())
+
+    def likeness(cut: int) -> float:
+        pair = (re.sub(r"\W", "", each.lower()) for each in (opening, "".join(words[:cut])))
+        return difflib.SequenceMatcher(None, *pair, autojunk=False).ratio()
+
+    cut = max(range(max(0, count - 3), count + 4), key=likeness) if opening else 0
+    return " ".join([*opening.split(), *words[cut:]])

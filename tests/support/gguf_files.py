@@ -1,0 +1,125 @@
+"""The test models as GGUF files, written with llama.cpp's own `gguf` package.
+
+So one download serves every back end. Only SmolVLM2 and a Granite with no Mamba layers are known.
+"""
+
+import contextlib
+import json
+from pathlib import Path
+
+import gguf
+import huggingface_hub
+import safetensors.torch
+import transformers
+
+FOLDER = Path(__file__).parents[2] / ".cache/gguf"
+
+
+def converted(name):
+    """The model's file, and its vision tower's or None. They are kept for the next run."""
+    config = transformers.AutoConfig.from_pretrained(name)
+    text, tower = (FOLDER / f"{part}{Path(name).name}.gguf" for part in ("", "mmproj-"))
+    sees = hasattr(config, "vision_config")
+    if not text.exists():
+        file = huggingface_hub.hf_hub_download(name, "model.safetensors")
+        weights = safetensors.torch.load_file(file)
+        if sees:
+            _write_tower(tower, config, weights)
+        _write_text(text, name, config.get_text_config(), weights)
+    return text, tower if sees else None
+
+
+def _write_text(path, name, config, weights):
+    is_granite, heads = config.model_type != "llama", config.num_attention_heads
+    kind = gguf.MODEL_ARCH.GRANITE if is_granite else gguf.MODEL_ARCH.LLAMA
+    names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
+    with _writing(path, gguf.MODEL_ARCH_NAMES[kind]) as file:
+        file.add_block_count(config.num_hidden_layers)
+        file.add_context_length(config.max_position_embeddings)
+        file.add_embedding_length(config.hidden_size)
+        file.add_feed_forward_length(config.intermediate_size)
+        file.add_head_count(heads)
+        file.add_head_count_kv(config.num_key_value_heads)
+        file.add_layer_norm_rms_eps(config.rms_norm_eps)
+        file.add_rope_freq_base(config.rope_parameters["rope_theta"])
+        if is_granite:
+            file.add_attention_scale(config.attention_multiplier)
+            file.add_embedding_scale(config.embedding_multiplier)
+            file.add_residual_scale(config.residual_multiplier)
+            file.add_logit_scale(config.logits_scaling)
+        _add_tokenizer(file, name, config.vocab_size, "dbrx" if is_granite else "smollm")
+        for key, tensor in _as_llama(weights):
+            if key.endswith(("q_proj.weight", "k_proj.weight")):
+                # llama.cpp rotates neighbouring pairs, and transformers the two halves of a head.
+                halves = tensor.unflatten(0, (-1, 2, config.hidden_size // heads // 2))
+                tensor = halves.transpose(1, 2).flatten(0, 2)
+            _add_tensor(file, names.get_name(key, [".weight"]), tensor)
+
+
+def _as_llama(weights):
+    for key, tensor in weights.items():
+        key = key.replace("text_model.", "").replace("shared_mlp.output_linear", "mlp.down_proj")
+        if "shared_mlp" in key:
+            for part, half in zip(("gate", "up"), tensor.chunk(2), strict=True):
+                yield key.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
+        elif "vision_model" not in key and "connector" not in key:
+            yield key, tensor
+
+
+def _add_tokenizer(file, name, size, splitter):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    added, kinds = tokenizer.added_tokens_decoder, gguf.TokenType
+    marks = {at: kinds.CONTROL if t.special else kinds.USER_DEFINED for at, t in added.items()}
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    file.add_tokenizer_model("gpt2")
+    file.add_tokenizer_pre(splitter)
+    file.add_token_list(tokenizer.convert_ids_to_tokens(list(range(size))))
+    file.add_token_types([marks.get(at, kinds.NORMAL) for at in range(size)])
+    file.add_token_merges([" ".join(pair) for pair in merges])
+    file.add_bos_token_id(tokenizer.bos_token_id)
+    file.add_eos_token_id(tokenizer.eos_token_id)
+    file.add_add_bos_token(False)
+    file.add_chat_template(tokenizer.chat_template)
+
+
+def _write_tower(path, config, weights):
+    tower = config.vision_config
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, tower.num_hidden_layers)
+    with _writing(path, "clip") as file:
+        file.add_clip_has_vision_encoder(True)
+        file.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
+        file.add_vision_projection_dim(config.text_config.hidden_size)
+        file.add_vision_projector_scale_factor(config.scale_factor)
+        file.add_vision_image_size(tower.image_size)
+        file.add_vision_preproc_image_size(tower.image_size)
+        file.add_vision_patch_size(tower.patch_size)
+        file.add_vision_embedding_length(tower.hidden_size)
+        file.add_vision_feed_forward_length(tower.intermediate_size)
+        file.add_vision_block_count(tower.num_hidden_layers)
+        file.add_vision_head_count(tower.num_attention_heads)
+        file.add_vision_attention_layernorm_eps(tower.layer_norm_eps)
+        file.add_vision_image_mean([0.5] * 3)
+        file.add_vision_image_std([0.5] * 3)
+        file.add_vision_use_gelu(True)
+        for key, tensor in weights.items():
+            if "vision_model" in key or "connector" in key:
+                _add_tensor(file, names.get_name(key, [".weight", ".bias"]), tensor)
+
+
+def _add_tensor(file, name, tensor):
+    values, kind = tensor.float().contiguous().numpy(), gguf.GGMLQuantizationType.Q8_0
+    if values.ndim == 2 and "position" not in name:
+        file.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+    else:
+        file.add_tensor(name, values)
+
+
+@contextlib.contextmanager
+def _writing(path, architecture):
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with contextlib.closing(gguf.GGUFWriter(partial := f"{path}.part", architecture)) as file:
+        yield file
+        file.write_header_to_file()
+        file.write_kv_data_to_file()
+        file.write_tensors_to_file()
+    Path(partial).replace(path)
