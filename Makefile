@@ -3,8 +3,10 @@ BIN := .venv/bin
 JS := clients/js
 # Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
+VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
+VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint test test-full test-gpu test-js bench tiny-diffusion
+.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -32,10 +34,22 @@ lint: .venv/installed-dev $(JS)/node_modules
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Checks our calls against the pinned vLLM's own annotations. It needs no GPU, and installs nothing.
+lint-vllm: .venv/installed-dev $(VLLM_SOURCE)
+	MYPYPATH=$(VLLM_SOURCE) $(BIN)/mypy --cache-dir=$(VLLM_SOURCE)/mypy --follow-imports=silent \
+		--config-file=tools/mypy-vllm.ini engine/antiphon_engine/backends/vllm
+
+$(VLLM_SOURCE): | .venv/installed
+	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --platform=manylinux_2_28_x86_64 \
+		--dest=$@.part '$(VLLM)'
+	$(BIN)/python -m zipfile --extract $@.part/*.whl $@.part
+	rm $@.part/*.whl
+	mv $@.part $@
+
 test: lint test-js
 	$(BIN)/pytest -m 'not slow'
 
-test-full: lint test-js tiny-diffusion
+test-full: lint lint-vllm test-js tiny-diffusion
 	$(BIN)/pytest
 
 test-gpu: .venv/installed-dev

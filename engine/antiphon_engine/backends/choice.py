@@ -43,6 +43,8 @@ def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = Fa
             )
     if backend == "remote" and not options.remote_url:
         raise CommandError("--backend remote needs --remote-url, such as http://HOST:PORT/v1.")
+    if backend == "remote" and options.chat_template:
+        raise CommandError("A remote server applies its own template; leave out --chat-template.")
     if backend == "vllm" and not has_vllm:
         raise CommandError("The vLLM back end needs: pip install 'antiphon[vllm]'.")
     if backend != "torch" and needs_torch:

@@ -49,7 +49,9 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
         scored = answer(SCORES) if sees else None
     scores = bool(scored and scored.first_scores)
-    if sees and not scores:
+    if not sees:
+        _log.warning("The model server refuses a picture, so this engine reads text only")
+    elif not scores:
         _log.warning("The model server gives no log probabilities, so a watch scores only 0 or 1")
     history = min(_HISTORY_TOKENS, card.window // 2) if card.window else _HISTORY_TOKENS
     return RemoteModel(

@@ -34,10 +34,8 @@ class RemoteTranscriber:
     route = "/audio/transcriptions"
 
     def __init__(self, upstream: Upstream, model: str, response_format: str) -> None:
-        self._upstream, self._fields = (
-            upstream,
-            {"model": model, "response_format": response_format},
-        )
+        self._upstream = upstream
+        self._fields = {"model": model, "response_format": response_format}
         self.languages = list(LANGUAGES)
 
     def request(self, segment: Segment) -> dict[str, Any]:

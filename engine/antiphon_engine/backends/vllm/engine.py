@@ -1,6 +1,7 @@
 """vLLM's async engine, in our terms: tokens and pictures in, tokens or their scores out."""
 
 import asyncio
+import contextlib
 import dataclasses
 import difflib
 import logging
@@ -13,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 from vllm.config import StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
-from vllm.exceptions import VLLMClientError
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.inputs import EngineInput, TokensPrompt
 from vllm.lora.request import LoRARequest
 from vllm.outputs import RequestOutput
@@ -23,7 +25,6 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOu
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from antiphon_engine.backends.vllm import reaper
 from antiphon_engine.models import GrammarError, Picture, PromptRead
 from antiphon_engine.tickets import Ticket
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
@@ -51,7 +52,6 @@ class Prompt:
 class Engine:
     def __init__(self, arguments: dict[str, Any], loras: set[Path]) -> None:
         settings = _settings(arguments)
-        self._reaper = reaper.start()
         self._llm = AsyncLLM.from_engine_args(settings)
         self.window: int = self._llm.model_config.max_model_len
         self._loras = {
@@ -70,7 +70,9 @@ class Engine:
             given["multi_modal_data"] = {"image": [picture.image for picture in pictures]}
             given["multi_modal_uuids"] = {"image": [picture.encoding for picture in pictures]}
         try:
-            (rendered,) = await self._llm.renderer.render_cmpl_async([given])
+            # Otherwise vLLM takes a rendered picture to have reached its core, and does not send it
+            # again. A job that was cancelled just after this line would fail the next one.
+            (rendered,) = await self._llm.renderer.render_cmpl_async([given], skip_mm_cache=True)
         except VLLMClientError as error:
             raise _refusal(error) from None
         assert rendered["type"] == "token" or rendered["type"] == "multimodal"
@@ -134,7 +136,7 @@ class Engine:
                     yield output
         except EngineDeadError:
             raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "vLLM's engine has died.") from None
-        except VLLMClientError as error:
+        except (VLLMClientError, GracefulHTTPError) as error:
             if params.structured_outputs and "grammar" in str(error).lower():
                 raise GrammarError(_brief(error)) from None
             raise _refusal(error) from None
@@ -152,13 +154,25 @@ class Engine:
 
     async def _watch(self) -> None:
         """vLLM cannot be started again in this process, so its end is ours too."""
-        while not self._llm.errored:
-            if self._waiting and time.monotonic() - self._progress > _STALL_SECONDS:
-                break
-            await asyncio.sleep(_CHECK_SECONDS)
+        try:
+            while not self._llm.errored:
+                if self._waiting and time.monotonic() - self._progress > _STALL_SECONDS:
+                    break
+                await asyncio.sleep(_CHECK_SECONDS)
+        except asyncio.CancelledError:  # the event loop is closing
+            self._llm.shutdown()
+            raise
         cause = "died" if self._llm.errored else f"given nothing for {_STALL_SECONDS:g} seconds"
         _log.critical("vLLM's engine has %s, so this engine ends", cause)
-        os._exit(1)  # an orderly end could wait on the GPU for ever
+        _end_this_process()
+
+
+def _end_this_process() -> None:
+    """An orderly end could wait on the GPU for ever."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    os._exit(1)
 
 
 def _settings(arguments: dict[str, Any]) -> AsyncEngineArgs:

@@ -1,0 +1,206 @@
+"""The vLLM back end's own logic, on a stand-in for vLLM with a tiny model."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import aclosing
+
+import pytest
+import torch
+from PIL import Image
+
+from antiphon_engine.backends.loading import choose_gate, load_language_model
+from antiphon_engine.backends.vllm.arguments import engine_arguments
+from antiphon_engine.models import GrammarError, Message, Picture, Steering, View
+from antiphon_engine.tickets import NOTE_PATIENCE, SessionLock, Ticket
+from antiphon_engine.tools import grammars
+from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
+from antiphon_protocol.link import Brief, Moment
+from antiphon_protocol.options import ModelOptions
+from tests.support.backends import STAND_IN
+from tests.support.waiting import until
+
+GIB = 2**30
+ENGINE = "antiphon_engine.backends.vllm.engine"
+
+
+def _forget_vllm():
+    for name in [each for each in sys.modules if each.split(".")[0] == "vllm" or each == ENGINE]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def start(joyvl, scheduler, monkeypatch):
+    """Gives our model, and the stand-in's engine beneath it."""
+
+    def start(**options):
+        options = ModelOptions(model=joyvl, device="cpu", backend="vllm", **options)
+        return load_language_model(options, scheduler), sys.modules["vllm"].AsyncLLM.latest
+
+    monkeypatch.syspath_prepend(STAND_IN)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    _forget_vllm()
+    yield start
+    _forget_vllm()
+
+
+def ticket():
+    return Ticket(SessionLock(), 0)
+
+
+def frame(colour):
+    picture = Picture(Image.new("RGB", (16, 16), colour))
+    return [Message("user", ["a" * 40, "<7.0 seconds>", picture])]
+
+
+async def reply(model, messages, most=8, steering=Steering(), ticket=ticket):  # noqa: B008
+    read, *tokens = [each async for each in model.generate(messages, most, ticket(), steering)]
+    return read, "".join(each.text for each in tokens)
+
+
+def adapter(folder, rank):
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps({"r": rank}))
+    return folder
+
+
+async def test_it_writes_and_scores_as_the_torch_back_end_does(start, joyvl, scheduler):
+    model, _ = start()
+    options = ModelOptions(model=joyvl, device="cpu", backend="torch")
+    plain = load_language_model(options, scheduler).open()
+    for messages in map(frame, ("red", "blue", "black")):
+        again = frame(messages[0].parts[-1].image.getpixel((0, 0)))
+        (read, text), (plain_read, plain_text) = (
+            await reply(model, messages),
+            await reply(plain, again),
+        )
+        assert (read.tokens, text) == (plain_read.tokens, plain_text)
+        sides = ["</response>"], ["</silence>"], ticket()
+        chance = await plain.weigh(again, *sides)
+        assert await model.weigh(messages, *sides) == pytest.approx(chance, abs=1e-4)
+    assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
+
+
+async def test_a_prompt_that_was_read_ahead_is_cached_and_another_picture_is_not(start):
+    model, _ = start()
+    messages = [*frame("red"), Message("assistant", ["b" * 40]), Message("user", ["Well?"])]
+    await model.prefill(messages, ticket())
+    read, _ = await reply(model, messages)
+    assert read.cached_tokens > read.tokens - 32 and read.cached_picture_tokens == 1
+    other, _ = await reply(model, [*frame("blue"), *messages[1:]])
+    assert other.cached_picture_tokens == 0
+
+
+async def test_a_picture_that_was_rendered_but_never_sent_does_not_fail_the_next_job(start):
+    model, _ = start()
+    messages = frame("red")
+    tokens = model.prompter.encode(model.prompter.render(messages))
+    await model.engine.prompt(tokens, messages[0].parts[-1:])  # as by a job that is then cancelled
+    assert "red" in (await reply(model, messages))[1]
+
+
+async def test_closing_or_cancelling_a_reply_aborts_its_request(start):
+    model, llm = start()
+    endless = Steering(grammar='start: "ab"{500}')
+    async with aclosing(model.generate(frame("red"), 900, ticket(), endless)) as outputs:
+        await anext(outputs)
+        assert llm.running
+    assert not llm.running
+
+    job = asyncio.create_task(reply(model, frame("red"), 900, endless))
+    await until(lambda: llm.running)
+    job.cancel()
+    await asyncio.wait([job])
+    assert job.cancelled() and not llm.running
+
+
+async def test_a_grammar_is_followed_and_a_bad_one_is_named(start):
+    model, _ = start()
+    schema = json.dumps({"properties": {"size": {"enum": ["big"]}}, "required": ["size"]})
+    steering = Steering(grammar=grammars.arguments(schema, "", ""))
+    assert json.loads((await reply(model, frame("red"), 40, steering))[1]) == {"size": "big"}
+    with pytest.raises(GrammarError):
+        await reply(model, frame("red"), 40, Steering(grammar="start: nothing"))
+
+
+async def test_the_window_is_vllms_own(start):
+    model, _ = start(vllm_args='{"--max-model-len": 100}')
+    assert model.history_tokens == 50
+    with pytest.raises(RequestError, match="the model takes 100") as caught:
+        await reply(model, [Message("user", ["a" * 100])])
+    assert caught.value.code is ErrorCode.CONTEXT_TOO_LONG
+
+
+@pytest.mark.parametrize("policy", ["priority", "fcfs"])
+async def test_someone_who_waits_goes_before_spare_time_work(start, policy):
+    model, llm = start(vllm_args=json.dumps({"scheduling_policy": policy}))
+    await reply(model, frame("red"))
+    await reply(model, frame("red"), ticket=lambda: Ticket(SessionLock(), None, NOTE_PATIENCE))
+    waited_for, note = (each.priority for each in llm.requests)
+    assert waited_for < note if policy == "priority" else waited_for == note
+
+
+async def test_replies_and_the_gate_each_get_their_own_adapter(start, tmp_path):
+    talker, watcher = adapter(tmp_path / "talker", 8), adapter(tmp_path / "watcher", 24)
+    model, llm = start(lora=[f"reply={talker}", f"gate={watcher}"], tensor_parallel_size=2)
+    assert (llm.args.max_loras, llm.args.max_lora_rank, llm.args.tensor_parallel_size) == (2, 32, 2)
+    await reply(model, frame("red"))
+    views = [View(Moment("frame", 0), frame("red")[0].parts[-1:])]
+    gaze = choose_gate(ModelOptions(), model).open()
+    verdict = await gaze.judge(Brief("", None, "default", False, 0.5, 8), views, 1, "", ticket())
+    assert verdict.text == "It is red."
+    assert [each.lora.lora_path for each in llm.requests] == [str(talker), *[str(watcher)] * 2]
+
+
+async def test_bad_options_stop_the_start(start, tmp_path):
+    one = str(adapter(tmp_path / "one", 8))
+    for options, cause in [
+        ({"vllm_args": '{"max_model_length": 1}'}, "did you mean 'max_model_len'"),
+        ({"vllm_args": "enforce_eager"}, "--vllm-args is not a JSON object"),
+        ({"lora": [one, f"gate={one}"]}, "two adapters for the gate"),
+        ({"lora": [str(tmp_path)]}, "has no adapter_config.json"),
+    ]:
+        with pytest.raises(CommandError, match=cause):
+            start(**options)
+
+
+async def test_the_engine_ends_with_vllm_and_vllm_with_the_engine(start, monkeypatch):
+    before = asyncio.all_tasks()
+    _, llm = start()
+    (watcher,) = asyncio.all_tasks() - before
+    await asyncio.sleep(0)
+    watcher.cancel()  # as a closing event loop does
+    await until(lambda: llm.is_shut_down)
+
+    model, llm = start()
+    ended = []
+    monkeypatch.setattr(sys.modules[ENGINE], "_end_this_process", lambda: ended.append(True))
+    llm.errored = True
+    with pytest.raises(RequestError, match="has died"):
+        await reply(model, frame("red"))
+    await until(lambda: ended)
+
+
+@pytest.mark.parametrize(
+    ("free", "options", "share"),
+    [
+        (22, {}, 0.83),
+        (22, {"diffusion": "any"}, 0.5),
+        (22, {"diffusion": "any", "diffusion_device": "cuda:1"}, 0.83),
+        (22, {"gpu_memory_utilization": 0.3}, 0.3),
+        (2, {}, None),
+    ],
+)
+def test_vllm_leaves_memory_for_the_other_models(monkeypatch, free, options, share):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free * GIB, 24 * GIB))
+
+    def arguments():
+        return engine_arguments(ModelOptions(**options), "llama", set(), sees=False)
+
+    if share:
+        assert arguments()["gpu_memory_utilization"] == share
+    else:
+        with pytest.raises(CommandError, match="too little for vLLM"):
+            arguments()
