@@ -53,7 +53,7 @@ test-full: lint lint-vllm test-js tiny-diffusion
 	$(BIN)/pytest
 
 test-gpu: .venv/installed-dev
-	$(BIN)/pytest -m gpu tests/gpu
+	$(BIN)/pytest -m gpu
 
 test-js:
 	node --test $(JS)/test/*.test.js

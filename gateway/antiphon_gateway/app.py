@@ -21,8 +21,8 @@ from antiphon_gateway.drain import Drain
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.mcp_servers import McpServers
+from antiphon_gateway.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.rest import images, speech, transcriptions
 from antiphon_gateway.rest.endpoint import post, refusal
 from antiphon_gateway.rest.load import Load
@@ -45,7 +45,10 @@ def create_app(
     options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
 ) -> Starlette:
     started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
-    policy, mcp = Policy(watch, mcp_servers=tuple(options.mcp_servers)), McpServers(options.mcp_servers)
+    policy, mcp = (
+        Policy(watch, mcp_servers=tuple(options.mcp_servers)),
+        McpServers(options.mcp_servers),
+    )
     services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain)
     switchboard = Switchboard(services, options.max_sessions, secrets, options.gateway_name)
     most_requests = options.max_sessions or limits.CALLS

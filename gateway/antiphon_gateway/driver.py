@@ -17,9 +17,9 @@ from antiphon_gateway.delegates import Delegates
 from antiphon_gateway.drain import Drain
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.mcp_servers import McpServers
 from antiphon_gateway.metrics import Metrics
 from antiphon_protocol import limits, link, logs
-from antiphon_gateway.mcp_servers import McpServers
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.server_events import ErrorDetail, ResponseDone
 from antiphon_protocol.session import Session

@@ -152,9 +152,11 @@ class ModelOptions(Struct, kw_only=True):
     cache_config: Annotated[str | None, about("that cache's arguments, as JSON")] = None
 
     def __post_init__(self) -> None:
-        if preset := PRESETS.get(self.preset):  # the engine settles "auto", by its own GPU
-            self.model, self.asr = self.model or preset.model, self.asr or preset.asr
-            self.voice = self.voice or list(preset.voices)
+        # The engine settles "auto", by its own GPU. Another server has its own models.
+        if preset := PRESETS.get(self.preset):
+            self.model = self.model or ("" if self.remote_url else preset.model)
+            self.asr = self.asr or ("" if self.asr_url else preset.asr)
+            self.voice = self.voice or ([] if self.tts_url else list(preset.voices))
 
 
 class EngineOptions(ModelOptions, kw_only=True):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from antiphon_engine.backends.loading import choose_gate, load_language_model
+from antiphon_engine.backends.language import choose_gate, load_language_model
 from antiphon_engine.backends.vllm.arguments import engine_arguments
 from antiphon_engine.models import GrammarError, Message, Picture, Steering, View
 from antiphon_engine.tickets import NOTE_PATIENCE, SessionLock, Ticket

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 
-from antiphon_engine.backends.loading import choose_gate, load_language_model
+from antiphon_engine.backends.language import choose_gate, load_language_model
 from antiphon_engine.gallery import Gallery
 from antiphon_engine.gates.joyvl import JoyGate, parse
 from antiphon_engine.gates.mage import MageGate

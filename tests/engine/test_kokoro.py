@@ -8,7 +8,7 @@ import pytest
 
 from antiphon_engine.backends.files import kokoro_files
 from antiphon_engine.backends.kokoro import Kokoro
-from antiphon_engine.backends.loading import _load_voices, load_transcriber
+from antiphon_engine.backends.loading import load_transcriber, load_voices
 from antiphon_engine.backends.runtime import open_graph
 from antiphon_engine.models import Segment
 from antiphon_engine.resampling import Resampler
@@ -62,7 +62,7 @@ def test_in_steps_it_makes_the_sound_of_the_whole_graph(voices):
 
 async def test_a_phrase_too_long_for_the_graph_loses_nothing(tmp_path, scheduler):
     file = tone_voices(tmp_path, {"af_tone": 0.5}) / "voices/af_tone.bin"
-    voice = _load_voices([f"marin={file}"], scheduler).choose("marin", None)
+    voice = load_voices([f"marin={file}"], scheduler).choose("marin", None)
     phonemes = len(voice.phonemes(phrase := "hello " * 150))
     assert phonemes > 510 and len(await spoken(voice, phrase)) > 1_200 * phonemes
     assert not len(await spoken(voice, "…"))
@@ -76,4 +76,4 @@ def test_a_voice_that_cannot_be_used_says_why(tmp_path, name, cause):
     folder = tone_voices(tmp_path, {"jf_alpha": 0.5}) / "voices"
     (folder / "af_short.bin").write_bytes(bytes(100))
     with pytest.raises(CommandError, match=cause):
-        _load_voices([f"{folder}/{name}.bin"], None)
+        load_voices([f"{folder}/{name}.bin"], None)

@@ -9,7 +9,8 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.loading import load_language_model, load_models
+from antiphon_engine.backends.language import load_language_model
+from antiphon_engine.backends.loading import load_models
 from antiphon_engine.backends.omni import speakers
 from antiphon_engine.backends.omni.speakers import Speakers
 from antiphon_engine.backends.omni.talker import Passage

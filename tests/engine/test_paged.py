@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends import cuda, loading
+from antiphon_engine.backends import cuda, language
 from antiphon_engine.backends.paged import passes
 from antiphon_engine.backends.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
 from antiphon_engine.backends.paged.pool import PAGE, Lease, Pool
@@ -40,14 +40,14 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def serve(folder, scheduler, monkeypatch):
     """In float32 unless told otherwise, since only then are the tokens sure to be the same."""
-    monkeypatch.setattr(loading.packed, "is_supported", lambda _: False)
+    monkeypatch.setattr(language.packed, "is_supported", lambda _: False)
 
     def load(kind, device="cpu", dtype=torch.float32, graphs=True):
-        monkeypatch.setattr(loading, "_precision", lambda *_: dtype)
+        monkeypatch.setattr(language, "_precision", lambda *_: dtype)
         options = ModelOptions(
             model=folder(kind), device=device, max_sessions=2, no_cuda_graphs=not graphs
         )
-        model = loading.load_language_model(options, scheduler)
+        model = language.load_language_model(options, scheduler)
         if graphs and device == "cpu":
             model.passes.record(taped, 4 * PAGE)
         assert model.passes.has_graphs == graphs
@@ -175,7 +175,7 @@ def test_which_half_precision(monkeypatch, native, saved, chosen):
 @needs_gpu
 @pytest.mark.parametrize("kind", PRESET_KINDS)
 async def test_by_default_a_gpu_has_half_precision_and_graphs(folder, scheduler, kind):
-    model = loading.load_language_model(ModelOptions(model=folder(kind)), scheduler)
+    model = language.load_language_model(ModelOptions(model=folder(kind)), scheduler)
     assert model.network.dtype.itemsize == 2 and model.passes.has_graphs
     assert (await reply(model.open(), [Message("user", [pictures()[0], "What?"])]))[1]
 
@@ -198,7 +198,7 @@ async def test_a_step_that_cannot_be_captured_runs_without_graphs(serve, caplog)
 )
 def test_a_model_that_the_pool_would_get_wrong_takes_the_plain_path(tmp_path, settings):
     options = ModelOptions(model=checkpoint(tmp_path, "mistral", **settings), device="cpu")
-    assert type(loading.load_language_model(options, None)) is PlainModel
+    assert type(language.load_language_model(options, None)) is PlainModel
 
 
 async def test_a_picture_is_processed_once_and_the_gate_scores_as_transformers_does(serve):

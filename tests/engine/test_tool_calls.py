@@ -7,7 +7,7 @@ import jsonschema
 import llguidance
 import pytest
 
-from antiphon_engine.backends.loading import load_language_model
+from antiphon_engine.backends.language import load_language_model
 from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.models import Message, PromptRead, Token
 from antiphon_engine.tickets import SessionLock, Ticket

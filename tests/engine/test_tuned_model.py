@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.loading import load_language_model
+from antiphon_engine.backends.language import load_language_model
 from antiphon_engine.backends.packed.chat import PackedModel
 from antiphon_engine.backends.packed.llama import Cache
 from antiphon_engine.backends.packed.quantise import quantise

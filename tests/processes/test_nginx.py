@@ -106,7 +106,7 @@ async def test_a_secret_works_on_every_gateway_and_a_long_one_is_taken_to_its_ow
 
 
 def test_clients_that_give_no_id_are_told_apart_by_their_forwarded_addresses(front):
-    content = [{"type": "image_url", "image_url": {"url": image_url("green")}}]
+    content = [image_url("green")]
     body = {"session_id": "default", "messages": [{"role": "user", "content": content}]}
 
     def tick(address):

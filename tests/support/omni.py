@@ -120,7 +120,22 @@ def _config(tokenizer, talks):
 def checkpoint(folder, *, talks=True, **generation):
     torch.manual_seed(0)
     tokenizer = _tokenizer(**_MARKS)
-    words = [f" {word}" for word in "red green blue cat dog sun moon rain tea, yes. no!".split()]
+    words = [
+        f" {word}"
+        for word in [
+            "red",
+            "green",
+            "blue",
+            "cat",
+            "dog",
+            "sun",
+            "moon",
+            "rain",
+            "tea,",
+            "yes.",
+            "no!",
+        ]
+    ]
     tokenizer.add_tokens(["system", "user", "assistant", *words])
     model = transformers.Qwen3OmniMoeForConditionalGeneration(_config(tokenizer, talks))
     model.requires_grad_(False)

@@ -1,9 +1,10 @@
-"""Which back end generates, and the options that it takes as JSON."""
+"""Which device and back end do the work, and the options that it takes as JSON."""
 
 import importlib.util
 from typing import Any, Literal
 
 import msgspec
+import torch
 
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import ModelOptions
@@ -20,6 +21,20 @@ _OWN_OPTIONS: dict[Backend, tuple[str, ...]] = {
         "gpu_memory_utilization",
     ),
 }
+
+
+def choose_device(options: ModelOptions) -> str:
+    if options.device == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if options.device == "cuda":
+        raise CommandError("Cannot use --device cuda: torch finds no CUDA device.")
+    return "cpu"
+
+
+def is_tuned(options: ModelOptions) -> bool:
+    return choose_device(options) == "cpu" and not options.plain
 
 
 def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = False) -> Backend:

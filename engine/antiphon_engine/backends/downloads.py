@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from antiphon_engine.backends import files
-from antiphon_engine.backends.loading import cause
+from antiphon_engine.backends.load_errors import cause
 from antiphon_engine.backends.presets import with_preset
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import ModelOptions
@@ -26,18 +26,23 @@ def download_all(options: ModelOptions) -> None:
 
 
 def _needs(options: ModelOptions) -> Iterator[tuple[str, str, Callable[[str], object]]]:
-    only_draws = files.is_pipeline(options.model)
+    only_draws = not options.remote_url and files.is_pipeline(options.model)
     if pipeline := options.model if only_draws else options.diffusion:
         yield "diffusion model", pipeline, functools.partial(_pipeline, options)
         for entry in options.diffusion_lora:
             yield "adapter", entry.rpartition("=")[2], files.adapter_file
     if only_draws:
         return
-    for voice in dict.fromkeys(entry.rpartition("=")[2] for entry in options.voice):
-        yield "voice", voice, _voice
-    yield "speech recogniser", options.asr, files.model_folder
-    with_code = options.trust_remote_code
-    yield "model", options.model, functools.partial(files.model_folder, with_code=with_code)
+    if not options.tts_url:
+        for voice in dict.fromkeys(entry.rpartition("=")[2] for entry in options.voice):
+            yield "voice", voice, _voice
+    if not options.asr_url:
+        yield "speech recogniser", options.asr, files.model_folder
+    if not options.remote_url:
+        with_code = options.trust_remote_code
+        yield "model", options.model, functools.partial(files.model_folder, with_code=with_code)
+    for entry in options.lora:
+        yield "adapter", entry.rpartition("=")[2], files.adapter_folder
 
 
 def _voice(voice: str) -> Path:

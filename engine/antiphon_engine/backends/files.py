@@ -122,10 +122,16 @@ def adapter_file(adapter: str) -> str:
     return str(_snapshot(adapter, [best]) / best)
 
 
+def adapter_folder(adapter: str) -> Path:
+    """A language model's LoRA adapter."""
+    return Path(adapter if Path(adapter).is_dir() else huggingface_hub.snapshot_download(adapter))
+
+
 def go_offline_if_cut_off(options: ModelOptions) -> None:
     """The libraries use their cache when the hub is away, but after many retries for each file."""
-    adapters = [entry.rpartition("=")[2] for entry in options.diffusion_lora]
-    names = [options.model, options.asr, options.diffusion, *adapters]
+    adapters = [entry.rpartition("=")[2] for entry in options.diffusion_lora + options.lora]
+    own = [not options.remote_url and options.model, not options.asr_url and options.asr]
+    names = [*own, options.diffusion, *adapters]
     if huggingface_hub.is_offline_mode() or all(Path(name).exists() for name in names if name):
         return
     try:

@@ -16,7 +16,9 @@ _FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
 def with_preset(options: _Options) -> _Options:
     if options.preset != "auto":
         return options
-    return type(options)(**msgspec.structs.asdict(options) | {"preset": _find(options)})
+    fields = msgspec.structs.asdict(options)
+    fields["preset"] = _find(options)
+    return type(options)(**fields)
 
 
 def _find(options: ModelOptions) -> str:

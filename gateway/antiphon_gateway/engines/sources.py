@@ -19,8 +19,12 @@ def started(ray: RayOptions, models: ModelOptions, logs: LogOptions, drain: floa
     if ray.ray is None:
         return lambda pool: run_local_engines(pool, ray.engines, models, logs, drain)
     assignment = Assignment(ray.ray, Fleet(ray, models, logs, drain))
-    print("The engines outlive this gateway; `antiphon scale --engines 0` ends them.")
-    return lambda pool: Follower(pool, assignment).run()
+
+    async def run(pool: EnginePool) -> None:
+        print("The engines outlive this gateway; `antiphon scale --engines 0` ends them.")
+        await Follower(pool, assignment).run()
+
+    return run
 
 
 def found(options: GatewayOptions) -> Source:

@@ -121,7 +121,7 @@ class PagedModel(PlainModel):
         ids = torch.tensor([tokens])
         positions: torch.Tensor = self.network.base_model.get_rope_index(
             input_ids=ids,
-            mm_token_type_ids=(ids == self.picture_token).int(),
+            mm_token_type_ids=ids.eq(self.picture_token).int(),
             image_grid_thw=torch.tensor(grids),
         )[0]
         return positions

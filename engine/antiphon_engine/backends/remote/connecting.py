@@ -20,7 +20,6 @@ from antiphon_protocol.options import ModelOptions
 
 _log = logging.getLogger(__name__)
 
-_DEFAULTS = ModelOptions()
 _HISTORY_TOKENS = 4_096
 _NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False}}
 _REFUSED = (400, 404, 415, 422, 500, 501)  # llama.cpp has 500 for a picture that it cannot take
@@ -80,7 +79,7 @@ def connect_transcriber(options: ModelOptions) -> RemoteTranscriber:
 
     with upstream.starting():
         listed = _named_like(_LISTENERS, _cards(upstream)) or "whisper-1"
-        model = listed if options.asr == _DEFAULTS.asr else options.asr
+        model = options.asr or listed
         try:
             return tried(model, "verbose_json")
         except UpstreamError as error:
@@ -94,8 +93,7 @@ def connect_voices(options: ModelOptions, scheduler: Scheduler) -> Voices:
     named: dict[str, Voice] = {}
     with upstream.starting():
         listed = _named_like(_TALKERS, _cards(upstream)) or "tts-1"
-        entries = [_first_voice(upstream)] if options.voice == _DEFAULTS.voice else options.voice
-        for entry in entries:
+        for entry in options.voice or [_first_voice(upstream)]:
             alias, _, name = entry.rpartition("=")
             if name not in named:
                 named[name] = voice = RemoteVoice(
@@ -124,7 +122,7 @@ def _cards(upstream: Upstream) -> list[Card]:
 def _model_card(options: ModelOptions, cards: list[Card]) -> Card:
     if card := next((each for each in cards if each.id == options.model), None):
         return card
-    if options.model != _DEFAULTS.model:
+    if options.model:
         return Card(options.model)  # it may be an alias; the server will say
     others = f"embed|rerank|{_LISTENERS}|{_TALKERS}"
     chats = [each for each in cards if not re.search(others, each.id, re.IGNORECASE)] or cards

@@ -17,7 +17,7 @@ from antiphon_protocol.link import Tool, ToolUse
 
 Json = dict[str, Any]
 
-# Servers read control tokens in any text, and do not say what theirs are. These are the usual forms.
+# Servers read control tokens in any text, and do not list theirs. These are the usual forms.
 _CONTROL = re.compile(
     r"<[|｜][^<>\s]+>|<\w+\|>|</?\w*_\w+>|</?s>|<image>|\[/?(?:INST|[A-Z]+_[A-Z_]+)]|"
     + "|".join(GATE_MARKS)
@@ -52,7 +52,7 @@ def with_words(messages: Sequence[Message], words: str) -> list[Message]:
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """The order that every template takes: instructions, then turns that begin and end with a user."""
+    """The order that every template takes: instructions, then turns from a user's to a user's."""
     system = list(messages[:1]) if messages[0].role == "system" else []
     runs = itertools.groupby(messages[len(system) :], lambda each: each.role == "assistant")
     turns = [

@@ -106,8 +106,8 @@ def _beginning_with(opening: str, text: str) -> str:
     words, count = text.split(), len(opening.split())
 
     def likeness(cut: int) -> float:
-        pair = (re.sub(r"\W", "", each.lower()) for each in (opening, "".join(words[:cut])))
-        return difflib.SequenceMatcher(None, *pair, autojunk=False).ratio()
+        said, heard = (re.sub(r"\W", "", each.lower()) for each in (opening, "".join(words[:cut])))
+        return difflib.SequenceMatcher(None, said, heard, autojunk=False).ratio()
 
     cut = max(range(max(0, count - 3), count + 4), key=likeness) if opening else 0
     return " ".join([*opening.split(), *words[cut:]])

@@ -5,10 +5,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 
 from antiphon_engine.backends.choice import json_object
+from antiphon_engine.backends.files import adapter_folder
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import ModelOptions
 
@@ -74,10 +74,9 @@ def _share(free: int, total: int, room: int) -> float:
 
 def _folder(name: str) -> Path:
     try:
-        folder = Path(name if Path(name).is_dir() else huggingface_hub.snapshot_download(name))
+        return adapter_folder(name).resolve()
     except (OSError, ValueError):
         raise CommandError(f"--lora {name} is neither a folder nor on the hub.") from None
-    return folder.resolve()
 
 
 def _rank(folder: Path) -> int:

@@ -1,0 +1,42 @@
+"""Says in one sentence why a model did not load."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub.errors import (
+    GatedRepoError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
+
+from antiphon_protocol.errors import CommandError
+
+
+@contextlib.contextmanager
+def loading(kind: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except CommandError:
+        raise
+    except Exception as error:
+        raise CommandError(f"Cannot load the {kind} '{name}': {cause(error, name)}.") from error
+
+
+def cause(error: Exception, name: str) -> str:
+    text = str(error).strip()
+    if "trust_remote_code" in text:
+        return "it comes with Python code, which runs only with --trust-remote-code"
+    origin = error.__cause__ or error  # transformers wraps the hub's errors
+    if isinstance(origin, GatedRepoError):
+        return "it is gated; accept its terms on the hub, and set HF_TOKEN"
+    if isinstance(origin, RepositoryNotFoundError | RemoteEntryNotFoundError):
+        return "the hub has nothing by that name"
+    if any(isinstance(each, LocalEntryNotFoundError) for each in (error, origin)):
+        return "it has not been downloaded, and the hub is out of reach or refuses it"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if "repo id" in text.lower() and not Path(name).exists():
+        return "there is no such folder"
+    return text.partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
