@@ -116,7 +116,7 @@ class PagedModel(PlainModel):
 
     def _positions(self, tokens: list[int], pictures: Sequence[Picture]) -> torch.Tensor:
         grids = [row for each in pictures for row in self._vision.layouts[each].grid or ()]
-        if not grids:
+        if not grids or self.picture_token is None:
             return torch.arange(len(tokens))[None]
         ids = torch.tensor([tokens])
         positions: torch.Tensor = self.network.base_model.get_rope_index(
