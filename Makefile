@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
 VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench tiny-diffusion
+.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench bench-gpu study tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -64,4 +64,10 @@ tiny-diffusion: .cache/tiny-diffusion/model_index.json
 	$(BIN)/python -m tools.tiny_diffusion $(@D)
 
 bench: .venv/installed-dev
-	$(BIN)/antiphon bench --baseline $(ARGS)
+	$(BIN)/python -m antiphon_studies peer $(ARGS)
+
+bench-gpu: .venv/installed-dev
+	$(BIN)/python -m antiphon_studies gpu $$($(BIN)/antiphon download $(ARGS) >&2 || echo --random) $(ARGS)
+
+study: .venv/installed-dev
+	$(BIN)/python -m antiphon_studies $(NAME) $(ARGS)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import antiphon_engine  # noqa: F401  (switches usage reports off before anything else is imported)
-from antiphon_bench.speech import debian_recordings
 from antiphon_client._files import read_audio
 from antiphon_protocol.errors import CommandError
+from antiphon_studies.people import debian_recordings
 
 for name in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     del os.environ[name]
@@ -39,7 +39,7 @@ def spanish(tmp_path):
 
 @pytest.fixture(scope="session")
 def plain_whisper():
-    from antiphon_bench.plain import PlainWhisper
+    from antiphon_studies.plain import PlainWhisper
 
     return PlainWhisper("openai/whisper-base")
 

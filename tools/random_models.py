@@ -1,8 +1,11 @@
 """Tiny checkpoints of the presets' architectures, with random weights. They need no hub."""
 
+import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx.parser
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -26,6 +29,20 @@ _TEMPLATE = (
     "{{ c.function.arguments | tojson }}}</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+_TONE = """<ir_version: 9, opset_import: ["": 17]>
+tone (int64[1, n] input_ids, float[1, 256] style, float[1] speed) => (float[1, m] waveform) {
+    repeats = Shape(input_ids)
+    wave = Tile(cycle, repeats)
+    volume = ReduceMean(style)
+    waveform = Mul(wave, volume)
+}"""
+
+
+def flags(folder: Path) -> list[str]:
+    """Saves a model of each kind, and gives the flags that serve them."""
+    voice = tone_voices(folder / "voice", {"af_tone": 0.5}) / "voices/af_tone.bin"
+    model, asr = qwen3_vl(folder / "model"), whisper(folder / "asr")
+    return [f"--model={model}", f"--asr={asr}", f"--voice={voice}"]
 
 
 def chat_template(picture: str = "") -> str:
@@ -114,6 +131,20 @@ def whisper(folder: Path) -> str:
         no_timestamps_token_id=ids["notimestamps"],
         **ends,
     )
+
+
+def tone_voices(folder: Path, volumes: dict[str, float]) -> Path:
+    """Kokoro's repository, with a graph that hums 50 ms a phoneme at each voice's volume."""
+    for part in ("onnx", "voices"):
+        (folder / part).mkdir(parents=True)
+    graph, cycle = onnx.parser.parse_model(_TONE), np.sin(np.arange(1_200) * np.pi / 30)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(cycle[None].astype("f4"), "cycle"))
+    onnx.save(graph, folder / "onnx/model.onnx")
+    symbols = {symbol: at for at, symbol in enumerate("bdhlmnpstwəɪˈO", start=1)}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": symbols}}))
+    for name, volume in volumes.items():
+        np.full((510, 256), volume, "<f4").tofile(folder / f"voices/{name}.bin")
+    return folder
 
 
 def _bytes() -> dict[str, int]:

@@ -1,156 +1,127 @@
-"""One caller: a microphone that never stops, and a player with no buffer."""
+"""One person on a call: speaks, listens to the answer, and sometimes speaks over it."""
 
 import asyncio
-import itertools
+import base64
+import contextlib
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+import msgspec
 
+from antiphon_bench.microphone import Microphone
+from antiphon_bench.player import Player
+from antiphon_bench.records import Samples, Turn
 from antiphon_bench.speech import Utterance
-from antiphon_client import AsyncSession, ConnectionFailed
-from antiphon_client._files import BYTES_A_SECOND, RATE
-from antiphon_client._pacing import PIECE_BYTES, PIECE_SECONDS, paced
-from antiphon_protocol import server_events as server
-from antiphon_protocol.errors import CommandError
+from antiphon_bench.wire import Event, Wire, error_in
 
-REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
+PATIENCE_SECONDS = 30.0  # an answer that takes longer is a failure, and counts as this wait
 
-_AUDIBLE = 328  # 1% of full scale
-_TURN_LIMIT_SECONDS = 30
-
-
-def first_audible(pcm: bytes) -> float | None:
-    loud = np.flatnonzero(np.abs(np.frombuffer(pcm, "<i2").astype(np.int32)) > _AUDIBLE)
-    return float(loud[0]) / RATE if len(loud) else None
+_INTERRUPT_AFTER_SECONDS = 1.0
 
 
 @dataclass
-class Player:
-    runs_dry: float = 0.0
-    first_audible: float | None = None
-    stalls: int = 0
-
-    def play(self, pcm: bytes, now: float) -> None:
-        self.stalls += self.first_audible is not None and now > self.runs_dry
-        start = max(self.runs_dry, now)
-        if self.first_audible is None and (offset := first_audible(pcm)) is not None:
-            self.first_audible = start + offset
-        self.runs_dry = start + len(pcm) / BYTES_A_SECOND
-
-
-@dataclass
-class Turn:
-    """Times are seconds after the last sample of speech."""
-
-    words: str | None
-    heard: list[str] = field(default_factory=list)
-    reply: str = ""
-    wait: float | None = None
-    stopped: float | None = None
-    stalls: int = 0
-    stages: dict[str, int] = field(default_factory=dict)
+class _Exchange:
+    turn: Turn
+    began: float
+    ended: float
+    interrupts: bool
+    player: Player = field(default_factory=Player)
+    responses: set[str] = field(default_factory=set)  # begun since the server last heard speech
+    stopped: float | None = None  # when the last reply fell silent
+    is_over: bool = False
 
 
 class Caller:
-    def __init__(self, session: AsyncSession) -> None:
-        self._session = session
-        self._events: asyncio.Queue[tuple[server.ServerEvent, float]] = asyncio.Queue()
-        self._to_say = bytearray()
-        self._next_sample_at = 0.0
+    def __init__(
+        self, wire: Wire, samples: Samples, start: float, tool_outputs: dict[str, Any]
+    ) -> None:
+        self._wire, self._samples, self._start = wire, samples, start
+        self._tool_outputs = tool_outputs
+        self.microphone = Microphone(wire)
+        self._now: _Exchange | None = None
+        self._changed = asyncio.Event()
 
-    async def configure(self, vad: dict[str, Any], reply_tokens: int) -> None:
-        heard = {"transcription": {"model": "whisper-1"}, "turn_detection": vad}
-        await self._session.update(
-            audio={"input": heard}, timings=True, max_output_tokens=reply_tokens
-        )
-        while not isinstance(event := await self._session.receive(), server.SessionUpdated):
-            if isinstance(event, server.Error):
-                raise CommandError(event.error.message)
-
-    async def microphone(self) -> None:
-        # A piece is sent when its last sample has been spoken.
-        self._next_sample_at = time.monotonic()
-        async for _ in paced(itertools.count(), PIECE_SECONDS, time.monotonic() + PIECE_SECONDS):
-            piece = bytes(self._to_say[:PIECE_BYTES]).ljust(PIECE_BYTES, b"\0")
-            del self._to_say[:PIECE_BYTES]
-            self._next_sample_at += PIECE_SECONDS
-            await self._session.append_audio(piece)
-
-    async def camera(self, frames: Sequence[bytes]) -> None:
-        async for frame in paced(itertools.cycle(frames), 1.0):
-            await self._session.append_frame(frame)
-
-    async def ears(self) -> None:
+    async def take_turn(self, utterance: Utterance, *, hears_it_out: bool = True) -> Turn:
+        """Returns when the answer has been played, or else a second into it."""
+        began, ended = self.microphone.say(utterance)
+        interrupts = self._now is not None and self._now.player.runs_dry > began
+        turn = Turn(ended - self._start, utterance.words)
+        self._now = exchange = _Exchange(turn, began, ended, interrupts)
         try:
-            while True:
-                self._events.put_nowait((await self._session.receive(), time.monotonic()))
-        except ConnectionFailed as error:
-            self._events.put_nowait((server.Error(server.ErrorDetail(message=str(error))), 0.0))
-
-    async def take_turn(self, utterance: Utterance) -> Turn:
-        """Speak, and listen to the whole answer."""
-        _, ended = self._say(utterance)
-        turn, player, stopped = Turn(utterance.words), Player(), False
-        while True:
-            try:
-                event, now = await self._next_event(ended)
-            except TimeoutError:
-                return turn
-            match event:
-                case server.SpeechStarted():  # a pause in the recording may have ended a turn
-                    player, stopped = Player(), False
-                case server.SpeechStopped():
-                    turn.stopped, stopped = now - ended, now > ended - 0.2
-                case server.TranscriptionCompleted():
-                    turn.heard.append(event.transcript)
-                    if stopped and not any(turn.heard):  # no answer will come
-                        return turn
-                case server.AudioDelta():
-                    player.play(event.delta, now)
-                case server.TranscriptDone():
-                    turn.reply = event.transcript
-                case server.ResponseTimings():
-                    names = (name for name in event.__struct_fields__ if name.endswith("_ms"))
-                    turn.stages = {name[:-3]: getattr(event, name) for name in names}
-                case server.ResponseDone() if stopped and event.response.status != "cancelled":
-                    break
-        if player.first_audible is not None:
-            turn.wait, turn.stalls = player.first_audible - ended, player.stalls
-        await asyncio.sleep(max(0.0, player.runs_dry - time.monotonic()) + 0.3)
+            await self._listen(exchange, hears_it_out)
+        except TimeoutError:
+            self._samples.failures.append(f"Nothing came for {PATIENCE_SECONDS:.0f} s.")
+        first = exchange.player.first_audible
+        turn.wait = PATIENCE_SECONDS if first is None else first - ended if first > ended else None
+        turn.stalls = exchange.player.stalls
+        self._samples.turns.append(turn)
+        if interrupts and exchange.stopped is not None:
+            self._samples.stops.append(exchange.stopped - began)
         return turn
 
-    async def interrupt(self, utterance: Utterance) -> tuple[float | None, int]:
-        """Speak over a long answer: how long it took to end, and the audio events after its end."""
-        await self._session.add_text("Tell me a long story about a fox.")
-        await self._session.respond(
-            instructions="Write at least three hundred words.", max_output_tokens="inf"
-        )
-        asked = time.monotonic()
-        while not isinstance((await self._next_event(asked))[0], server.AudioDelta):
-            pass
-        began, ended = self._say(utterance)
-        event, at = await self._next_event(began)
-        while not isinstance(event, server.ResponseDone):
-            event, at = await self._next_event(began)
-        response, late = event.response, 0
-        await asyncio.sleep(ended + 1 - time.monotonic())
-        while not self._events.empty():
-            event, _ = self._events.get_nowait()
-            late += isinstance(event, server.AudioDelta) and event.response_id == response.id
-        return (at - began if response.status == "cancelled" else None), late
+    async def _listen(self, exchange: _Exchange, hears_it_out: bool) -> None:
+        def leaves_at() -> float | None:
+            first, dry = exchange.player.first_audible, exchange.player.runs_dry
+            if not hears_it_out and first is not None and first > exchange.ended:
+                return first + _INTERRUPT_AFTER_SECONDS
+            return max(dry, exchange.ended) if exchange.is_over else None
 
-    def _say(self, utterance: Utterance) -> tuple[float, float]:
-        """When its first and last samples of speech are spoken."""
-        start = self._next_sample_at + len(self._to_say) / BYTES_A_SECOND + utterance.onset
-        self._to_say += utterance.pcm
-        return start, start + utterance.seconds
+        while (leaves := leaves_at()) is None:
+            self._changed.clear()
+            since = max(exchange.ended, exchange.player.runs_dry)
+            async with asyncio.timeout(since + PATIENCE_SECONDS - time.monotonic()):
+                await self._changed.wait()
+        await asyncio.sleep(leaves - time.monotonic())
 
-    async def _next_event(self, since: float) -> tuple[server.ServerEvent, float]:
-        async with asyncio.timeout(since + _TURN_LIMIT_SECONDS - time.monotonic()):
-            event, now = await self._events.get()
-        if isinstance(event, server.Error):
-            raise CommandError(event.error.message)
-        return event, now
+    async def ears(self) -> None:
+        while True:
+            event = await self._wire.receive()
+            if event.get("type") == "error":
+                self._samples.failures.append(error_in(event))
+            elif self._now is not None:
+                with contextlib.suppress(KeyError):  # an event that lacks its fields says nothing
+                    await self._hear(self._now, event, time.monotonic())
+                self._changed.set()
+
+    async def _hear(self, exchange: _Exchange, event: Event, now: float) -> None:
+        turn = exchange.turn
+        match event["type"]:
+            case "input_audio_buffer.speech_started":
+                # A pause in the recording may have ended a turn, whose answer is now void.
+                exchange.player, exchange.responses, exchange.is_over = Player(), set(), False
+                exchange.stopped = exchange.stopped or now
+            case "conversation.item.input_audio_transcription.completed":
+                turn.heard = f"{turn.heard or ''} {event['transcript']}".strip()
+            case "response.created":
+                exchange.responses.add(event["response"]["id"])
+            case "response.output_audio.delta" | "response.audio.delta":
+                if event["response_id"] in exchange.responses:
+                    exchange.player.play(base64.b64decode(event["delta"]), now)
+                elif exchange.stopped is not None and now < exchange.ended:
+                    exchange.stopped = now
+            case "response.timings":
+                turn.stages = {k[:-3]: ms / 1000 for k, ms in event.items() if k.endswith("_ms")}
+            case "response.done" if event["response"]["id"] in exchange.responses:
+                await self._finish(exchange, event["response"])
+
+    async def _finish(self, exchange: _Exchange, response: Event) -> None:
+        calls = [item for item in response.get("output") or () if item["type"] == "function_call"]
+        if response["status"] == "failed":
+            self._samples.failures.append(error_in(response.get("status_details") or {}))
+        elif response["status"] == "cancelled":
+            return
+        elif calls:
+            for call in calls:
+                await self._answer(call)
+            await self._wire.send("response.create")
+            return
+        elif exchange.player.first_audible is None:
+            self._samples.failures.append("A reply had no sound.")
+        exchange.is_over = True
+
+    async def _answer(self, call: Event) -> None:
+        output = self._tool_outputs.get(call["name"], "Done.")
+        text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
+        item = {"type": "function_call_output", "call_id": call["call_id"], "output": text}
+        await self._wire.send("conversation.item.create", item=item)

@@ -1,33 +1,37 @@
 """The options of `antiphon bench`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from antiphon_protocol.options import ClientKey, Subcommand, about
 
-Positive = Annotated[int, Meta(ge=1)]
-
 
 class BenchOptions(Struct, kw_only=True):
-    url: Annotated[str | None, about("the server; without it, one is started for the run")] = None
+    url: Annotated[str | None, about("any Realtime server; without it, Antiphon is started")] = None
     api_key: ClientKey = None
+    against: Annotated[str | None, about("a second server, to compare with")] = None
+    against_key: Annotated[str | None, about("its API key")] = None
     scenario: Annotated[
-        Literal["voice", "turn-taking", "long-call", "watch", "video", "browser"],
-        about("what to measure"),
+        Literal["voice", "camera", "watch", "video", "soak"], about("what the callers do")
     ] = "voice"
-    recordings: Annotated[list[str], about("sound files, each one turn of speech")] = []
-    turns: Annotated[
-        Positive | None,
-        about("turns in a call (default: one for each recording; 200 in long-call)"),
+    sessions: Annotated[int, about("calls at once", ge=1, le=100_000)] = 1
+    seconds: Annotated[
+        Annotated[float, Meta(gt=0, le=7 * 86_400)] | None,
+        about("the length of a round (default: 100; 1800 in a soak)"),
     ] = None
-    silences_ms: Annotated[
-        list[Positive],
-        about("a call is made at each (default: 500 200)", min_length=1),
-    ] = field(default_factory=lambda: [500, 200])
-    video: Annotated[str | None, about("a video to show, a frame a second")] = None
-    diffusion: Annotated[str | None, about("the Helios pipeline of the video scenario")] = None
-    baseline: Annotated[bool, about("also time the default models by plain library calls")] = False
+    ramp: Annotated[bool, about("find how many calls meet the targets")] = False
+    target: Annotated[list[str], about("a figure's ceiling, such as wait_p95=2000")] = []
+    silence_ms: Annotated[int, about("the silence that ends a turn", ge=1)] = 500
+    reply_tokens: Annotated[int, about("the most tokens in a reply", ge=1)] = 48
+    interruptions: Annotated[float, about("the share of replies spoken over", ge=0, le=1)] = 0.15
+    recordings: Annotated[list[str], about("sound files or folders: a turn in each file")] = []
+    video: Annotated[str | None, about("a video or photograph for the camera")] = None
+    session: Annotated[dict[str, Any], about("session settings, as JSON")] = {}
+    tool_outputs: Annotated[dict[str, Any], about("each tool's output by name, as JSON")] = {}
+    processes: Annotated[int, about("processes to make the calls", ge=1, le=256)] = 1
+    json: Annotated[str | None, about("a file for the figures and every sample")] = None
+    html: Annotated[str | None, about("a file for the report")] = None
 
 
 def _run(options: BenchOptions) -> None:
@@ -36,4 +40,6 @@ def _run(options: BenchOptions) -> None:
     run(options)
 
 
-bench = Subcommand("Measure how soon a server answers.", (BenchOptions,), _run)
+bench = Subcommand(
+    "Measure how soon a server answers, and how many calls it holds.", (BenchOptions,), _run
+)

@@ -2,104 +2,146 @@
 
 import asyncio
 import contextlib
-import importlib.util
-import itertools
-import statistics
-from collections.abc import Sequence
+import datetime
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
-from antiphon_bench import drawing, long_call, report, voice, watching
-from antiphon_bench.caller import Turn
+import msgspec
+import rich.progress
+import rich.table
+from rich.console import Console
+
+from antiphon_bench import crowd, race, scenery, speech, summary, wire
 from antiphon_bench.command import BenchOptions
+from antiphon_bench.figures import Figures, parse_targets
 from antiphon_bench.own_server import own_server
-from antiphon_bench.speech import Utterance, debian_recordings, own_recordings
-from antiphon_client import ConnectionFailed
+from antiphon_bench.page import page
+from antiphon_bench.plan import Plan, Server, merged, voice_settings
+from antiphon_bench.records import Samples
+from antiphon_bench.results import Entrant, Results
+from antiphon_client._address import realtime_url
 from antiphon_client._files import read_frames
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
 
-_INTERRUPTIONS = 3
-_LONG_CALL_TURNS = 200
+_EXIT_STATUSES = {"met": 0, "missed": 1, "inconclusive": 3}
+_GREETING_SECONDS = 15
+_LAG_MS = 5_000
 
 
 def run(options: BenchOptions) -> None:
-    needs_extra = options.baseline or options.scenario in ("turn-taking", "browser")
-    if needs_extra and not importlib.util.find_spec("jiwer"):
-        raise CommandError("--baseline, turn-taking and browser need Antiphon's 'bench' extra.")
-    if (
-        options.scenario == "video"
-        and not options.diffusion
-        and (options.baseline or not options.url)
-    ):
-        raise CommandError("The video scenario needs --diffusion MODEL.")
-    recordings = own_recordings(options.recordings) if options.recordings else debian_recordings()
-    short = [each for each in recordings if options.recordings or 1 <= each.seconds <= 4]
-    count = options.turns or (_LONG_CALL_TURNS if options.scenario == "long-call" else len(short))
-    script = list(itertools.islice(itertools.cycle(short), count))
+    plan, targets = _plan(options), _targets(options)
+    for path in filter(None, [options.json, options.html]):
+        if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
+            raise CommandError(f"Cannot write {path}.")
+    with contextlib.ExitStack() as stack:
+        url = options.url or stack.enter_context(own_server(*_own_flags(options))).url
+        servers = [Server(url, options.api_key)]
+        servers += [Server(options.against, options.against_key)] if options.against else []
+        results = measure(plan, servers, targets, options.processes, ramp=options.ramp)
+    show(results)
+    if options.json:
+        Path(options.json).write_bytes(msgspec.json.encode(results))
+    if options.html:
+        Path(options.html).write_text(page(results), encoding="utf-8")
+    sys.exit(_EXIT_STATUSES[results.verdict])
+
+
+def measure(
+    plan: Plan, servers: list[Server], targets: Figures, processes: int = 1, *, ramp: bool = False
+) -> Results:
+    for server in servers:
+        asyncio.run(_greet(server, plan.settings))
+    names = [_name(server) for server in servers]
+    names = [name + " again" * (name in names[:at]) for at, name in enumerate(names)]
+    results = Results(
+        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        scenario=plan.scenario,
+        seconds=plan.seconds,
+        settings=plan.settings,
+        targets=targets,
+        entrants=[Entrant(name) for name in names],
+    )
+    lanes = list(zip(servers, results.entrants, strict=True))
+    gather = functools.partial(_gather, processes=processes)
+    (race.ramp if ramp else race.race)(plan, lanes, targets, gather)
+    return results
+
+
+def show(results: Results) -> None:
+    heading, *rows = summary.table(results)
+    table = rich.table.Table(*heading, box=None)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print(table, "", *summary.findings(results), sep="\n", soft_wrap=True)
+
+
+def _plan(options: BenchOptions) -> Plan:
     frames = read_frames(options.video) if options.video else []
-
-    calls: dict[int, list[Turn]] = {}
-    judged = None
-    flags = [f"--diffusion={options.diffusion}"] if options.diffusion else []
-    with contextlib.nullcontext() if options.url else own_server(*flags) as server:
-        target = voice.Target(server.url if server else options.url or "", options.api_key)
-        try:
-            if options.scenario == "turn-taking":
-                from antiphon_bench import turn_taking
-
-                turn_taking.compare(target, recordings)
-            elif options.scenario == "long-call":
-                long_call.measure(target, script, server)
-            elif options.scenario == "watch":
-                judged = watching.measure(target, script, server)
-            elif options.scenario == "browser":
-                from antiphon_bench import browser
-
-                browser.compare(target, script)
-            elif options.scenario == "video":
-                plain = options.diffusion if options.baseline else None
-                drawing.measure(target, script, server, plain)
-            else:
-                calls = {each: _call(target, each, script, frames) for each in options.silences_ms}
-                interruptions = voice.interrupt(
-                    target, voice.server_vad(500), script[:_INTERRUPTIONS]
-                )
-                print()
-                report.interruptions(asyncio.run(interruptions))
-        except ConnectionFailed as error:
-            raise CommandError(str(error)) from None
-        if server:
-            report.row(
-                "Memory: gateway, engine", "{:.0f} MiB, {:.0f} MiB".format(*server.memory_mib())
-            )
-    if options.baseline and calls:
-        _compare(script, calls)
-    if options.baseline and judged:
-        watching.compare(*judged)
+    if not frames and options.scenario in ("camera", "watch"):
+        frames = [frame for scene in scenery.scenes() for frame in scene]
+    settings = voice_settings(options.silence_ms, options.reply_tokens)
+    return Plan(
+        server=Server(""),
+        script=speech.recordings(options.recordings or [str(speech.QUESTIONS)]),
+        settings=merged(settings, options.session),
+        scenario=options.scenario,
+        sessions=options.sessions,
+        seconds=options.seconds or (1_800 if options.scenario == "soak" else 100),
+        interruptions=options.interruptions,
+        frames=frames,
+        tool_outputs=options.tool_outputs,
+    )
 
 
-def _call(
-    target: voice.Target, silence_ms: int, script: Sequence[Utterance], frames: Sequence[bytes]
-) -> list[Turn]:
-    print(f"\n{len(script)} turns, with {silence_ms} ms of silence")
-    turns = asyncio.run(voice.converse(target, voice.server_vad(silence_ms), script, frames))
-    report.conversation(turns, silence_ms)
-    return turns
+def _targets(options: BenchOptions) -> Figures:
+    targets = parse_targets(options.target)
+    if options.ramp and not targets:
+        usual: dict[str, Figures] = {
+            "watch": {"gate_lag_p95": _LAG_MS},
+            "video": {"late_chunks": 0.05},
+        }
+        targets = usual.get(options.scenario, {"wait_p95": 4 * options.silence_ms, "stalled": 0.05})
+    return {"failures": 0.0, "refused": 0.0} | targets
 
 
-def _compare(script: Sequence[Utterance], calls: dict[int, list[Turn]]) -> None:
-    print("\nThe default models, one after another, by plain library calls", flush=True)
-    from antiphon_bench import plain
+def _own_flags(options: BenchOptions) -> list[str]:
+    """A ramp is to find the limit, and so must not be stopped by the usual one."""
+    return [f"--max-sessions={100_000 if options.ramp else options.sessions}"]
 
-    whisper = plain.PlainWhisper(ModelOptions(preset="cpu").asr)
-    baseline = plain.converse(whisper, script)
-    work = statistics.median(turn.seconds for turn in baseline)
-    for silence_ms, turns in calls.items():
-        wait = silence_ms / 1000 + work
-        share = f"{report.ms(wait)}; Antiphon's is {report.median_wait(turns) / wait:.3f} of it"
-        report.row(f"Wait at {silence_ms} ms of silence, median", share)
-    if said := [each.words for each in script if each.words]:
-        first = next(iter(calls.values()))
-        ours = [" ".join(turn.heard) for turn in first if turn.words]
-        theirs = [turn.heard for turn, each in zip(baseline, script, strict=True) if each.words]
-        errors = (f"{whisper.word_errors(said, heard):.1%}" for heard in (ours, theirs))
-        report.row("Word errors: Antiphon, plain Whisper", ", ".join(errors))
+
+async def _greet(server: Server, settings: dict[str, Any]) -> None:
+    """A wrong address or key is the user's to mend, and no result."""
+    try:
+        async with asyncio.timeout(_GREETING_SECONDS), wire.dial(server, settings):
+            pass
+    except wire.Refused:
+        pass
+    except (wire.Failure, TimeoutError) as error:
+        raise CommandError(f"{_name(server)}: {str(error) or 'It sent no event.'}") from None
+
+
+def _name(server: Server) -> str:
+    """With no query or password, since reports are shared."""
+    try:
+        parts = urlsplit(realtime_url(server.url))
+    except ValueError as error:
+        raise CommandError(f"{server.url} is not a URL: {error}.") from None
+    return parts.netloc.rpartition("@")[2] + parts.path.removesuffix("/v1/realtime")
+
+
+def _gather(plan: Plan, processes: int) -> Samples:
+    columns = rich.progress.Progress.get_default_columns()[1:]
+    label = rich.progress.TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with rich.progress.Progress(label, *columns, console=console, auto_refresh=False) as bar:
+        task = bar.add_task(f"{_name(plan.server)}, {plan.sessions} at once", total=plan.seconds)
+        return crowd.gather(
+            plan, processes, lambda at: bar.update(task, completed=at, refresh=True)
+        )

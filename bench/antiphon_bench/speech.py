@@ -1,7 +1,6 @@
-"""Recordings for a caller to say: the user's own, or those of two Debian packages."""
+"""Recordings for a caller to say: the user's, or a few of the harness's own."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +9,9 @@ import numpy as np
 from antiphon_client._files import BYTES_A_SECOND, RATE, read_audio
 from antiphon_protocol.errors import CommandError
 
-_ALSA = Path("/usr/share/sounds/alsa")
-_SPHINX = Path("/usr/share/pocketsphinx/test/data")
-_HEADERLESS = {  # these come with no transcript; the words are model-labelled
-    "goforward.raw": "go forward ten meters",
-    "something.raw": "go somewhere and do something",
-}
+QUESTIONS = Path(__file__).with_name("questions")
+
+_ENDINGS = {".wav", ".flac", ".mp3", ".m4a", ".ogg", ".opus", ".webm"}
 _FRAME = RATE // 100
 
 
@@ -30,32 +26,28 @@ class Utterance:
         return len(self.pcm) / BYTES_A_SECOND - self.onset
 
 
-def own_recordings(paths: Sequence[str]) -> list[Utterance]:
-    """A recording's words, if known, are in a .txt file of the same name."""
-    labels = [Path(path).with_suffix(".txt") for path in paths]
-    words = [label.read_text("utf-8-sig") if label.exists() else None for label in labels]
-    return [utterance(read_audio(path), text) for path, text in zip(paths, words, strict=True)]
+def recordings(paths: Sequence[str]) -> list[Utterance]:
+    return [_recording(file) for path in paths for file in _files(Path(path))]
 
 
-def debian_recordings() -> list[Utterance]:
-    if not (_ALSA.exists() and _SPHINX.exists()):
-        raise CommandError(
-            "Give --recordings, or install Debian's alsa-utils and pocketsphinx-testdata."
-        )
-    return [utterance(pcm, words) for pcm, words in _debian()]
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in _ENDINGS]
+    if not files:
+        raise CommandError(f"{path} has no sound files.")
+    return files
 
 
-def _debian() -> Iterator[tuple[bytes, str]]:
-    for index in (_SPHINX / "librivox/transcription", _SPHINX / "cards/cards.transcription"):
-        for words, name in re.findall(r"<s> (.*?) +</s> \((.*)\)", index.read_text()):
-            yield read_audio(str(index.with_name(f"{name}.wav"))), words
-    for name, words in _HEADERLESS.items():
-        yield (
-            read_audio(str(_SPHINX / name), format="s16le", options={"sample_rate": "16000"}),
-            words,
-        )
-    for file in sorted(_ALSA.glob("*_*.wav")):
-        yield read_audio(str(file)), file.stem.replace("_", " ").lower()
+def _recording(file: Path) -> Utterance:
+    """Its words, if known, are in a .txt file of the same name."""
+    pcm, label = read_audio(str(file)), file.with_suffix(".txt")
+    try:
+        return utterance(pcm, label.read_text("utf-8-sig").strip() if label.is_file() else None)
+    except UnicodeDecodeError:
+        raise CommandError(f"Cannot read {label}: save it as UTF-8.") from None
+    except ValueError as error:
+        raise CommandError(f"Cannot use {file}: {error}.") from None
 
 
 def utterance(pcm: bytes, words: str | None) -> Utterance:
@@ -64,5 +56,5 @@ def utterance(pcm: bytes, words: str | None) -> Utterance:
     power = np.square(np.pad(samples, (0, -len(samples) % _FRAME))).reshape(-1, _FRAME).mean(axis=1)
     speech = np.flatnonzero(power > max(power.max() / 10**3.5, np.percentile(power, 10) * 32))
     if not len(speech):
-        raise CommandError("One of the recordings has no speech in it.")
-    return Utterance(pcm[: 2 * _FRAME * (speech[-1] + 1)], speech[0] * _FRAME / RATE, words)
+        raise ValueError("it has no speech in it")
+    return Utterance(pcm[: 2 * _FRAME * (speech[-1] + 1)], int(speech[0]) * _FRAME / RATE, words)

@@ -15,8 +15,8 @@ from antiphon_engine.resampling import Resampler
 from antiphon_engine.tickets import SessionLock, Ticket
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import ModelOptions
-from tests.support.hub import tone_voices
 from tests.support.waiting import finish
+from tools.random_models import tone_voices
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,11 @@ from antiphon_protocol.presets import PRESETS
 from tests.processes.test_start_and_stop import assert_one_sentence
 from tests.support import checkpoints, pipelines
 from tests.support.gpus import DEVICES
-from tests.support.hub import hub, no_hub, tone_voices
+from tests.support.hub import hub, no_hub
 from tests.support.media import b64, encoded, noise, photograph
 from tests.support.servers import antiphon, calling, running, words_of
 from tools import random_models
+from tools.random_models import tone_voices
 
 pytestmark = pytest.mark.slow
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"

@@ -1,4 +1,4 @@
-"""A model hub on loopback that serves folders, and a voice in Kokoro's form to put on it."""
+"""A model hub on loopback that serves folders."""
 
 import contextlib
 import hashlib
@@ -11,18 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import numpy as np
-import onnx.parser
-
 _COMMIT = "1" * 40
 _ROUTE = re.compile(r"(/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/[^/]+/?(.*))?")
-_TONE = """<ir_version: 9, opset_import: ["": 17]>
-tone (int64[1, n] input_ids, float[1, 256] style, float[1] speed) => (float[1, m] waveform) {
-    repeats = Shape(input_ids)
-    wave = Tile(cycle, repeats)
-    volume = ReduceMean(style)
-    waveform = Mul(wave, volume)
-}"""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -94,17 +84,3 @@ def no_hub(cache):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         yield _environment(deaf.getsockname()[1], cache)
-
-
-def tone_voices(folder, volumes):
-    """Kokoro's repository, with a graph that hums 50 ms a phoneme at each voice's volume."""
-    for part in ("onnx", "voices"):
-        (folder / part).mkdir(parents=True)
-    graph, cycle = onnx.parser.parse_model(_TONE), np.sin(np.arange(1_200) * np.pi / 30)
-    graph.graph.initializer.append(onnx.numpy_helper.from_array(cycle[None].astype("f4"), "cycle"))
-    onnx.save(graph, folder / "onnx/model.onnx")
-    symbols = {symbol: at for at, symbol in enumerate("bdhlmnpstwəɪˈO", start=1)}
-    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": symbols}}))
-    for name, volume in volumes.items():
-        np.full((510, 256), volume, "<f4").tofile(folder / f"voices/{name}.bin")
-    return folder

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
 from urllib.parse import quote, urlsplit
 
-import msgspec
 import websockets
 from websockets.asyncio.client import ClientConnection
 
+from antiphon_client._address import realtime_url, refusal_reason
 from antiphon_client._connection import Connection, ConnectionFailed
 from antiphon_client._tools import Function, ToolRunner
 from antiphon_protocol import client_events as client
@@ -164,7 +164,7 @@ async def _open(url: str, api_key: str | None, query: str = "") -> ClientConnect
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
         return await websockets.connect(
-            _realtime_url(url, query),
+            realtime_url(url, query),
             additional_headers=headers,
             subprotocols=[websockets.Subprotocol(frames.SUBPROTOCOL)],
             compression=None,
@@ -172,27 +172,9 @@ async def _open(url: str, api_key: str | None, query: str = "") -> ClientConnect
             ping_timeout=None,  # a server pauses a fast sender, and its pings with it
         )
     except websockets.InvalidStatus as error:
-        raise ConnectionFailed(f"{url} refused the session: {_reason(error)}") from error
+        raise ConnectionFailed(f"{url} refused the session: {refusal_reason(error)}") from error
     except (OSError, ValueError, websockets.WebSocketException) as error:
         raise ConnectionFailed(f"Cannot connect to {url}: {error}.") from error
-
-
-def _realtime_url(url: str, query: str) -> str:
-    parts = urlsplit(url if "://" in url else f"ws://{url}")
-    path = parts.path.rstrip("/")
-    if not path.endswith("/realtime"):
-        path = f"{path.removesuffix('/v1')}/v1/realtime"
-    query = "&".join(filter(None, [parts.query, query]))
-    return parts._replace(
-        scheme=parts.scheme.replace("http", "ws"), path=path, query=query
-    ).geturl()
-
-
-def _reason(error: websockets.InvalidStatus) -> str:
-    try:
-        return str(msgspec.json.decode(error.response.body)["error"]["message"])
-    except (msgspec.DecodeError, KeyError, TypeError):
-        return f"HTTP {error.response.status_code}."
 
 
 def _media_type(image: bytes) -> str:

@@ -1,32 +1,32 @@
-"""The video scenario: how fast frames come, what they hold on to, and what they cost a call."""
+"""How fast generated frames come, what they hold on to, and what they cost a call."""
 
 import asyncio
 import json
 import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from antiphon_bench import beside, report, voice
 from antiphon_bench.own_server import OwnServer
-from antiphon_bench.speech import Utterance
+from antiphon_bench.plan import Server
 from antiphon_client import connect
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
+from antiphon_studies import beside, report, solo
 
 _PROMPTS = ("a red ball", "a blue ball", "a green square")
 _ROUNDS, _ROUND_CHUNKS = 7, 20
 _LONG_CHUNKS, _STEER_EVERY, _STRETCHES = 500, 5, 5
 
 
-def measure(
-    target: voice.Target, script: Sequence[Utterance], own: OwnServer | None, plain: str | None
-) -> None:
-    """`plain` is the served pipeline, if diffusers' own call is to be timed too."""
-    asyncio.run(_long_video(target, own))
-    beside.compare(target, script, "a video", lambda: _frames_a_second(target, None))
-    if plain:
-        call, ours, theirs = _plain_call(plain), [], []
+def run(flags: list[str]) -> None:
+    """The pipeline is `make tiny-diffusion`'s, unless the flags have `--diffusion=MODEL`."""
+    flags = ["--diffusion=.cache/tiny-diffusion", *flags]
+    name = [flag for flag in flags if flag.startswith("--diffusion=")][-1].partition("=")[2]
+    with solo.serving(flags) as (target, own):
+        asyncio.run(_long_video(target, own))
+        beside.compare(target, "a video", lambda: _frames_a_second(target, None))
+        call, ours, theirs = _plain_call(name), [], []
         print(f"\n{_ROUNDS} videos of {_ROUND_CHUNKS} chunks each way, in turn")
         for _ in range(_ROUNDS):
             ours.append(asyncio.run(_frames_a_second(target, _ROUND_CHUNKS)))
@@ -37,7 +37,7 @@ def measure(
 
 
 async def _chunks(
-    target: voice.Target, count: int | None, *, steered: bool = False
+    target: Server, count: int | None, *, steered: bool = False
 ) -> AsyncIterator[server.OutputVideoChunk]:
     async with connect(target.url, api_key=target.api_key, resume=False) as session:
         await session.start_video(_PROMPTS[0], max_chunks=count, realtime=False, seed=0)
@@ -50,23 +50,21 @@ async def _chunks(
                 yield event
 
 
-async def _frames_a_second(target: voice.Target, count: int | None) -> float:
+async def _frames_a_second(target: Server, count: int | None) -> float:
     """From before the socket is opened, and with the encoding."""
     began = time.monotonic()
     frames = sum([chunk.num_frames async for chunk in _chunks(target, count)])
     return frames / (time.monotonic() - began)
 
 
-async def _long_video(target: voice.Target, own: OwnServer | None) -> None:
+async def _long_video(target: Server, own: OwnServer) -> None:
     print(f"\n{_LONG_CHUNKS} chunks, with a new prompt after every {_STEER_EVERY}")
     size, began = _LONG_CHUNKS // _STRETCHES, time.monotonic()
     async for chunk in _chunks(target, _LONG_CHUNKS, steered=True):
         if (count := chunk.index + 1) % size == 0:
             cost, began = (time.monotonic() - began) / size, time.monotonic()
-            held = (
-                "; gateway {:.0f} MiB, engine {:.0f} MiB".format(*own.memory_mib()) if own else ""
-            )
-            report.row(f"Chunks {count + 1 - size} to {count}, each", report.ms(cost) + held)
+            figures = f"{report.ms(cost)}; {report.memory(own)}"
+            report.row(f"Chunks {count + 1 - size} to {count}, each", figures)
 
 
 def _plain_call(name: str) -> Callable[[], float]:

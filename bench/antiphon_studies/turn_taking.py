@@ -1,34 +1,22 @@
 """Compares `semantic_vad` with `server_vad`: how soon each answers, and how often each cuts in."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Any
 
-import av
 import numpy as np
 
-from antiphon_bench import plain, report, voice
-from antiphon_bench.speech import Utterance, utterance
+from antiphon_bench.plan import Server
+from antiphon_bench.speech import QUESTIONS, Utterance, recordings, utterance
 from antiphon_client import connect
 from antiphon_client._files import BYTES_A_SECOND, RATE
 from antiphon_protocol import server_events as server
+from antiphon_studies import people, plain, report, solo
 
 _SPEAKER = "en_US-john-medium"
 _HESITATION = bytes(BYTES_A_SECOND * 7 // 10)
-_DETECTORS = [voice.server_vad(500), {"type": "semantic_vad"}]
-_QUESTIONS = [
-    "How tall is Mount Everest?",
-    "Can you recommend a good book?",
-    "Why do cats purr?",
-    "Is a tomato a fruit?",
-    "Where do penguins live?",
-    "How do I boil an egg?",
-    "Which planet is closest to the sun?",
-    "Do you like music?",
-    "When did the Roman Empire fall?",
-    "Could you explain gravity?",
-    "Who built the pyramids?",
-    "Are spiders insects?",
+_DETECTORS: list[dict[str, Any]] = [
+    {"type": "server_vad", "silence_duration_ms": 500},
+    {"type": "semantic_vad"},
 ]
 # The pause is at the bar. Some first halves could be whole sentences, as in real speech.
 _HESITANT = [
@@ -55,30 +43,30 @@ _HESITANT = [
 ]
 
 
-def compare(target: voice.Target, recordings: Sequence[Utterance]) -> None:
+def run(flags: list[str]) -> None:
     speaker = plain.load_voice(_SPEAKER)
 
     def say(text: str) -> Utterance:
-        pcm = np.concatenate([chunk.audio_int16_array for chunk in speaker.synthesize(text)])
-        frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
-        frame.sample_rate = speaker.config.sample_rate
-        samples = av.AudioResampler("s16", "mono", RATE).resample(frame)[0].to_ndarray()
-        return utterance(bytes(BYTES_A_SECOND // 2) + samples.tobytes(), text)
+        return utterance(bytes(BYTES_A_SECOND // 2) + plain.speak(speaker, text), text)
 
-    questions = [say(text) for text in _QUESTIONS]
+    questions = recordings([str(QUESTIONS)])
     halves = [[say(half.strip()) for half in text.split("|")] for text in _HESITANT]
+    long = [each for each in people.debian_recordings() if each.seconds > 2]
     hesitant = {
         "synthetic": [first.pcm + _HESITATION + _from_onset(second) for first, second in halves],
-        "recorded": [_with_hesitation(each) for each in recordings if each.seconds > 2],
+        "recorded": [_with_hesitation(each) for each in long],
     }
-    for detector in _DETECTORS:
-        print(f"\n{detector['type']}")
-        turns = asyncio.run(voice.converse(target, detector, questions, reply_tokens=12))
-        report.row("Wait after a finished question, median", report.ms(report.median_wait(turns)))
-        report.interruptions(asyncio.run(voice.interrupt(target, detector, questions[:5])))
-        for kind, clips in hesitant.items():
-            cuts = sum(asyncio.run(_count_turns(target, detector, clip)) > 1 for clip in clips)
-            report.row(f"Cut in on a 700 ms hesitation, {kind}", f"{cuts} of {len(clips)}")
+    with solo.serving(flags) as (target, _):
+        for detector in _DETECTORS:
+            print(f"\n{detector['type']}")
+            heard = {"audio": {"input": {"turn_detection": detector}}}
+            turns = asyncio.run(solo.converse(target, questions, heard | solo.BRIEF)).turns
+            report.row("Wait after a finished question", report.ms(report.median_wait(turns)))
+            stops = asyncio.run(solo.converse(target, questions[:7], heard, interrupts=True)).stops
+            report.row("Time to stop on an interruption", report.spread(stops))
+            for kind, clips in hesitant.items():
+                cuts = sum(asyncio.run(_count_turns(target, detector, each)) > 1 for each in clips)
+                report.row(f"Cut in on a 700 ms hesitation, {kind}", f"{cuts} of {len(clips)}")
 
 
 def _from_onset(speech: Utterance) -> bytes:
@@ -94,7 +82,7 @@ def _with_hesitation(speech: Utterance) -> bytes:
     return bytes(BYTES_A_SECOND // 2) + pcm[:at] + _HESITATION + pcm[at:]
 
 
-async def _count_turns(target: voice.Target, detector: dict[str, Any], pcm: bytes) -> int:
+async def _count_turns(target: Server, detector: dict[str, Any], pcm: bytes) -> int:
     """Turns are found on the audio's own clock, so it need not be sent at real time."""
     async with connect(target.url, api_key=target.api_key, resume=False) as session:
         await session.update(

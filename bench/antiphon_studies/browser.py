@@ -1,4 +1,4 @@
-"""The browser scenario: the wait that the studio shows, against the Python client's."""
+"""The wait that the studio shows, against the harness's."""
 
 import asyncio
 import shutil
@@ -10,10 +10,11 @@ from pathlib import Path
 
 from playwright.async_api import async_playwright
 
-from antiphon_bench import report, voice
+from antiphon_bench.plan import Server
 from antiphon_bench.speech import Utterance
 from antiphon_client._files import BYTES_A_SECOND, RATE
 from antiphon_protocol.errors import CommandError
+from antiphon_studies import people, report, solo
 
 _GAP_SECONDS = 6  # after each turn; a longer reply is interrupted
 _COLLECT = """() => {
@@ -24,11 +25,16 @@ _COLLECT = """() => {
 }"""
 
 
-def compare(target: voice.Target, script: Sequence[Utterance]) -> None:
+def run(flags: list[str]) -> None:
+    with solo.serving(flags) as (target, _):
+        _compare(target, people.short_recordings())
+
+
+def _compare(target: Server, script: Sequence[Utterance]) -> None:
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        raise CommandError("The browser scenario needs chromium or google-chrome.")
-    print(f"\n{len(script)} turns by the Python client, and then in the studio")
-    turns = asyncio.run(voice.converse(target, voice.server_vad(500), script))
+        raise CommandError("This study needs chromium or google-chrome.")
+    print(f"\n{len(script)} turns by the harness, and then in the studio")
+    turns = asyncio.run(solo.converse(target, script, {})).turns
     with tempfile.TemporaryDirectory() as folder:
         with wave.open(str(file := Path(folder) / "microphone.wav"), "wb") as sound:
             sound.setparams((1, 2, RATE, 0, "NONE", ""))
@@ -39,13 +45,11 @@ def compare(target: voice.Target, script: Sequence[Utterance]) -> None:
     if not waits:
         raise CommandError("The studio played no answer.")
     python, page = report.median_wait(turns), statistics.median(waits)
-    report.row("Median wait, Python client", report.ms(python))
+    report.row("Median wait, the harness", report.ms(python))
     report.row(f"  in the studio, of {len(waits)}", f"{report.ms(page)}, {page / python:.2f} x")
 
 
-async def _studio_waits(
-    target: voice.Target, program: str, file: Path, seconds: float
-) -> list[float]:
+async def _studio_waits(target: Server, program: str, file: Path, seconds: float) -> list[float]:
     flags = [
         "--use-fake-device-for-media-stream",
         "--use-fake-ui-for-media-stream",
@@ -56,8 +60,6 @@ async def _studio_waits(
             await playwright.chromium.launch(executable_path=program, args=flags)
         ).new_page()
         await page.goto(target.url.replace("ws", "http", 1).removesuffix("/v1/realtime"))
-        if target.api_key:
-            await page.get_by_label("API key").fill(target.api_key)
         await page.get_by_role("button", name="Start").click()
         await page.locator("#studio").wait_for()
         await page.evaluate(_COLLECT)

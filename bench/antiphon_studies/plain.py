@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL.Image import Image
 
-from antiphon_bench.caller import REPLY_TOKENS
+from antiphon_bench.plan import REPLY_TOKENS
 from antiphon_bench.speech import Utterance
 from antiphon_client._files import RATE
 from antiphon_protocol.options import ModelOptions
@@ -107,6 +107,13 @@ def forward_pass(image: Image, question: str) -> float:
             model(**prompt, pixel_values=pixels.pixel_values, logits_to_keep=1)
         times.append(time.monotonic() - began)
     return min(times)
+
+
+def speak(speaker: piper.PiperVoice, text: str, rate: int = RATE) -> bytes:
+    pcm = np.concatenate([chunk.audio_int16_array for chunk in speaker.synthesize(text)])
+    frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
+    frame.sample_rate = speaker.config.sample_rate
+    return av.AudioResampler("s16", "mono", rate).resample(frame)[0].to_ndarray().tobytes()
 
 
 def load_voice(name: str) -> piper.PiperVoice:

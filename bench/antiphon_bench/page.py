@@ -1,0 +1,81 @@
+"""A run as one HTML file."""
+
+from collections.abc import Iterator
+from html import escape
+
+import msgspec
+import numpy as np
+
+from antiphon_bench import summary
+from antiphon_bench.figures import TIMES, times_of
+from antiphon_bench.plots import Points, plot
+from antiphon_bench.results import Results
+
+_STYLE = """
+body { font: 15px/1.5 sans-serif; max-width: 48rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: .2rem .6rem; border-bottom: 1px solid #ddd }
+pre { white-space: pre-wrap; overflow-wrap: anywhere }
+svg { margin-top: 1.5rem }
+"""
+_MOST_POINTS = 200
+_PLOTTED = ("wait", "stop", "gate_lag", "steer_lag")
+
+
+def page(results: Results) -> str:
+    heading, *rows = summary.table(results)
+    cells = [_row("th", heading), *(_row("td", row) for row in rows)]
+    about = f"{results.scenario}, {results.seconds:g} s a round, {results.started}"
+    findings = "\n".join(summary.findings(results))
+    settings = msgspec.json.format(msgspec.json.encode(results.settings)).decode()
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta name="version" content="{results.version}">
+<title>Realtime benchmark</title><style>{_STYLE}</style>
+<h1>Realtime benchmark</h1>
+<p>{escape(about)}. The callers ran on {escape(results.machine)}.</p>
+<pre>{escape(findings)}</pre>
+<table>{"".join(cells)}</table>
+{"".join(_plots(results))}
+<h2>Each session's settings</h2><pre>{escape(settings)}</pre>
+</html>
+"""
+
+
+def _row(tag: str, cells: list[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _plots(results: Results) -> Iterator[str]:
+    shown = {each.server: summary.shown_round(each).samples for each in results.entrants}
+    for name in _PLOTTED:
+        if results.entrants[0].capacity is not None:
+            yield plot(f"{TIMES[name]}, by load", ("Calls", "ms"), _by_load(results, name))
+        spreads = {server: _spread(times_of(samples)[name]) for server, samples in shown.items()}
+        yield plot(TIMES[name], ("ms", "% within that time"), spreads)
+    waits = {
+        server: [(turn.at, turn.wait * 1000) for turn in samples.turns if turn.wait is not None]
+        for server, samples in shown.items()
+    }
+    yield plot("Each wait", ("Seconds into the round", "ms"), waits, joined=False)
+
+
+def _by_load(results: Results, name: str) -> dict[str, Points]:
+    return {
+        f"{entrant.server}, p{rank}": sorted(
+            (each.sessions, each.figures[figure])
+            for each in entrant.rounds
+            if (figure := f"{name}_p{rank}") in each.figures
+        )
+        for entrant in results.entrants
+        for rank in (50, 95)
+    }
+
+
+def _spread(seconds: list[float]) -> Points:
+    if not seconds:
+        return []
+    count = min(len(seconds), _MOST_POINTS)
+    ranks = [100 * (index + 1) / count for index in range(count)]
+    times = np.percentile(seconds, ranks, method="inverted_cdf") * 1000
+    return list(zip(times, ranks, strict=True))

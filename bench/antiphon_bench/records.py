@@ -1,0 +1,28 @@
+"""What callers saw. Every time is in seconds."""
+
+from msgspec import Struct
+
+
+class Turn(Struct):
+    at: float  # of its last sample of speech, from the start of the round
+    words: str | None
+    heard: str | None = None
+    wait: float | None = None  # from then to the first audible sample; None if the server cut in
+    stalls: list[float] = []
+    stages: dict[str, float] = {}  # Antiphon's own account of the wait
+
+
+class Samples(Struct):
+    admitted: int = 0
+    refusals: list[float] = []  # how long each took
+    failures: list[str] = []
+    turns: list[Turn] = []
+    stops: list[float] = []
+    gate_lags: list[float] = []
+    steer_lags: list[float] = []
+    video_stalls: list[float] = []  # one for each chunk: how late it was
+    timing_errors: list[float] = []
+
+    def __add__(self, other: "Samples") -> "Samples":
+        names = self.__struct_fields__
+        return Samples(*(getattr(self, name) + getattr(other, name) for name in names))

@@ -1,0 +1,40 @@
+"""A whole run, as its JSON file holds it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from antiphon_bench.figures import Figures, Verdict
+from antiphon_bench.records import Samples
+
+
+class Round(Struct):
+    sessions: int
+    verdict: Verdict
+    figures: Figures
+    samples: Samples
+
+
+class Entrant(Struct):
+    server: str
+    rounds: list[Round] = []
+    capacity: int | None = None  # of a ramp: the most calls that met the targets
+
+
+class Results(Struct, kw_only=True):
+    version: int = 1
+    started: str
+    machine: str  # the harness's
+    scenario: str
+    seconds: float
+    settings: dict[str, Any]
+    targets: Figures
+    entrants: list[Entrant]
+
+    @property
+    def verdict(self) -> Verdict:
+        """Of the first server alone. A ramp has met its targets if any number of calls did."""
+        verdicts = [each.verdict for each in self.entrants[0].rounds]
+        if "inconclusive" in verdicts:
+            return "inconclusive"
+        return "met" if "met" in verdicts else "missed"

@@ -1,0 +1,76 @@
+"""A Realtime socket in plain JSON. It takes any server's events as they come, with no schema."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+import websockets
+from websockets.asyncio.client import ClientConnection
+
+from antiphon_bench.plan import Server
+from antiphon_client._address import realtime_url, refusal_reason
+from antiphon_protocol import limits
+
+Event = dict[str, Any]
+
+_BUSY_STATUSES = (429, 503)
+_TRY_AGAIN_LATER = 1013
+
+
+class Failure(Exception):
+    """It ends a call."""
+
+
+class Refused(Failure):
+    """The server had no room."""
+
+
+class Wire:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+
+    async def send(self, type: str, **fields: Any) -> None:
+        """Bytes go as base64."""
+        await self._socket.send(msgspec.json.encode({"type": type, **fields}), text=True)
+
+    async def receive(self) -> Event:
+        return msgspec.json.decode(await self._socket.recv(decode=False), type=Event)
+
+
+def error_in(event: Event) -> str:
+    error = event.get("error")
+    return str(error.get("message") if isinstance(error, dict) else error)
+
+
+@contextlib.asynccontextmanager
+async def dial(server: Server, settings: dict[str, Any]) -> AsyncIterator[Wire]:
+    headers = {"Authorization": f"Bearer {server.api_key}"} if server.api_key else {}
+    admitted = False
+    try:
+        async with websockets.connect(
+            realtime_url(server.url),
+            additional_headers=headers,
+            compression=None,
+            max_size=limits.SOCKET_MESSAGE_BYTES,
+            ping_interval=None,
+            close_timeout=2,
+        ) as socket:
+            wire = Wire(socket)
+            # Some servers take the socket, and only then say that they are full.
+            if (first := await wire.receive()).get("type") == "error":
+                raise Refused(error_in(first))
+            admitted = True
+            await wire.send("session.update", session=settings)
+            yield wire
+    except websockets.InvalidStatus as error:
+        kind = Refused if error.response.status_code in _BUSY_STATUSES else Failure
+        raise kind(f"The server refused the call: {refusal_reason(error)}") from error
+    except websockets.ConnectionClosed as error:
+        is_busy = not admitted and error.rcvd is not None and error.rcvd.code == _TRY_AGAIN_LATER
+        raise (Refused if is_busy else Failure)(f"The socket closed: {error}.") from error
+    except msgspec.DecodeError as error:
+        raise Failure(f"The server sent what is not an event: {error}.") from error
+    except (OSError, ValueError, websockets.WebSocketException) as error:
+        cause = "The call broke" if admitted else "Cannot connect"
+        raise Failure(f"{cause}: {str(error) or 'no answer'}.") from error

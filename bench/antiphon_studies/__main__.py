@@ -1,0 +1,29 @@
+"""`python -m antiphon_studies NAME [flags for antiphon serve]`"""
+
+import argparse
+import importlib
+import sys
+
+from antiphon_protocol.errors import CommandError
+
+_STUDIES = [
+    "baseline",
+    "browser",
+    "decode",
+    "drawing",
+    "failover",
+    "gate",
+    "gateway",
+    "gpu",
+    "peer",
+    "turn_taking",
+]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Other flags go to `antiphon serve`.")
+    parser.add_argument("study", choices=_STUDIES)
+    given, flags = parser.parse_known_args()
+    try:
+        importlib.import_module(f"antiphon_studies.{given.study}").run(flags)
+    except CommandError as error:
+        sys.exit(str(error))

@@ -1,0 +1,42 @@
+"""One caller who says a script once through, to a server of the study's own."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from antiphon_bench.caller import Caller
+from antiphon_bench.own_server import OwnServer, own_server
+from antiphon_bench.plan import Server, merged, voice_settings
+from antiphon_bench.records import Samples
+from antiphon_bench.speech import Utterance
+from antiphon_bench.wire import dial
+from antiphon_client._pacing import until_first
+from antiphon_studies import report
+
+BRIEF = {"max_output_tokens": 12}
+
+
+@contextlib.contextmanager
+def serving(flags: Sequence[str]) -> Iterator[tuple[Server, OwnServer]]:
+    with own_server(*flags) as own:
+        yield Server(own.url), own
+
+
+async def converse(
+    server: Server, script: Sequence[Utterance], changes: dict[str, Any], interrupts: bool = False
+) -> Samples:
+    samples = Samples()
+    async with dial(server, merged(voice_settings(), changes | {"timings": True})) as wire:
+        caller = Caller(wire, samples, time.monotonic(), {})
+
+        async def talk() -> None:
+            for utterance in script:
+                await asyncio.sleep(0.3)
+                turn = await caller.take_turn(utterance, hears_it_out=not interrupts)
+                wait = "cut in" if turn.wait is None else report.ms(turn.wait)
+                print(f"  {wait:>9}  {turn.heard!r}", flush=True)
+
+        await until_first(talk(), caller.microphone.run(), caller.ears())
+    return samples
