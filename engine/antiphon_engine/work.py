@@ -19,7 +19,8 @@ class Job(Generic[_T]):
     def cancel(self) -> None:
         # The mark comes first: no further step may run while the task unwinds.
         self.ticket.cancelled = True
-        self.task.cancel()
+        if not self.task.cancelling():  # a second cancel would cut its cleaning up short
+            self.task.cancel()
 
 
 class Work:
