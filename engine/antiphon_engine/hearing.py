@@ -57,7 +57,7 @@ class Hearing:
             return link.MediaRead(self._id, recording.id)
         while not (isinstance(report := await reports.get(), link.Transcript) and report.final):
             pass
-        error = "It could not be transcribed" if report.failed else None
+        error = report.failure and report.failure.rstrip(".")
         sound = None if error else await self._keep(recording)
         return link.MediaRead(self._id, recording.id, error=error, text=report.text, sound=sound)
 

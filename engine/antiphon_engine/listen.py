@@ -20,6 +20,7 @@ from antiphon_engine.utterance import Transcription, Utterance
 from antiphon_engine.work import Job, Work
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.errors import RequestError
 
 _log = logging.getLogger(__name__)
 
@@ -204,12 +205,14 @@ class Listener:
             surely_speech=self._sure_at > start,
         )
 
-        async def run(ticket: Ticket) -> Heard | None:
+        async def run(ticket: Ticket) -> Heard:
             try:
                 return await self._models.transcriber.transcribe(segment, ticket)
+            except RequestError as error:
+                return Heard("", failure=error.message)
             except Exception:
                 _log.exception("Transcription failed")
-                return None
+                return Heard("", failure="The engine could not transcribe the audio.")
 
         urgent = is_glimpse and not self._settings.live  # a reply is playing over the speaker
         job = self._work.start(

@@ -40,6 +40,7 @@ class Heard:
     clear: bool = True  # false for a guess at a short sound, which may have been a hum
     confidence: float = 0.0  # the mean log probability of its tokens
     no_speech: float = 0.0
+    failure: str | None = None  # its cause, for the client
 
 
 class Transcriber(Protocol):

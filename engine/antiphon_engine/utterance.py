@@ -13,7 +13,7 @@ from antiphon_engine.turns import milliseconds
 from antiphon_engine.work import Job, Work
 from antiphon_protocol import link
 
-Transcription = Job[Heard | None]  # None if it failed
+Transcription = Job[Heard]
 
 
 class Utterance:
@@ -79,7 +79,7 @@ class Utterance:
 
         async def run(_: Ticket) -> None:
             await asyncio.wait([job.task for job in segments])
-            results = [job.task.result() or Heard("") for job in segments]
+            results = [job.task.result() for job in segments]
             *closed, last = (each.text for each in results)
             words = last.split()[:-1]  # the last may be cut off
             agreed = " ".join(words[: shared_prefix(words, self._glimpsed)])
@@ -113,11 +113,12 @@ class Utterance:
         async def run(_: Ticket) -> Heard:
             await asyncio.wait(awaited)
             results = [job.task.result() for job in segments]
-            parts = [each for each in results if each and each.text] or [Heard("")]
+            parts = [each for each in results if each.text] or [Heard("")]
             text = " ".join(each.text for each in parts)
             language = max(parts, key=lambda each: len(each.text)).language
             took_ms = round((time.monotonic() - asked_at) * 1000)
-            facts = None in results, quiet_ms, took_ms, language, any(each.clear for each in parts)
+            failure = next(filter(None, (each.failure for each in results)), None)
+            facts = failure, quiet_ms, took_ms, language, any(each.clear for each in parts)
             self._report(link.Transcript(self._session, self.turn, text, final, *facts, sound))
             return Heard(text, language, parts[-1].closure)
 

@@ -48,7 +48,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
         session.handle(link.Commit(_ID))
         while not (heard := await next_report(link.Transcript)).final:
             pass
-        if heard.failed:
+        if heard.failure:
             raise CommandError("The speech recogniser loaded, but does not run; see the log above.")
         words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
         context = (link.Message("user", (link.PictureRef("frame"), words)),)

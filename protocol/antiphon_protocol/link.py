@@ -347,7 +347,7 @@ class Transcript(Addressed):
     turn: int
     text: str
     final: bool
-    failed: bool = False
+    failure: str | None = None  # its cause, for the client
     quiet_ms: int = 0
     transcribe_ms: int = 0
     language: str | None = None

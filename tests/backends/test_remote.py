@@ -174,7 +174,9 @@ async def test_calls_are_joined_from_pieces_and_sent_back_with_outputs(call, ups
     assert words_of(await call.response()) == "Hello there."
     calls, *outputs = upstream.bodies()[-1]["messages"][-3:]
     assert [each["id"] for each in calls["tool_calls"]] == [o["tool_call_id"] for o in outputs]
-    assert outputs[0]["content"] == "Done" and "still running" in outputs[1]["content"]
+    names = (each["function"]["name"] for each in calls["tool_calls"])
+    told = {name: output["content"] for name, output in zip(names, outputs, strict=True)}
+    assert told["set_thermostat"] == "Done" and "still running" in told["call_contact"]
 
 
 @pytest.mark.parametrize(

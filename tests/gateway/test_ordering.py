@@ -87,7 +87,9 @@ class Engine:
 
     def transcribe(self):
         words, failed = self.rng.choice(WORDS), self.rng.random() < 0.05
-        self.call.engine(link.Transcript, self.finals.popleft(), words, True, failed)
+        self.call.engine(
+            link.Transcript, self.finals.popleft(), words, True, "It failed." if failed else None
+        )
 
     def work(self):
         job = self.rng.choice(list(self.jobs))

@@ -183,9 +183,8 @@ class Responder:
         owed, heard = self._turns.unanswered, self._turns.last_heard
         if any(entry.text and entry in self._history.entries for entry in owed):
             self._open(settings).heard = heard
-        elif owed and heard and heard.failed:
-            message = "The engine could not transcribe the turn."
-            self._open(settings).fail(ErrorCode.ENGINE_ERROR, message)
+        elif owed and heard and heard.failure:
+            self._open(settings).fail(ErrorCode.ENGINE_ERROR, heard.failure)
             self._sweep()
         elif self._turns.last_committed in owed:
             self._out.emit(StayedSilent())

@@ -22,7 +22,7 @@ from antiphon_protocol.session import SemanticVad, Session
 _LONGEST_BACKCHANNEL_MS = 1_200
 _ANSWER_SECONDS = 0.5  # this near to a reply's end, "yeah" answers it
 _NO_WORDS = link.Transcript("", -1, "", final=True)
-_LOST = link.Transcript("", -1, "", final=True, failed=True)
+_LOST = link.Transcript("", -1, "", final=True, failure="The turn was lost with its engine.")
 
 
 @dataclass
@@ -203,7 +203,7 @@ class Turns:
         return True
 
     def _paused(self, turn: _Turn, report: link.Transcript, settings: Session, now: float) -> bool:
-        if turn.held and not report.failed and is_backchannel(report.text, clear=report.clear):
+        if turn.held and not report.failure and is_backchannel(report.text, clear=report.clear):
             turn.ignorable = self._history.seconds_to_play(now) > _ANSWER_SECONDS or not report.text
         if turn.ignorable:
             return False
@@ -243,12 +243,11 @@ class Turns:
         entry.sounds[0] = report.sound if report.text else None  # a cough is not read
         entry.awaits_transcript = False
         self.language = report.language or self.language
-        if self.last_heard is None or self.last_heard.turn != report.turn or report.failed:
+        if self.last_heard is None or self.last_heard.turn != report.turn or report.failure:
             self.last_heard = report
         if not settings.audio.input.transcription:
             return
-        if report.failed:
-            cause = "The engine could not transcribe the audio."
+        if cause := report.failure:
             error = {"type": "server_error", "code": ErrorCode.ENGINE_ERROR, "message": cause}
             self._out.emit(server.TranscriptionFailed(error, item_id=entry.id))
             return
