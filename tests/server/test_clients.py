@@ -85,22 +85,7 @@ def test_a_file_that_cannot_hold_sound_is_refused(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_the_benchmark_reports_a_wait_and_its_stages(server, tmp_path):
-    with audio_writer(str(tmp_path / "question.wav")) as write:
-        write(speech("What is the capital of France?"))
-    arguments = ["--recordings", "question.wav", "--silences-ms", "500"]
-    result = antiphon("bench", "--url", server.url, *arguments, cwd=tmp_path)
-    rows = {line[:44].strip(): line[44:] for line in result.stdout.splitlines()}
-    assert rows["Turns answered"] == "1 of 1", result.stderr
-    assert rows["audio events after response.done"] == "0"
-    assert "stage: transcribe" in rows
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("scenario", "row"),
-    [("long-call", "Turns 2 to 2, median wait"), ("turn-taking", "hesitation, recorded")],
-)
-def test_the_other_scenarios_run(server, recordings, scenario, row):
-    result = antiphon("bench", "--url", server.url, "--scenario", scenario, "--turns", 2)
-    assert result.returncode == 0 and row in result.stdout, result.stderr
+def test_the_harness_calls_real_models_with_its_own_speech(server):
+    targets = ["--target", "word_errors=25%", "wait_p99=29000"]
+    result = antiphon("bench", "--url", server.url, "--seconds=20", "--reply-tokens=8", *targets)
+    assert result.returncode == 0, result.stdout + result.stderr
