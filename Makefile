@@ -63,7 +63,13 @@ tiny-diffusion: .cache/tiny-diffusion/model_index.json
 .cache/tiny-diffusion/model_index.json: $(wildcard tools/tiny_diffusion/*.py) | .venv/installed
 	$(BIN)/python -m tools.tiny_diffusion $(@D)
 
-bench: .venv/installed-dev
+.cache/peer/installed: bench/peer/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps speech-to-speech==1.1.0
+	touch $@
+
+bench: .venv/installed-dev .cache/peer/installed
 	$(BIN)/python -m antiphon_studies peer $(ARGS)
 
 bench-gpu: .venv/installed-dev

@@ -23,10 +23,10 @@ class OwnServer:
 
 
 @contextlib.contextmanager
-def own_server(*flags: str) -> Iterator[OwnServer]:
-    command = [sys.executable, "-m", "antiphon_gateway", "serve", "--host=127.0.0.1", "--port=0"]
-    command.append("--drain-timeout=0")
-    with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
+def own_server(*flags: str, command: str = "serve") -> Iterator[OwnServer]:
+    program = [sys.executable, "-m", "antiphon_gateway", command]
+    flags = ("--host=127.0.0.1", "--port=0", "--drain-timeout=0", *flags)
+    with subprocess.Popen([*program, *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             ready = next((line for line in process.stdout or [] if "is ready at" in line), None)
             if ready is None:

@@ -42,7 +42,7 @@ def run(options: BenchOptions) -> None:
         url = options.url or stack.enter_context(own_server(*_own_flags(options))).url
         servers = [Server(url, options.api_key)]
         servers += [Server(options.against, options.against_key)] if options.against else []
-        results = measure(plan, servers, targets, options.processes, ramp=options.ramp)
+        results = measure(plan, _by_name(servers), targets, options.processes, ramp=options.ramp)
     show(results)
     if options.json:
         Path(options.json).write_bytes(msgspec.json.encode(results))
@@ -52,12 +52,10 @@ def run(options: BenchOptions) -> None:
 
 
 def measure(
-    plan: Plan, servers: list[Server], targets: Figures, processes: int = 1, *, ramp: bool = False
+    plan: Plan, servers: dict[str, Server], targets: Figures, processes: int = 1, *, ramp: bool
 ) -> Results:
-    for server in servers:
+    for server in servers.values():
         asyncio.run(_greet(server, plan.settings))
-    names = [_name(server) for server in servers]
-    names = [name + " again" * (name in names[:at]) for at, name in enumerate(names)]
     results = Results(
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
@@ -65,9 +63,9 @@ def measure(
         seconds=plan.seconds,
         settings=plan.settings,
         targets=targets,
-        entrants=[Entrant(name) for name in names],
+        entrants=[Entrant(name) for name in servers],
     )
-    lanes = list(zip(servers, results.entrants, strict=True))
+    lanes = list(zip(servers.values(), results.entrants, strict=True))
     gather = functools.partial(_gather, processes=processes)
     (race.ramp if ramp else race.race)(plan, lanes, targets, gather)
     return results
@@ -125,6 +123,14 @@ async def _greet(server: Server, settings: dict[str, Any]) -> None:
         pass
     except (wire.Failure, TimeoutError) as error:
         raise CommandError(f"{_name(server)}: {str(error) or 'It sent no event.'}") from None
+
+
+def _by_name(servers: list[Server]) -> dict[str, Server]:
+    named: dict[str, Server] = {}
+    for server in servers:
+        name = _name(server)
+        named[f"{name} again" if name in named else name] = server
+    return named
 
 
 def _name(server: Server) -> str:

@@ -117,7 +117,11 @@ def speak(speaker: piper.PiperVoice, text: str, rate: int = RATE) -> bytes:
 
 
 def load_voice(name: str) -> piper.PiperVoice:
+    return piper.PiperVoice.load(voice_file(name))
+
+
+def voice_file(name: str) -> str:
     locale, speaker, quality = name.split("-")
     file = f"{locale[:2]}/{locale}/{speaker}/{quality}/{name}.onnx"
     huggingface_hub.hf_hub_download("rhasspy/piper-voices", f"{file}.json")
-    return piper.PiperVoice.load(huggingface_hub.hf_hub_download("rhasspy/piper-voices", file))
+    return huggingface_hub.hf_hub_download("rhasspy/piper-voices", file)

@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Gateway:
+    outgoing: wire.Batcher
     epoch: str = field(default_factory=lambda: new_id("epoch"))
     silent_seconds: int = 0
     calls: int = 0
@@ -61,14 +62,18 @@ class EngineServer:
         while True:
             peer, *frames = await self._socket.recv_multipart()
             try:
-                self._handle(peer, wire.unpack_command(frames))
+                commands = wire.unpack_commands(frames[0])
             except msgspec.DecodeError:
                 _log.warning("Ignored a message that is not of link version %d", link.VERSION)
+                commands = []
+            for command in commands:
+                self._handle(peer, command)
             await asyncio.sleep(0)  # a full socket never suspends
 
     def _handle(self, peer: bytes, command: link.Command) -> None:
         if isinstance(command, link.Ping) and peer not in self._gateways:
-            self._gateways[peer] = _Gateway()
+            send, soon = partial(self._send, peer), asyncio.get_running_loop().call_soon
+            self._gateways[peer] = _Gateway(wire.Batcher(send, soon))
         if (gateway := self._gateways.get(peer)) is None:
             return
         gateway.silent_seconds = 0
@@ -76,12 +81,11 @@ class EngineServer:
         logs.session.set(None if isinstance(command, link.Ping) else command.session)
         if isinstance(command, link.Ping):
             gateway.calls = command.calls
-            self._send(peer, self._status(gateway))
+            gateway.outgoing.add(self._status(gateway))
         elif isinstance(command, link.Open):
             self._close(gateway, command.session)
-            report = partial(self._send, peer)
             gateway.sessions[command.session] = Session(
-                command.session, self._models, self._scheduler, report, self._diffuser
+                command.session, self._models, self._scheduler, gateway.outgoing.add, self._diffuser
             )
         elif isinstance(command, link.Close):
             self._close(gateway, command.session)
@@ -103,9 +107,10 @@ class EngineServer:
             leaves_in=None if self._leaves_at is None else self._leaves_at - time.monotonic(),
         )
 
-    def _send(self, peer: bytes, report: link.Report) -> None:
+    def _send(self, peer: bytes, frame: bytes) -> None:
         # With no high-water mark this never waits, and drops only what is for a gateway now gone.
-        self._socket.send_multipart([peer, *wire.pack(report)])
+        if not self._socket.closed:
+            self._socket.send_multipart([peer, frame])
 
     def _close(self, gateway: _Gateway, session_id: str) -> None:
         if session := gateway.sessions.pop(session_id, None):

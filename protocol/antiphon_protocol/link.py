@@ -75,7 +75,7 @@ class Addressed(Struct, tag=True):
 
 
 class WithMedia(Addressed, kw_only=True):
-    data: bytes = b""  # crosses as a raw frame of its own
+    data: bytes = b""
 
 
 # What a job is asked

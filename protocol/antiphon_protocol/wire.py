@@ -1,36 +1,49 @@
-"""Link messages as ZeroMQ frames."""
+"""Link messages as ZeroMQ frames. A frame is a MessagePack array of them."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from antiphon_protocol import link
+from antiphon_protocol import limits, link
 
-_Message = TypeVar("_Message")
-_WITH_DATA = link.WithMedia | link.Sound | link.FilePart
+_Message = link.Command | link.Report
 
 _encoder = msgspec.msgpack.Encoder()
-_commands: msgspec.msgpack.Decoder[link.Command] = msgspec.msgpack.Decoder(link.Command)
-_reports: msgspec.msgpack.Decoder[link.Report] = msgspec.msgpack.Decoder(link.Report)
+unpack_commands: Callable[[bytes], list[link.Command]] = msgspec.msgpack.Decoder(
+    list[link.Command]
+).decode
+unpack_reports: Callable[[bytes], list[link.Report]] = msgspec.msgpack.Decoder(
+    list[link.Report]
+).decode
 
 
-def pack(message: link.Command | link.Report) -> list[bytes]:
-    if isinstance(message, _WITH_DATA):
-        return [_encoder.encode(msgspec.structs.replace(message, data=b"")), message.data]
-    return [_encoder.encode(message)]
+def pack(messages: Sequence[_Message | msgspec.Raw]) -> bytes:
+    return _encoder.encode(messages)
 
 
-def unpack_command(frames: Sequence[bytes]) -> link.Command:
-    return _unpack(_commands, frames)
+class Batcher:
+    """Joins the messages of one turn of the event loop, since a send costs more than a message."""
 
+    def __init__(
+        self, send: Callable[[bytes], object], call_soon: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self._send, self._call_soon = send, call_soon
+        self._waiting: list[msgspec.Raw] = []
+        self._size = 0
 
-def unpack_report(frames: Sequence[bytes]) -> link.Report:
-    return _unpack(_reports, frames)
+    def add(self, message: _Message) -> None:
+        data = _encoder.encode(message)
+        if self._size + len(data) > limits.MIB:
+            self._flush()
+        if not self._waiting:
+            self._call_soon(self._flush)
+        self._waiting.append(msgspec.Raw(data))
+        self._size += len(data)
 
+    def drop(self) -> None:
+        self._waiting, self._size = [], 0
 
-def _unpack(decoder: msgspec.msgpack.Decoder[_Message], frames: Sequence[bytes]) -> _Message:
-    message = decoder.decode(frames[0])
-    if isinstance(message, _WITH_DATA):
-        message.data = frames[-1]
-    return message
+    def _flush(self) -> None:
+        if waiting := self._waiting:
+            self.drop()
+            self._send(pack(waiting))

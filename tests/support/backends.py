@@ -24,7 +24,7 @@ def llama_server(model, *flags):
     """It may still be loading. Gives its URL and its log."""
     if not shutil.which("llama-server"):
         pytest.skip("needs llama-server on the PATH: conda-forge's llama.cpp package has it")
-    from tests.support.gguf_files import converted
+    from tools.gguf_files import converted
 
     text, tower = converted(model)
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -27,6 +27,7 @@ class EngineLink:
     def __init__(self, name: str, address: str, keys: LinkKeys | None, owner: Owner) -> None:
         self.name, self.address, self._keys, self._owner = name, address, keys, owner
         self._socket = self._connect()
+        self._outgoing = wire.Batcher(self._send_frame, asyncio.get_running_loop().call_soon)
         self._unanswered_pings = 0
         self.status: link.Status | None = None  # None unless a warm engine is there
         self.info: link.EngineInfo | None = None  # of the last that was
@@ -56,7 +57,12 @@ class EngineLink:
         return calls, self.status.other_sessions + len(self.sessions)
 
     def send(self, command: link.Command) -> None:
-        sent = self._socket.send_multipart(wire.pack(command), zmq.DONTWAIT)
+        self._outgoing.add(command)
+
+    def _send_frame(self, frame: bytes) -> None:
+        if self._socket.closed:
+            return
+        sent = self._socket.send(frame, zmq.DONTWAIT)
         # It fails only with no engine connected, and then a command has been lost.
         if asyncio.ensure_future(sent).exception() and self.status:
             asyncio.get_running_loop().call_soon(self.lose, "the link has closed")
@@ -68,6 +74,7 @@ class EngineLink:
         _log.log(logging.INFO if has_left else logging.WARNING, "Lost %s: %s", self.name, cause)
         self.status = None
         # The old socket would hand what it has queued to the next engine at this address.
+        self._outgoing.drop()
         self._reader.cancel()
         self._socket.close()
         self._socket = self._connect()
@@ -112,14 +119,17 @@ class EngineLink:
         socket = self._socket
         while not socket.closed:
             try:
-                report = wire.unpack_report(await socket.recv_multipart())
+                reports = wire.unpack_reports(await socket.recv())
             except msgspec.DecodeError:
                 _log.error("%s does not speak link version %d", self.name, link.VERSION)
                 continue
-            if isinstance(report, link.Status):
-                self._note(report)
-            elif report.session in self.sessions:
-                self._owner.deliver(report)
+            for report in reports:
+                if socket.closed:  # by an earlier one
+                    return
+                if isinstance(report, link.Status):
+                    self._note(report)
+                elif report.session in self.sessions:
+                    self._owner.deliver(report)
 
     def _note(self, status: link.Status) -> None:
         self._unanswered_pings = 0

@@ -1,21 +1,26 @@
-"""The test models as GGUF files, written with llama.cpp's own `gguf` package.
+"""Models as GGUF files, written with llama.cpp's own `gguf` package.
 
 So one download serves every back end. Only SmolVLM2 and a Granite with no Mamba layers are known.
 """
 
 import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gguf
 import huggingface_hub
 import safetensors.torch
+import torch
 import transformers
 
-FOLDER = Path(__file__).parents[2] / ".cache/gguf"
+Weights = dict[str, torch.Tensor]
+
+FOLDER = Path(__file__).parents[1] / ".cache/gguf"
 
 
-def converted(name):
+def converted(name: str) -> tuple[Path, Path | None]:
     """The model's file, and its vision tower's or None. They are kept for the next run."""
     config = transformers.AutoConfig.from_pretrained(name)
     text, tower = (FOLDER / f"{part}{Path(name).name}.gguf" for part in ("", "mmproj-"))
@@ -29,7 +34,7 @@ def converted(name):
     return text, tower if sees else None
 
 
-def _write_text(path, name, config, weights):
+def _write_text(path: Path, name: str, config: Any, weights: Weights) -> None:
     is_granite, heads = config.model_type != "llama", config.num_attention_heads
     kind = gguf.MODEL_ARCH.GRANITE if is_granite else gguf.MODEL_ARCH.LLAMA
     names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
@@ -56,7 +61,7 @@ def _write_text(path, name, config, weights):
             _add_tensor(file, names.get_name(key, [".weight"]), tensor)
 
 
-def _as_llama(weights):
+def _as_llama(weights: Weights) -> Iterator[tuple[str, torch.Tensor]]:
     for key, tensor in weights.items():
         key = key.replace("text_model.", "").replace("shared_mlp.output_linear", "mlp.down_proj")
         if "shared_mlp" in key:
@@ -66,7 +71,7 @@ def _as_llama(weights):
             yield key, tensor
 
 
-def _add_tokenizer(file, name, size, splitter):
+def _add_tokenizer(file: gguf.GGUFWriter, name: str, size: int, splitter: str) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     added, kinds = tokenizer.added_tokens_decoder, gguf.TokenType
     marks = {at: kinds.CONTROL if t.special else kinds.USER_DEFINED for at, t in added.items()}
@@ -82,7 +87,7 @@ def _add_tokenizer(file, name, size, splitter):
     file.add_chat_template(tokenizer.chat_template)
 
 
-def _write_tower(path, config, weights):
+def _write_tower(path: Path, config: Any, weights: Weights) -> None:
     tower = config.vision_config
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, tower.num_hidden_layers)
     with _writing(path, "clip") as file:
@@ -106,7 +111,8 @@ def _write_tower(path, config, weights):
                 _add_tensor(file, names.get_name(key, [".weight", ".bias"]), tensor)
 
 
-def _add_tensor(file, name, tensor):
+def _add_tensor(file: gguf.GGUFWriter, name: str | None, tensor: torch.Tensor) -> None:
+    assert name, "llama.cpp has no name for one of the weights."
     values, kind = tensor.float().contiguous().numpy(), gguf.GGMLQuantizationType.Q8_0
     if values.ndim == 2 and "position" not in name:
         file.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
@@ -115,7 +121,7 @@ def _add_tensor(file, name, tensor):
 
 
 @contextlib.contextmanager
-def _writing(path, architecture):
+def _writing(path: Path, architecture: str) -> Iterator[gguf.GGUFWriter]:
     FOLDER.mkdir(parents=True, exist_ok=True)
     with contextlib.closing(gguf.GGUFWriter(partial := f"{path}.part", architecture)) as file:
         yield file

@@ -1,0 +1,54 @@
+"""Other people's servers, on loopback, for as long as a study needs them."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+
+import httpx
+
+from antiphon_protocol.errors import CommandError
+from tools.gguf_files import converted
+
+_START_SECONDS = 600
+
+
+@contextlib.contextmanager
+def serving(*command: object, probe: str = "/") -> Iterator[str]:
+    """The command's last argument is to be its port. Gives its URL, once that answers."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words, url = [*map(str, command), str(port)], f"http://127.0.0.1:{port}"
+    with (
+        tempfile.TemporaryFile("a+") as log,
+        subprocess.Popen(words, stdout=log, stderr=log) as process,
+    ):
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not _answers(url + probe):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise CommandError(f"{words[0]} did not start:\n{log.read()[-3_000:]}")
+                time.sleep(0.5)
+            yield url
+        finally:
+            process.kill()
+
+
+def llama_server(model: str, *flags: object) -> contextlib.AbstractContextManager[str]:
+    """With the model in Q8_0, which has as many bits as Antiphon's weights."""
+    if not shutil.which("llama-server"):
+        raise CommandError("Build llama.cpp for this processor, and put llama-server on the PATH.")
+    command = ["llama-server", "--model", converted(model)[0], "--offline", "--temp", 0]
+    return serving(*command, "--threads", os.cpu_count(), *flags, "--port", probe="/health")
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).status_code < 500
+    except httpx.TransportError:
+        return False
