@@ -99,14 +99,16 @@ class Call(Driver):
         self._last_input = time.monotonic()
         if self._journal:
             self._journal.client_spoke()
-        with self._step():
-            events = self.dialect.decode(message)
-            self._received += not events or _is_counted(events[-1], message)
-            for event in events:
-                if isinstance(event, client.ConnectionEvent):
-                    self._about_connection(event)
-                else:
-                    self._conversation.receive(event, len(message) // len(events), self._last_input)
+        self._step(self._take_in, message)
+
+    def _take_in(self, message: str | bytes) -> None:
+        events = self.dialect.decode(message)
+        self._received += not events or _is_counted(events[-1], message)
+        for event in events:
+            if isinstance(event, client.ConnectionEvent):
+                self._about_connection(event)
+            else:
+                self._conversation.receive(event, len(message) // len(events), self._last_input)
 
     def _about_connection(self, event: client.ConnectionEvent) -> None:
         try:
@@ -124,8 +126,7 @@ class Call(Driver):
             self._tell(refusal(error, event.event_id))
 
     def _close(self, farewell: server.ServerEvent) -> None:
-        with self._step():
-            self._conversation.close(time.monotonic())
+        self._step(self._conversation.close, time.monotonic())
         self.end(farewell)
 
     def _emit(self, output: Output) -> None:
@@ -156,7 +157,7 @@ class Call(Driver):
         if self.dialect.is_over:
             self.end()
         elif self._line:
-            self._line.has_room.set()
+            self._line.check_room()
 
     @property
     def _expires_at(self) -> float | None:

@@ -1,12 +1,13 @@
 """Gives one conversation its engine, its clock and its delegates. A surface adds the client."""
 
 import asyncio
-import contextlib
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.core import Conversation
 from antiphon_gateway.conversation.mcp.errands import McpErrand
@@ -25,6 +26,7 @@ from antiphon_protocol.server_events import ErrorDetail, ResponseDone
 from antiphon_protocol.session import Session
 
 _log = logging.getLogger(__name__)
+_Arguments = TypeVarTuple("_Arguments")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Driver(ABC):
         self._conversation = Conversation(settings, policy)
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._errands: dict[str, asyncio.Task[None]] = {}
+        self._rings_at = math.inf
         self._ended = False
 
     # For a surface to supply
@@ -77,25 +80,22 @@ class Driver(ABC):
 
     def attach(self, engine: link.EngineInfo) -> None:
         self._set_timer("engine", None)
-        with self._step():
-            _log.info("Placed on an engine")
-            self._conversation.attach(engine, time.monotonic())
+        self._note("Placed on an engine")
+        self._step(self._conversation.attach, engine, time.monotonic())
 
     def detach(self) -> None:
         self._await_engine()
-        with self._step():
-            _log.info("Left its engine")
-            self._conversation.detach()
+        self._note("Left its engine")
+        self._step(self._conversation.detach)
 
     def report(self, report: link.SessionReport) -> None:
-        with self._step():
-            self._conversation.report(report, time.monotonic())
+        self._step(self._conversation.report, report, time.monotonic())
 
     # From a surface
 
     def output_written(self) -> None:
-        with self._step():
-            self._conversation.output_written(time.monotonic())
+        if self._conversation.awaits_writing:
+            self._step(self._conversation.output_written, time.monotonic())
 
     def _join(self, need: Need, *, is_call: bool = False) -> None:
         self._await_engine()
@@ -108,28 +108,32 @@ class Driver(ABC):
         for errand in self._errands.values():
             errand.cancel()
         self._services.engines.leave(self.id)
-        with logs.about(self.id):
-            _log.info("Ended")
+        self._note("Ended")
 
-    @contextlib.contextmanager
-    def _step(self) -> Iterator[None]:
-        """Pass on what the conversation made of an input. A fault in it ends this session alone."""
+    def _note(self, message: str) -> None:
         with logs.about(self.id):
-            try:
-                yield
-                outputs, commands = self._conversation.take()
-                if self._ended:
-                    return
-                for command in commands:
-                    self._services.engines.send(command)
-                for output in outputs:
-                    self._pass_on(output)
-                for measure in self._conversation.take_measures():
-                    self._services.metrics.observe(*measure)
-                self._watch_clock()
-            except Exception:
-                _log.exception("A conversation failed")
-                self._give_up("server_error", "The server failed; see its log.")
+            _log.info(message)
+
+    def _step(self, take_in: Callable[[*_Arguments], None], *arguments: *_Arguments) -> None:
+        """Pass on what the conversation made of an input. A fault in it ends this session alone."""
+        token = logs.session.set(self.id)  # `logs.about` would add a tenth to a step of audio
+        try:
+            take_in(*arguments)
+            outputs, commands = self._conversation.take()
+            if self._ended:
+                return
+            for command in commands:
+                self._services.engines.send(command)
+            for output in outputs:
+                self._pass_on(output)
+            for measure in self._conversation.take_measures():
+                self._services.metrics.observe(*measure)
+            self._watch_clock()
+        except Exception:
+            _log.exception("A conversation failed")
+            self._give_up("server_error", "The server failed; see its log.")
+        finally:
+            logs.session.reset(token)
         self._stepped()
 
     def _set_timer(
@@ -141,10 +145,10 @@ class Driver(ABC):
             self._timers[name] = asyncio.get_running_loop().call_later(delay, action)
 
     def _pass_on(self, output: Output) -> None:
-        if isinstance(output, Errand | McpErrand):
-            self._errands[output.id] = asyncio.create_task(self._run(output))
-        elif isinstance(output, ErrandDropped):
+        if isinstance(output, ErrandDropped):
             self._errands.pop(output.id).cancel()
+        elif isinstance(output, (Errand, McpErrand)):
+            self._errands[output.id] = asyncio.create_task(self._run(output))
         else:
             self._emit(output)
         if isinstance(output, ResponseDone):
@@ -155,26 +159,21 @@ class Driver(ABC):
         delegates, mcp = self._services.delegates, self._services.mcp
         outcome = await (delegates.run(errand) if isinstance(errand, Errand) else mcp.run(errand))
         del self._errands[errand.id]
-        with self._step():
-            self._conversation.errand_ended(outcome, time.monotonic())
+        self._step(self._conversation.errand_ended, outcome, time.monotonic())
 
     def _watch_clock(self) -> None:
         """Timers are only ever brought forward; one that rings early is set again."""
-        times = [self._conversation.wakes_at, self._expires_at]
-        if (due := min(filter(None, times), default=None)) is not None:
-            loop, timer = asyncio.get_running_loop(), self._timers.get("clock")
-            delay = due - time.monotonic()
-            if timer is None or loop.time() + delay < timer.when() - 0.005:
-                self._set_timer("clock", delay, self._ring)
+        for due in (self._conversation.wakes_at, self._expires_at):
+            if due and due < self._rings_at - 0.005:
+                self._rings_at = due
+                self._set_timer("clock", due - time.monotonic(), self._ring)
 
     def _ring(self) -> None:
-        del self._timers["clock"]
-        now = time.monotonic()
+        now, self._rings_at = time.monotonic(), math.inf
         if self._expires_at and now >= self._expires_at:
             self._expire()
             return
-        with self._step():
-            self._conversation.wake(now)
+        self._step(self._conversation.wake, now)
 
     def _await_engine(self) -> None:
         wait = limits.ENGINE_WAIT_SECONDS

@@ -7,6 +7,7 @@ import secrets
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -18,6 +19,7 @@ from starlette.applications import Starlette
 from antiphon_gateway import lan
 from antiphon_gateway.app import create_app
 from antiphon_gateway.commands import FrontOptions
+from antiphon_gateway.direct import DirectSocket
 from antiphon_gateway.drain import Drain
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.sources import Source
@@ -56,7 +58,7 @@ class _SecondServer(uvicorn.Server):
 def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
-        ws="websockets-sansio",
+        ws=DirectSocket,
         ws_max_size=limits.SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         ws_ping_timeout=limits.ENGINE_WAIT_SECONDS,  # pongs wait while a fast sender is paused
@@ -118,6 +120,13 @@ def _run(options: FrontOptions, watch: WatchOptions, listeners: Listeners, sourc
     # uvicorn raises its signal again once it has stopped; both must unwind, not kill.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    # ZeroMQ cannot use the loop that is the default on Windows.
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(main())
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":  # it has no uvloop, and ZeroMQ cannot use its default loop
+        return asyncio.SelectorEventLoop()
+    import uvloop
+
+    return uvloop.new_event_loop()

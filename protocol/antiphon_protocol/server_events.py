@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from antiphon_protocol.ids import new_id
+from antiphon_protocol.ids import new_event_id
 from antiphon_protocol.items import Item, McpError, Response
 
 
 class _Event(Struct, tag_field="type", kw_only=True):
-    event_id: str = field(default_factory=lambda: new_id("event"))
+    event_id: str = field(default_factory=new_event_id)
 
 
 class ErrorDetail(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from antiphon_gateway.conversation.policy import Policy
+from antiphon_gateway.direct import EXTENSION
 from antiphon_gateway.driver import Services
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_gateway.switchboard import Switchboard
@@ -20,15 +21,16 @@ def services(engine):
 
 
 class Socket:
+    """It is both Starlette's socket and the direct one beneath."""
+
     def __init__(self, switchboard, *, reads=True, floods=False, secret=None, **query):
-        self.query_params, self.headers, self.scope = (
-            query,
-            {},
-            {"subprotocols": [], "secret": secret},
-        )
+        self.query_params, self.headers = query, {}
+        extensions = {EXTENSION: {"socket": self}}
+        self.scope = {"subprotocols": [], "secret": secret, "extensions": extensions}
         self.url, self.reads, self.floods = SimpleNamespace(path="/v1/realtime"), reads, floods
         self.received, self.sent, self.close_code, self.denial = 0, [], None, None
-        self._to_say = asyncio.Queue()
+        self.is_writable = self.is_reading = True
+        self._to_say, self._on_message = asyncio.Queue(), None
         self.served = asyncio.create_task(switchboard.connect(self))
 
     async def accept(self, subprotocol):
@@ -37,18 +39,28 @@ class Socket:
     async def send_denial_response(self, response):
         self.denial = response.status_code
 
-    async def receive(self):
-        if not self.floods:
-            return await self._to_say.get()
-        await asyncio.sleep(0)
-        self.received += 1
-        event = {"type": "session.update", "session": {"instructions": "x" * 60_000}}
-        return {"type": "websocket.receive", "text": json.dumps(event)}
+    def take_over(self, on_message, on_writable):
+        self._on_message = on_message
 
-    async def send_text(self, text):
-        if not self.reads:
-            await asyncio.Future()
-        self.sent.append(json.loads(text))
+    def set_reading(self, wanted):
+        self.is_reading = wanted
+
+    async def receive(self):
+        while self.floods and self.is_reading:
+            self.received += 1
+            event = {"type": "session.update", "session": {"instructions": "x" * 60_000}}
+            self._on_message(json.dumps(event))
+            await asyncio.sleep(0)
+        while "text" in (message := await self._to_say.get()) and self._on_message:
+            self._on_message(message["text"])
+        return message
+
+    def write(self, messages):
+        self.is_writable = self.reads
+        self.sent += [json.loads(data) for data, _ in messages]
+
+    def abort(self):
+        self._to_say.put_nowait({"type": "websocket.disconnect"})
 
     async def close(self, code):
         self.close_code = code
@@ -64,7 +76,7 @@ class Socket:
         return next(event for event in self.sent[start:] if event["type"] == answer)
 
     async def drop(self):
-        self._to_say.put_nowait({"type": "websocket.disconnect"})
+        self.abort()
         await self.served
 
 

@@ -44,8 +44,7 @@ class Exchange(Driver):
         return not self._ended
 
     def give(self, event: Input, now: float) -> None:
-        with self._step():
-            self._conversation.receive(event, 0, now)
+        self._step(self._conversation.receive, event, 0, now)
 
     async def next_output(self) -> Output:
         if self._outputs.empty():

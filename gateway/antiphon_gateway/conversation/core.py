@@ -38,6 +38,7 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 _MEDIA = client.AudioAppend | client.VideoAppend | inputs.Sound | inputs.Clip
+_FLOW = link.Sound | link.Words | link.Consumed
 _TALK = (
     client.AudioAppend
     | client.AudioCommit
@@ -91,10 +92,16 @@ class Conversation:
     @property
     def wakes_at(self) -> float | None:
         """When the driver should call `wake`."""
-        watch = self._watcher.due if self._watcher else None
-        times = [self._responder.idle.due, watch, self._director.due]
-        due = min((each for each in times if each is not None), default=None)
+        due = self._responder.idle.due
+        for each in (self._watcher.due if self._watcher else None, self._director.due):
+            if each is not None and (due is None or each < due):
+                due = each
         return due if self._engine and not self._restoring else None
+
+    @property
+    def awaits_writing(self) -> bool:
+        """Otherwise `output_written` would do nothing."""
+        return bool(self._unread_answers) or self._responder.owes_credit or self.is_filming
 
     def take(self) -> tuple[list[Output], list[link.SessionCommand]]:
         return self._out.take()
@@ -173,6 +180,12 @@ class Conversation:
     def report(self, report: link.SessionReport, now: float) -> None:
         self._now = now
         match report:
+            case link.JobReport() if self._director.handle(report, now):
+                pass
+            case link.JobReport() if self._watcher and self._watcher.handle(report, now):
+                pass
+            case link.JobReport():
+                self._responder.handle(report, now)
             case link.Consumed():
                 self._inbox.credit += report.size
                 self._turns.forget_heard(limits.INPUT_CREDIT_BYTES - self._inbox.credit)
@@ -184,16 +197,10 @@ class Conversation:
             case link.MediaRead():
                 if refusal := self._media.read(report):
                     self._out.refuse(*refusal)
-            case link.JobReport() if self._director.handle(report, now):
-                pass
-            case link.JobReport() if self._watcher and self._watcher.handle(report, now):
-                pass
-            case link.JobReport():
-                self._responder.handle(report, now)
             case _:
                 if self._turns.handle(report, self.settings, now):
                     self._responder.speech_began(self.settings, now)
-        self._advance(now, changed=not isinstance(report, link.Sound | link.Words | link.Consumed))
+        self._advance(now, changed=not isinstance(report, _FLOW))
 
     def _advance(self, now: float, *, changed: bool) -> None:
         self._now = now
@@ -239,14 +246,14 @@ class Conversation:
         if isinstance(event, _TALK):
             require_language(engine)
         match event:
+            case client.AudioAppend():
+                self._hear(event.audio, heard)
             case _ if isinstance(event, Order):
                 self._director.take(event, engine)
             case inputs.Unreadable():
                 raise event.error
             case inputs.Echo():
                 self._out.emit(event.notice)
-            case client.AudioAppend():
-                self._hear(event.audio, heard)
             case inputs.Sound():
                 self._hear(event.data, event.format(heard))
             case client.VideoAppend():

@@ -51,6 +51,10 @@ class Responder:
         return bool(self._runs)
 
     @property
+    def owes_credit(self) -> bool:
+        return any(run.owes_credit for run in self._runs)
+
+    @property
     def floor_is_free(self) -> bool:
         """But for a reply that may still be playing."""
         history = self._history
@@ -149,10 +153,14 @@ class Responder:
 
     def handle(self, report: link.JobEvent, now: float) -> None:
         """Output of a job that has been given up is dropped here."""
-        if run := next((run for run in self._runs if run.job and run.job.id == report.job), None):
-            run.deliver(report, now)
-            self._sweep()
-        elif report.job == self._memory.job:
+        for run in self._runs:
+            if run.job and run.job.id == report.job:
+                run.deliver(report, now)
+                self.has_spoken |= run.reply.has_sound
+                if run.ended:
+                    self._sweep()
+                return
+        if report.job == self._memory.job:
             self._memory.handle(report)
         else:
             self.drafts.handle(report, now)

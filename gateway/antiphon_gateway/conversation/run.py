@@ -9,7 +9,7 @@ from antiphon_gateway.conversation.mcp.offer import Route
 from antiphon_gateway.conversation.memory import first_to_go
 from antiphon_gateway.conversation.outbox import Outbox, Stage
 from antiphon_gateway.conversation.reply import Reply
-from antiphon_protocol import link
+from antiphon_protocol import limits, link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.items import McpCall
@@ -61,8 +61,12 @@ class Run:
         self.reply.fail(code, message)
         self.ended, self.error = True, RequestError(code, message)
 
+    @property
+    def owes_credit(self) -> bool:
+        return self.job is not None and self.job.owed_credit >= limits.OUTPUT_CREDIT_BYTES // 8
+
     def return_credit(self) -> None:
-        if self.job and self.job.owed_credit:
+        if self.job and self.owes_credit:
             self.out.command(link.Credit(self.out.session, self.job.id, self.job.owed_credit))
             self.job.owed_credit = 0
 
@@ -70,6 +74,9 @@ class Run:
         reply, job = self.reply, self.job
         assert job
         match report:
+            case link.Sound():
+                job.owed_credit += len(report.data)
+                reply.add_sound(report.data, now)
             case link.Prompted():
                 reply.prompt = report
                 for entry in () if self.own_input or self.own_settings else self._dropped:
@@ -79,9 +86,6 @@ class Run:
             case link.Words():
                 job.owed_credit += 0 if job.request.speech else len(report.text.encode())
                 reply.add_words(report)
-            case link.Sound():
-                job.owed_credit += len(report.data)
-                reply.add_sound(report.data, now)
             case link.Called():
                 self._calls.append(report)
             case link.Ended(code=ErrorCode.CONTEXT_TOO_LONG) if lost := self._to_drop():

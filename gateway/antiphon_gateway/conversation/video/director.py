@@ -68,10 +68,12 @@ class Director:
 
     def handle(self, report: link.JobEvent, now: float) -> bool:
         """False if the report is about another job."""
-        if reel := next((reel for reel in self._reels if reel.job == report.job), None):
-            reel.handle(report, now)
-            self._reels = [reel for reel in self._reels if not reel.ended]
-        return reel is not None
+        for reel in self._reels:
+            if reel.job == report.job:
+                reel.handle(report, now)
+                self._reels = [reel for reel in self._reels if not reel.ended]
+                return True
+        return False
 
     def settle(self, now: float) -> None:
         if self._reels:
