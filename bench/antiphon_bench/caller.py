@@ -14,6 +14,7 @@ from antiphon_bench.player import Player
 from antiphon_bench.records import Samples, Turn
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import Event, Wire, error_in
+from antiphon_client._files import BYTES_A_SECOND
 
 PATIENCE_SECONDS = 30.0  # an answer that takes longer is a failure, and counts as this wait
 
@@ -25,10 +26,10 @@ class _Exchange:
     turn: Turn
     began: float
     ended: float
-    interrupts: bool
+    old_runs_dry: float  # when the last reply would fall silent, if nothing stopped it
     player: Player = field(default_factory=Player)
     responses: set[str] = field(default_factory=set)  # begun since the server last heard speech
-    stopped: float | None = None  # when the last reply fell silent
+    stopped: float | None = None  # when the server stopped it
     is_over: bool = False
 
 
@@ -45,19 +46,20 @@ class Caller:
     async def take_turn(self, utterance: Utterance, *, hears_it_out: bool = True) -> Turn:
         """Returns when the answer has been played, or else a second into it."""
         began, ended = self.microphone.say(utterance)
-        interrupts = self._now is not None and self._now.player.runs_dry > began
+        old = self._now
         turn = Turn(ended - self._start, utterance.words)
-        self._now = exchange = _Exchange(turn, began, ended, interrupts)
+        self._now = exchange = _Exchange(turn, began, ended, old.player.runs_dry if old else 0.0)
         try:
             await self._listen(exchange, hears_it_out)
         except TimeoutError:
             self._samples.failures.append(f"Nothing came for {PATIENCE_SECONDS:.0f} s.")
         first = exchange.player.first_audible
         turn.wait = PATIENCE_SECONDS if first is None else first - ended if first > ended else None
-        turn.stalls = exchange.player.stalls
+        turn.stalls, turn.cut_in = exchange.player.stalls, turn.cut_in or turn.wait is None
         self._samples.turns.append(turn)
-        if interrupts and exchange.stopped is not None:
-            self._samples.stops.append(exchange.stopped - began)
+        if exchange.old_runs_dry > began:
+            stopped = exchange.old_runs_dry if exchange.stopped is None else exchange.stopped
+            self._samples.stops.append(max(0.0, stopped - began))
         return turn
 
     async def _listen(self, exchange: _Exchange, hears_it_out: bool) -> None:
@@ -89,16 +91,23 @@ class Caller:
         match event["type"]:
             case "input_audio_buffer.speech_started":
                 # A pause in the recording may have ended a turn, whose answer is now void.
+                turn.cut_in |= (exchange.player.first_audible or now) < now
                 exchange.player, exchange.responses, exchange.is_over = Player(), set(), False
-                exchange.stopped = exchange.stopped or now
+                exchange.stopped = exchange.stopped or min(now, exchange.old_runs_dry)
             case "conversation.item.input_audio_transcription.completed":
                 turn.heard = f"{turn.heard or ''} {event['transcript']}".strip()
+            case "conversation.item.input_audio_transcription.failed":
+                self._samples.failures.append(error_in(event))
             case "response.created":
                 exchange.responses.add(event["response"]["id"])
             case "response.output_audio.delta" | "response.audio.delta":
+                pcm = base64.b64decode(event["delta"])
                 if event["response_id"] in exchange.responses:
-                    exchange.player.play(base64.b64decode(event["delta"]), now)
-                elif exchange.stopped is not None and now < exchange.ended:
+                    exchange.player.play(pcm, now)
+                elif exchange.stopped is None:
+                    seconds = len(pcm) / BYTES_A_SECOND
+                    exchange.old_runs_dry = max(exchange.old_runs_dry, now) + seconds
+                else:
                     exchange.stopped = now
             case "response.timings":
                 turn.stages = {k[:-3]: ms / 1000 for k, ms in event.items() if k.endswith("_ms")}

@@ -10,6 +10,7 @@ from antiphon_bench.plan import Plan
 from antiphon_bench.records import Samples
 from antiphon_bench.scenarios import Seat
 from antiphon_client._pacing import until_first
+from antiphon_protocol import open_files
 
 _CLOCK_CHECK_SECONDS = 0.1
 
@@ -28,6 +29,7 @@ def gather(plan: Plan, processes: int, progress: Callable[[float], None]) -> Sam
 
 
 def _work(plan: Plan, numbers: range) -> Samples:
+    open_files.raise_limit()
     return asyncio.run(_fill_seats(plan, numbers))
 
 

@@ -30,7 +30,7 @@ SHARES = {
     "word_errors": "Word errors",
 }
 COUNTS = {
-    "calls": "Calls admitted",
+    "calls": "Calls admitted, in all",
     "refused": "Calls refused",
     "turns": "Turns",
     "cut_in": "Turns answered before they ended",
@@ -63,10 +63,11 @@ def figures_of(samples: Samples) -> Figures:
     }
     if turns:
         figures["stalled"] = sum(bool(turn.stalls) for turn in turns) / len(turns)
-        figures |= {"turns": len(turns), "cut_in": sum(turn.wait is None for turn in turns)}
+        figures |= {"turns": len(turns), "cut_in": sum(turn.cut_in for turn in turns)}
     if chunks := samples.video_stalls:
         figures["late_chunks"] = sum(late > 0 for late in chunks) / len(chunks)
-    if known := [turn for turn in turns if turn.words and turn.heard is not None]:
+    known = [turn for turn in turns if turn.words]
+    if any(turn.heard is not None for turn in known):  # or the server sends no transcripts
         said, heard = zip(*((turn.words or "", turn.heard or "") for turn in known), strict=True)
         figures["word_errors"] = word_errors(said, heard)
     counts = samples.admitted, len(samples.refusals), len(samples.failures)

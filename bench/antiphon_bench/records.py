@@ -7,7 +7,8 @@ class Turn(Struct):
     at: float  # of its last sample of speech, from the start of the round
     words: str | None
     heard: str | None = None
-    wait: float | None = None  # from then to the first audible sample; None if the server cut in
+    wait: float | None = None  # from then to the first audible sample; None if it only cut in
+    cut_in: bool = False  # an answer sounded before the turn had ended
     stalls: list[float] = []
     stages: dict[str, float] = {}  # Antiphon's own account of the wait
 
@@ -22,6 +23,7 @@ class Samples(Struct):
     steer_lags: list[float] = []
     video_stalls: list[float] = []  # one for each chunk: how late it was
     timing_errors: list[float] = []
+    refusal_causes: list[str] = []
 
     def __add__(self, other: "Samples") -> "Samples":
         names = self.__struct_fields__

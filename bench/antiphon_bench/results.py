@@ -35,6 +35,6 @@ class Results(Struct, kw_only=True):
     def verdict(self) -> Verdict:
         """Of the first server alone. A ramp has met its targets if any number of calls did."""
         verdicts = [each.verdict for each in self.entrants[0].rounds]
-        if "inconclusive" in verdicts:
-            return "inconclusive"
-        return "met" if "met" in verdicts else "missed"
+        if "met" in verdicts:
+            return "met"
+        return "inconclusive" if "inconclusive" in verdicts else "missed"

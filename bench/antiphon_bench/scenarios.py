@@ -50,7 +50,8 @@ class Seat:
             async with dial(self.plan.server, settings) as wire:
                 self.samples.admitted += 1
                 await act(wire, until)
-        except Refused:
+        except Refused as refusal:
+            self.samples.refusal_causes.append(str(refusal))
             self.samples.refusals.append(time.monotonic() - dialled)
         except Failure as error:
             self.samples.failures.append(str(error))

@@ -62,7 +62,8 @@ def _about_round(server: str, round: Round, results: Results) -> Iterator[str]:
         for name in missed(figures, targets)
     ]
     yield f"{server}, {_calls(round.sessions)}: {'; '.join(misses) or 'every target met'}."
-    for failure, count in Counter(round.samples.failures).most_common(_FAILURES_SHOWN):
+    causes = Counter(round.samples.failures + round.samples.refusal_causes)
+    for failure, count in causes.most_common(_FAILURES_SHOWN):
         yield f"  {count} × {failure}"
     if (late := figures.get("timing_error_p99", 0)) > TRUSTED_TIMING_MS:
         yield (

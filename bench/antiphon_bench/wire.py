@@ -1,6 +1,8 @@
 """A Realtime socket in plain JSON. It takes any server's events as they come, with no schema."""
 
+import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -14,6 +16,8 @@ from antiphon_protocol import limits
 
 Event = dict[str, Any]
 
+_GREETING_SECONDS = 30
+_BAD_KEY = re.compile("auth|api.key|permission|forbidden")
 _BUSY_STATUSES = (429, 503)
 _TRY_AGAIN_LATER = 1013
 
@@ -58,8 +62,10 @@ async def dial(server: Server, settings: dict[str, Any]) -> AsyncIterator[Wire]:
         ) as socket:
             wire = Wire(socket)
             # Some servers take the socket, and only then say that they are full.
-            if (first := await wire.receive()).get("type") == "error":
-                raise Refused(error_in(first))
+            first = await asyncio.wait_for(wire.receive(), _GREETING_SECONDS)
+            if first.get("type") == "error":
+                is_bad_key = _BAD_KEY.search(str(first.get("error")).lower())
+                raise (Failure if is_bad_key else Refused)(error_in(first))
             admitted = True
             await wire.send("session.update", session=settings)
             yield wire

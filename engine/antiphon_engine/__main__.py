@@ -24,7 +24,7 @@ if __name__ == "__main__":
     launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        run(launch, on_warm=lambda: None)
+        run(launch, on_warm=Path(launch.warm_mark).touch)
     except CommandError as error:
         assert launch.trail
         Path(launch.trail).write_bytes(msgspec.json.encode(LastWords(cause=str(error))))

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable
 
 from antiphon_engine.backends.loading import load_all
-from antiphon_engine.backends.presets import with_preset
+from antiphon_engine.backends.presets import capacity, with_preset
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.models import Diffuser, Models
 from antiphon_engine.scheduler import Scheduler
@@ -44,7 +44,7 @@ def _describe(
         model=language.name if isinstance(language, RemoteModel) else options.model,
         sees=models.language.sees if models else False,
         languages=models.transcriber.languages if models else [],
-        capacity=options.max_sessions,
+        capacity=capacity(options),
         history_tokens=models.language.history_tokens if models else 0,
         gate=models.gate.info if models and models.gate else None,
         voices=models.voices.names if models else [],

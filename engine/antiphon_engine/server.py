@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,9 +24,12 @@ from antiphon_protocol.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
 
+_HUNG_GRACE_SECONDS = 3  # for gateways to learn whose step it was
+
 
 @dataclass
 class _Gateway:
+    id: str
     outgoing: wire.Batcher
     epoch: str = field(default_factory=lambda: new_id("epoch"))
     silent_seconds: int = 0
@@ -72,8 +76,11 @@ class EngineServer:
 
     def _handle(self, peer: bytes, command: link.Command) -> None:
         if isinstance(command, link.Ping) and peer not in self._gateways:
+            # One that has opened a new socket has given up the sessions of its old one.
+            for old in [key for key, each in self._gateways.items() if each.id == command.gateway]:
+                self._drop(old)
             send, soon = partial(self._send, peer), asyncio.get_running_loop().call_soon
-            self._gateways[peer] = _Gateway(wire.Batcher(send, soon))
+            self._gateways[peer] = _Gateway(command.gateway, wire.Batcher(send, soon))
         if (gateway := self._gateways.get(peer)) is None:
             return
         gateway.silent_seconds = 0
@@ -118,6 +125,11 @@ class EngineServer:
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
 
+    def _drop(self, peer: bytes) -> None:
+        gateway = self._gateways.pop(peer)
+        for session_id in list(gateway.sessions):
+            self._close(gateway, session_id)
+
     async def _keep_house(self) -> None:
         """Returns when the engine should stop."""
         while True:
@@ -126,9 +138,11 @@ class EngineServer:
             for peer, gateway in list(self._gateways.items()):
                 gateway.silent_seconds += 1
                 if gateway.silent_seconds > limits.LINK_SILENCE_SECONDS:
-                    del self._gateways[peer]
-                    for session_id in list(gateway.sessions):
-                        self._close(gateway, session_id)
+                    self._drop(peer)
+            age, limit, _ = self._scheduler.running_step()
+            if age > limit + _HUNG_GRACE_SECONDS:
+                _log.error("Ending, to be started again: a step has run for %.0f s", age)
+                os._exit(1)  # a thread cannot be stopped
             is_empty = not any(gateway.sessions for gateway in self._gateways.values())
             if leaves_at is not None and (is_empty or time.monotonic() >= leaves_at):
                 return

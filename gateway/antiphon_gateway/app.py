@@ -51,7 +51,10 @@ def create_app(
     )
     services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain)
     switchboard = Switchboard(services, options.max_sessions, secrets, options.gateway_name)
-    most_requests = options.max_sessions or limits.CALLS
+
+    def most_requests() -> int:
+        return options.max_sessions or max(limits.CALLS, pool.capacity)
+
     load = Load(services, most_requests)
     drain.work_left = lambda: switchboard.call_count + load.requests
 

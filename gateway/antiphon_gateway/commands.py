@@ -97,6 +97,8 @@ def _serve(
     _require_ray(ray.ray)
     if not ray.engines:
         raise CommandError("--engines must be at least 1; `antiphon gateway` starts none.")
+    # Any one engine may be left with all the calls.
+    models.engine_sessions = models.engine_sessions or front.max_sessions
     run(front, watch, logs, sources.started(ray, models, logs, front.drain_timeout))
 
 

@@ -25,13 +25,14 @@ from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.sources import Source
 from antiphon_gateway.listeners import Listeners, listening
 from antiphon_gateway.watch_options import WatchOptions
-from antiphon_protocol import limits, logs
+from antiphon_protocol import limits, logs, open_files
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import LogOptions
 
 
 def run(options: FrontOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
     logs.configure(log)
+    open_files.raise_limit()
     with listening(options) as listeners:
         _run(options, watch, listeners, source)
 

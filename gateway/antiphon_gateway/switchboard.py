@@ -180,7 +180,7 @@ class Switchboard:
         parked = [call for call in self._calls.values() if call.parked_at is not None]
         if not parked or room < 0:
             wait = f"try again in {limits.RETRY_SECONDS} seconds"
-            message = f"The server holds all the sessions that --max-sessions allows; {wait}."
+            message = f"The server holds all the sessions that it may (--max-sessions); {wait}."
             raise RequestError(ErrorCode.SERVER_FULL, message)
         return min(parked, key=lambda call: call.parked_at or 0)
 

@@ -16,6 +16,11 @@ class Launch(Struct):
     index: int = 0  # of the `count` engines that share this machine's devices
     count: int = 1
 
+    @property
+    def warm_mark(self) -> str:
+        """A file that the engine makes once it is warm."""
+        return f"{self.trail}.warm"
+
 
 class LastWords(Struct):
     sessions: list[str] = []  # those that it is working for, should it crash now

@@ -79,10 +79,11 @@ STOP_SEQUENCES = 16
 REMEMBERED_SPEECH_CHARS = 1_000_000  # of chat replies, which a later request may name by id
 
 # One server
-CALLS = 16  # on one engine, unless --max-sessions says otherwise
+CALLS = 16  # on one engine, unless --engine-sessions says otherwise
+CALLS_A_CORE = 3  # and no more than this, where the CPU generates
 RETRY_SECONDS = 5  # the hint that comes with a refusal for want of room
 SEALED_SECRET_CHARS = 6_000  # a longer one would not fit a header line of 8 KiB
-WAITING_REQUESTS = 64  # over HTTP, beyond the --max-sessions that are being answered
+WAITING_REQUESTS = 64  # over HTTP, beyond those that are being answered
 SECRETS_BYTES = 16 * MIB  # of live client secrets, with their settings
 
 # The link

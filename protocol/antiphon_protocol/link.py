@@ -18,6 +18,7 @@ Container = Literal["mp3", "opus", "aac", "flac"]
 
 
 class Ping(Struct, tag=True):
+    gateway: str  # the same on each socket that one link opens
     calls: int = 0  # that this gateway has placed on the engine
 
 

@@ -95,7 +95,10 @@ class ModelOptions(Struct, kw_only=True):
     )
     num_frames: Annotated[int, about("the most frames that Mage-VL takes from a clip", ge=1)] = 8
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
-    max_sessions: Annotated[int, about("how many calls one engine holds", ge=1)] = limits.CALLS
+    engine_sessions: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        about("how many calls one engine holds (default: by its hardware)"),
+    ] = None
 
     backend: Annotated[
         Literal["auto", "torch", "vllm", "remote"], about("what runs the language model")

@@ -8,9 +8,13 @@ from http import HTTPStatus
 import pytest
 from websockets.asyncio.server import serve
 
+from antiphon_bench.caller import Caller
 from antiphon_bench.crowd import _fill_seats
 from antiphon_bench.plan import Plan, Server
+from antiphon_bench.records import Samples
 from antiphon_bench.speech import Utterance
+from antiphon_bench.wire import dial
+from antiphon_client._pacing import until_first
 from tests.support.media import b64
 from tests.support.parrot import tone
 
@@ -85,6 +89,26 @@ async def test_a_turn_with_no_answer_counts_as_the_longest_wait(response, cause)
     assert samples.failures == [cause] and samples.turns[0].wait == 30
 
 
+async def test_a_server_that_ignores_an_interruption_stops_only_at_its_replys_end():
+    async def handler(socket):
+        await hear_a_turn(socket)
+        await respond(socket, "long", *["response.audio.delta"] * 40)
+        await hear_a_turn(socket)
+        await respond(socket, "short", "response.audio.delta")
+        await socket.wait_closed()
+
+    samples = Samples()
+    async with other_server(handler, max_queue=None) as server, dial(server, {}) as wire:
+        caller = Caller(wire, samples, 0, {})
+
+        async def converse():
+            await caller.take_turn(SCRIPT[0], hears_it_out=False)
+            await caller.take_turn(SCRIPT[0])
+
+        await until_first(converse(), caller.microphone.run(), caller.ears())
+    assert len(samples.stops) == 1 and samples.stops[0] > 1
+
+
 async def test_a_full_server_is_told_from_a_broken_one():
     async def full(socket):
         await send(socket, "error", error={"message": "Full."})
@@ -94,12 +118,15 @@ async def test_a_full_server_is_told_from_a_broken_one():
         await socket.send("<html>")
         await socket.wait_closed()
 
+    async def locked(socket):
+        await send(socket, "error", error={"code": "invalid_api_key", "message": "No."})
+
     def busy(socket, _):
         return socket.respond(HTTPStatus.TOO_MANY_REQUESTS, "")
 
     outcomes = []
-    for handler, how in [(full, {}), (full, {"process_request": busy}), (broken, {})]:
+    for handler, how in [(full, {}), (full, {"process_request": busy}), (broken, {}), (locked, {})]:
         async with other_server(handler, **how) as server:
             samples = await one_call(server)
         outcomes.append((samples.admitted, len(samples.refusals), len(samples.failures)))
-    assert outcomes == [(0, 1, 0), (0, 1, 0), (1, 0, 1)]
+    assert outcomes == [(0, 1, 0), (0, 1, 0), (1, 0, 1), (0, 0, 1)]

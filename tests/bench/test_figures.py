@@ -19,7 +19,9 @@ TARGETS = {"wait_p95": 1_000.0}
 
 
 def waits(*seconds, **more):
-    return Samples(1, turns=[Turn(1.0, None, wait=each) for each in seconds], **more)
+    return Samples(
+        1, turns=[Turn(1.0, None, wait=each, cut_in=each is None) for each in seconds], **more
+    )
 
 
 def results_of(*entrants):

@@ -45,7 +45,7 @@ def serve(folder, scheduler, monkeypatch):
     def load(kind, device="cpu", dtype=torch.float32, graphs=True):
         monkeypatch.setattr(language, "_precision", lambda *_: dtype)
         options = ModelOptions(
-            model=folder(kind), device=device, max_sessions=2, no_cuda_graphs=not graphs
+            model=folder(kind), device=device, engine_sessions=2, no_cuda_graphs=not graphs
         )
         model = language.load_language_model(options, scheduler)
         if graphs and device == "cpu":

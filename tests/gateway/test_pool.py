@@ -94,6 +94,10 @@ async def test_a_leaving_engine_hands_over_between_replies_and_only_if_there_is_
 async def test_only_the_one_session_common_to_two_crashes_is_expelled(pool, start):
     start("a")
     callers = {name: Caller(pool, name) for name in "xyz"}
+    pool.blame(["x", "x"])  # two steps of one crash
+    pool.blame(["y", "z"])
+    assert not callers["x"].expelled
+    callers = {name: Caller(pool, name) for name in "xyz"}
     pool.blame(["x", "y"])
     pool.blame(["x", "y", "z"])
     assert not any(caller.expelled for caller in callers.values())

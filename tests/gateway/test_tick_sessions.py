@@ -58,7 +58,7 @@ class Engine:
 def table(most=2, **options):
     engine = Engine()
     return TickSessions(
-        Services(engine, engine, Policy(WatchOptions(no_memory=True, **options))), most
+        Services(engine, engine, Policy(WatchOptions(no_memory=True, **options))), lambda: most
     ), engine
 
 

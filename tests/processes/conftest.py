@@ -15,7 +15,7 @@ def link_keys(tmp_path_factory):
 def tcp_engine(link_keys):
     """The address of a parrot that holds four calls."""
     address, keys = free_address("127.0.0.1"), f"--link-keys={link_keys}/engine.keys"
-    with running("engine", f"--bind={address}", keys, "--max-sessions=4", env=PARROT):
+    with running("engine", f"--bind={address}", keys, "--engine-sessions=4", env=PARROT):
         yield address
 
 

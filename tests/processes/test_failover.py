@@ -1,4 +1,4 @@
-"""Calls that outlive their engine. `antiphon bench --scenario failover` times the same."""
+"""Calls that outlive their engine. `make study NAME=failover` times the same."""
 
 import asyncio
 import random
@@ -98,6 +98,21 @@ async def test_a_session_that_ends_two_engines_is_closed_and_its_neighbour_is_no
         assert (await killer.until("error"))["error"]["code"] == "session_ended_engines"
         await killer.socket.wait_closed()
         assert "Ada" in await other.ask("Who am I?")
+
+
+@pytest.mark.slow
+async def test_an_engine_that_no_one_supervises_ends_when_a_step_hangs(tmp_path):
+    address = f"ipc://{tmp_path}/link"
+    with (
+        running("engine", f"--bind={address}", env=PARROT) as engine,
+        running("gateway", "--port=0", f"--engine={address}") as server,
+    ):
+        async with calling(server) as call:
+            await call.write("hang")
+            await call.send("response.create")
+            assert (await call.response())["status"] == "failed"
+        assert await asyncio.to_thread(engine.process.wait, 30) == 1
+        assert "a step has run for" in engine.errors()
 
 
 async def talk(server, name, stop):

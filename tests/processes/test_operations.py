@@ -31,7 +31,7 @@ def test_a_peer_without_the_admitted_key_gets_nothing(tcp_engine, link_keys):
                 peer.curve_serverkey = ours.peer.encode()
             peer.connect(tcp_engine)
             with contextlib.suppress(zmq.Again):  # it has been turned away already
-                peer.send(wire.pack([link.Ping(0)]), zmq.DONTWAIT)
+                peer.send(wire.pack([link.Ping("peer")]), zmq.DONTWAIT)
         assert peers[2].poll(30_000)
         assert not peers[0].poll(300) and not peers[1].poll(300)
 

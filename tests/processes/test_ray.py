@@ -77,6 +77,13 @@ async def scenario(cluster):
         assert "has 1 engine" in scaled.stdout, scaled.stderr
         await asyncio.to_thread(server.wait_engines, 1)
         await all_remember()
+
+        wrong = await asyncio.to_thread(antiphon, "scale", ray[1], "--model=unloadable")
+        assert "did not start" in wrong.stderr and "Retiring" not in wrong.stdout, wrong
+        other_model = await asyncio.to_thread(antiphon, "scale", ray[1], "--model=second")
+        assert "Retiring" in other_model.stdout, other_model
+        await all_remember()
+        assert server.get("/v1/models").json()["data"][0]["id"] == "second"
         assert "Traceback" not in server.errors()
 
 

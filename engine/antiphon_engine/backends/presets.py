@@ -1,10 +1,11 @@
-"""Finds the preset that suits this engine's hardware."""
+"""Finds the preset, and the number of calls, that suit this engine's hardware."""
 
 from typing import TypeVar
 
 import msgspec
 import torch
 
+from antiphon_protocol import limits
 from antiphon_protocol.options import ModelOptions
 
 _Options = TypeVar("_Options", bound=ModelOptions)
@@ -19,6 +20,15 @@ def with_preset(options: _Options) -> _Options:
     fields = msgspec.structs.asdict(options)
     fields["preset"] = _find(options)
     return type(options)(**fields)
+
+
+def capacity(options: ModelOptions) -> int:
+    """One call too many slows every other, so the default errs low."""
+    if options.engine_sessions:
+        return options.engine_sessions
+    if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
+        return limits.CALLS
+    return min(limits.CALLS, limits.CALLS_A_CORE * torch.get_num_threads())
 
 
 def _find(options: ModelOptions) -> str:

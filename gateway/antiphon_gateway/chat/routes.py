@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import typing
+from collections.abc import Callable
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -27,7 +28,7 @@ from antiphon_protocol.session import Persona
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
 
 
-def chat_routes(services: Services, load: Load, most_sessions: int) -> list[Route]:
+def chat_routes(services: Services, load: Load, most_sessions: Callable[[], int]) -> list[Route]:
     ticks, transcripts = TickSessions(services, most_sessions), Transcripts()
 
     async def chat(request: Posted) -> Response:

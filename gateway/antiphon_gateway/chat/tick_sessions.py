@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from antiphon_gateway.chat.bodies import ChatBody
@@ -43,7 +43,7 @@ class _Visit:
 
 
 class TickSessions:
-    def __init__(self, services: Services, most: int) -> None:
+    def __init__(self, services: Services, most: Callable[[], int]) -> None:
         self._services, self._most = services, most
         self._policy = dataclasses.replace(services.policy, converses=False, in_ticks=True)
         self._seats: dict[Key, _Seat] = {}
@@ -134,10 +134,10 @@ class TickSessions:
         """Clients do not say goodbye, so one that has gone quiet gives way to one that is here."""
         quiet_since = time.monotonic() - limits.TICK_YIELD_SECONDS
         idle = [seat for seat in self._seats.values() if not seat.users and seat.used < quiet_since]
-        if len(self._seats) >= self._most and idle:
+        if len(self._seats) >= self._most() and idle:
             exchange = min(idle, key=lambda seat: seat.used).exchange
             assert exchange
             exchange.end()
-        if len(self._seats) >= self._most:
-            message = f"The server already holds {self._most} tick sessions, its --max-sessions."
+        if len(self._seats) >= self._most():
+            message = f"The server already holds {self._most()} tick sessions, its --max-sessions."
             raise RequestError(ErrorCode.SERVER_FULL, message)

@@ -26,14 +26,14 @@ class EngineActor:
         self._folder = tempfile.TemporaryDirectory(prefix="antiphon-")
         options = engine_options(fleet.models, address, fleet.drain_timeout)
         # It inherits the GPUs and the count of threads that Ray has set for this process.
-        self._engine = EngineProcess(
-            Launch(options, fleet.logs, ours, f"{self._folder.name}/trail")
-        )
+        self._launch = Launch(options, fleet.logs, ours, f"{self._folder.name}/trail")
+        self._engine = EngineProcess(self._launch)
         self._retiring = False
         self._keeper = threading.Thread(target=self._end_with_engine, daemon=True)
         self._keeper.start()
 
     def whereabouts(self) -> bytes:
+        self._whereabouts.is_warm = os.path.exists(self._launch.warm_mark)
         return msgspec.json.encode(self._whereabouts)
 
     def restart(self, address: str) -> None:

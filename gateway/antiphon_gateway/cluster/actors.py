@@ -6,6 +6,7 @@ An actor's name is GROUP/DIGEST/NUMBER, where the digest is of its options.
 import contextlib
 import hashlib
 import logging
+import time
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from antiphon_protocol.errors import CommandError
 
 _NAMESPACE = "antiphon"
 _ANSWER_SECONDS = 1.0
+_PLACING_SECONDS = 15.0  # an actor that has not answered by then has no node
 
 
 def connect(address: str) -> None:
@@ -41,9 +43,10 @@ def start(fleet: Fleet) -> None:
 
 def scale(fleet: Fleet) -> None:
     """Make the group what the fleet says. Those that go hand their sessions over first."""
-    wanted = _create(fleet)
-    for name in _names(f"{fleet.ray.ray_group}/"):  # one at a time, so that the rest have room
+    before, wanted = _names(f"{fleet.ray.ray_group}/"), _create(fleet)
+    for name in before:  # one at a time, so that the rest have room
         if name not in wanted and (actor := _find(name)):
+            _await_warm([each for each in wanted if each not in before])
             print(f"Retiring {name}", flush=True)
             if ray.wait([actor.whereabouts.remote()], timeout=5 * _ANSWER_SECONDS)[0]:
                 ray.wait([actor.retire.remote()], timeout=fleet.drain_timeout + 5)
@@ -73,6 +76,27 @@ class Census:
 def restart(name: str, address: str) -> None:
     if actor := _find(name):
         actor.restart.remote(address)
+
+
+def _await_warm(names: list[str]) -> None:
+    """One with no node is not waited for: it may need what an old engine holds."""
+    census, began, addresses = Census(), time.monotonic(), dict[str, str]()
+    while True:
+        places = {name: place for name, place in census.take().items() if name in names}
+        for name, place in places.items():
+            has_ended = place and addresses.setdefault(name, place.address) != place.address
+            if place and (place.failure or has_ended):
+                for cold in (each for each, at in places.items() if not (at and at.is_warm)):
+                    ray.kill(_find(cold))
+                cause = place.failure or "It ended while loading."
+                raise CommandError(f"{name} did not start, so no more are retired. {cause}")
+        is_early = time.monotonic() < began + _PLACING_SECONDS
+        if all(
+            place.is_warm if place else not (is_early or name in addresses)
+            for name, place in places.items()
+        ):
+            return
+        time.sleep(_ANSWER_SECONDS)
 
 
 def _create(fleet: Fleet) -> list[str]:

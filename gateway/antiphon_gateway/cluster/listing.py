@@ -25,6 +25,7 @@ class Whereabouts(Struct):
     address: str
     keys: LinkKeys  # whoever can ask an actor for them can already run code on the cluster
     failure: str = ""  # why it could not start
+    is_warm: bool = False
 
 
 class Listing(Struct):

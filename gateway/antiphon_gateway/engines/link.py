@@ -11,6 +11,7 @@ import zmq.asyncio
 
 from antiphon_protocol import limits, link, wire
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.ids import new_id
 from antiphon_protocol.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class Owner(Protocol):
 class EngineLink:
     def __init__(self, name: str, address: str, keys: LinkKeys | None, owner: Owner) -> None:
         self.name, self.address, self._keys, self._owner = name, address, keys, owner
-        self._socket = self._connect()
+        self._id, self._socket = new_id("link"), self._connect()
         self._outgoing = wire.Batcher(self._send_frame, asyncio.get_running_loop().call_soon)
         self._unanswered_pings = 0
         self.status: link.Status | None = None  # None unless a warm engine is there
@@ -112,7 +113,7 @@ class EngineLink:
             self._unanswered_pings += 1
             if self._unanswered_pings * limits.PING_SECONDS > limits.LINK_SILENCE_SECONDS:
                 self.lose("it does not answer", hung=True)
-            self.send(link.Ping(self.calls))
+            self.send(link.Ping(self._id, self.calls))
             await asyncio.sleep(limits.PING_SECONDS)
 
     async def _read(self) -> None:

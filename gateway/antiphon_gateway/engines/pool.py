@@ -64,6 +64,10 @@ class EnginePool:
     def statuses(self) -> list[link.Status]:
         return [engine.status for engine in self.engines if engine.status]
 
+    @property
+    def capacity(self) -> int:
+        return sum(engine.info.capacity for engine in self.engines if engine.info)
+
     def info(self, need: Need = ANY) -> link.EngineInfo | None:
         """Of the engine that such a session would be given, if one is ready."""
         engine = self._choose(need, is_call=False)
@@ -127,7 +131,7 @@ class EnginePool:
 
     def blame(self, suspects: Sequence[str]) -> None:
         """An engine crashed or hung at work for these. A batch may hold innocent sessions too."""
-        for seat in [self._seats[each] for each in suspects if each in self._seats]:
+        for seat in [self._seats[each] for each in set(suspects) if each in self._seats]:
             common = seat.suspects.intersection(suspects)
             seat.suspects = common or frozenset(suspects)
             if common == {seat.id}:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import Need
@@ -13,15 +13,15 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 class Load:
-    def __init__(self, services: Services, most: int) -> None:
+    def __init__(self, services: Services, most: Callable[[], int]) -> None:
         self._pool, self._drain, self._most = services.engines, services.drain, most
-        self._seats = asyncio.Semaphore(most)
+        self._seats, self._seat_count = asyncio.Semaphore(0), 0
         self._admitted = 0
         self.requests = 0
 
     @property
     def queued(self) -> int:
-        return max(0, self._admitted - self._most)
+        return max(0, self._admitted - self._seat_count)
 
     def engine(self, need: Need) -> link.EngineInfo:
         return self._pool.require(need)
@@ -48,8 +48,13 @@ class Load:
 
     @contextlib.asynccontextmanager
     async def _seated(self) -> AsyncIterator[None]:
-        if self._admitted >= self._most + limits.WAITING_REQUESTS:
-            busy = f"{self._most} requests, its --max-sessions, and {limits.WAITING_REQUESTS} wait"
+        while self._seat_count < self._most():  # engines may have joined
+            self._seat_count += 1
+            self._seats.release()
+        if self._admitted >= self._seat_count + limits.WAITING_REQUESTS:
+            busy = (
+                f"{self._seat_count} requests (--max-sessions), and {limits.WAITING_REQUESTS} wait"
+            )
             raise RequestError(ErrorCode.SERVER_FULL, f"The server is answering {busy}.")
         self._admitted += 1
         try:

@@ -5,8 +5,11 @@ from types import ModuleType
 
 
 def load_all(options, scheduler):
+    from antiphon_protocol.errors import CommandError
     from tests.support.parrot import Parrot
 
+    if options.model == "unloadable":
+        raise CommandError("There is no such model.")
     return Parrot(scheduler).models(), None
 
 

@@ -19,6 +19,7 @@ from antiphon_engine.backends.plain_chat import (
     has_full_attention,
 )
 from antiphon_engine.backends.plain_vision import encodings_of
+from antiphon_engine.backends.presets import capacity
 from antiphon_engine.backends.prompt import Prompter, pictures_in
 from antiphon_engine.models import UNSTEERED, Message, Picture, PromptRead, Steering, Token
 from antiphon_engine.prefixes import shared_prefix
@@ -79,7 +80,7 @@ class PagedModel(PlainModel):
         scheduler: Scheduler,
         options: ModelOptions,
     ) -> None:
-        histories = options.max_sessions * _HISTORIES_A_SESSION
+        histories = capacity(options) * _HISTORIES_A_SESSION
         wanted = pages_for(max(prompter.window, histories * history_tokens))
         room = int(cuda.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
         if not room:
