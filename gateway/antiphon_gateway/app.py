@@ -16,15 +16,17 @@ from antiphon_gateway.chat.routes import chat_routes
 from antiphon_gateway.commands import FrontOptions
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.delegates import Delegates
-from antiphon_gateway.door import MAGE_ROUTE, Door, http_refusal
+from antiphon_gateway.door import MAGE_ROUTE, Door, admission, allowed_origins
 from antiphon_gateway.drain import Drain
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.mcp_servers import McpServers
 from antiphon_gateway.operator_routes import monitor_routes, probe_routes
+from antiphon_gateway.quota import Quota
+from antiphon_gateway.refusals import http_refusal, refusal
 from antiphon_gateway.rest import images, speech, transcriptions
-from antiphon_gateway.rest.endpoint import post, refusal
+from antiphon_gateway.rest.endpoint import post
 from antiphon_gateway.rest.load import Load
 from antiphon_gateway.secret_routes import secret_routes
 from antiphon_gateway.secret_store import SecretStore
@@ -49,13 +51,9 @@ def create_app(
         Policy(watch, mcp_servers=tuple(options.mcp_servers)),
         McpServers(options.mcp_servers),
     )
-    services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain)
-    switchboard = Switchboard(services, options.max_sessions, secrets, options.gateway_name)
-
-    def most_requests() -> int:
-        return options.max_sessions or max(limits.CALLS, pool.capacity)
-
-    load = Load(services, most_requests)
+    quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
+    services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain, quota=quota)
+    switchboard, load = Switchboard(services, secrets, options.gateway_name), Load(services)
     drain.work_left = lambda: switchboard.call_count + load.requests
 
     async def models(request: Request) -> Response:
@@ -78,16 +76,15 @@ def create_app(
         else:
             await switchboard.connect(socket)
 
-    async def not_a_socket(_: Request) -> Response:
+    async def not_a_socket(request: Request) -> Response:
         """A browser hides why a socket was refused, so the SDK asks here."""
-        switchboard.check_room(TALKER)
+        switchboard.check_room(TALKER, admission(request).owner)
         return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
 
     async def no_webrtc(_: HTTPConnection) -> Response:
         return http_refusal(400, ErrorCode.WEBSOCKET_ONLY, _USE_WEBSOCKET)
 
-    origins = [origin.rstrip("/").lower() for origin in options.allow_origin]
-    local_only = not options.api_key and not options.no_auth
+    origins = allowed_origins(options)
     open_routes = [
         *probe_routes(services),
         *studio_routes(pool, needs_key=bool(options.api_key)),
@@ -95,14 +92,7 @@ def create_app(
     middleware = [
         # Outside the door, so that a page can read why it was refused.
         Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
-        Middleware(
-            Door,
-            api_key=options.api_key,
-            secrets=secrets,
-            origins=origins,
-            local_only=local_only,
-            open_paths={route.path for route in open_routes},
-        ),
+        Middleware(Door, options, secrets, {route.path for route in open_routes}),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
     routes = [
@@ -120,7 +110,7 @@ def create_app(
         Route("/v1/realtime", not_a_socket),
         WebSocketRoute("/v1/duplex", realtime),
         WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
-        *chat_routes(services, load, most_requests),
+        *chat_routes(services, load),
         *secret_routes(secrets, pool),
         *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
     ]

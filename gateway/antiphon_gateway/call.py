@@ -11,6 +11,7 @@ from antiphon_gateway.conversation.outbox import Output, refusal
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
 from antiphon_gateway.driver import Driver, Services
 from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.event_rate import EventRate
 from antiphon_gateway.journal import Journal
 from antiphon_gateway.line import INTERNAL_ERROR, NORMAL, TRY_LATER, Line
 from antiphon_protocol import client_events as client
@@ -30,10 +31,16 @@ def _is_counted(event: Decoded, message: str | bytes) -> bool:
 
 class Call(Driver):
     def __init__(
-        self, dialect: Ga, settings: Session, services: Services, on_end: Callable[[], object]
+        self,
+        dialect: Ga,
+        settings: Session,
+        owner: int,
+        services: Services,
+        on_end: Callable[[], object],
     ) -> None:
         super().__init__(settings, dialect.policy(services.policy), services)
-        self.dialect, self._on_end = dialect, on_end
+        self.dialect, self.owner, self._on_end = dialect, owner, on_end
+        self._rate = EventRate()
         self._line: Line | None = None
         self._journal: Journal | None = None
         self._received = 0  # events, less those about the connection
@@ -108,6 +115,7 @@ class Call(Driver):
             if isinstance(event, client.ConnectionEvent):
                 self._about_connection(event)
             else:
+                event = self._rate.checked(event, self._last_input)
                 self._conversation.receive(event, len(message) // len(events), self._last_input)
 
     def _about_connection(self, event: client.ConnectionEvent) -> None:
@@ -161,11 +169,15 @@ class Call(Driver):
 
     @property
     def _expires_at(self) -> float | None:
-        idle = self.dialect.idle_seconds
-        return self._last_input + idle if idle else None
+        return None if self.is_filming else self._last_input + self._idle_seconds
+
+    @property
+    def _idle_seconds(self) -> float:
+        most = self._services.quota.idle_seconds
+        return min(self.dialect.idle_seconds or most, most)
 
     def _expire(self) -> None:
-        self._close(server.SessionExpired(self.id, "idle_ttl_expired"))
+        self._close(self.dialect.farewell(self.id, self._idle_seconds))
 
     def _fail(self, error: server.ErrorDetail) -> None:
         is_late = error.code == ErrorCode.ENGINE_UNAVAILABLE

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from antiphon_gateway.mcp_options import McpServerTable
 from antiphon_gateway.watch_options import WatchOptions
+from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import (
     DRAIN_SECONDS,
@@ -22,6 +23,7 @@ from antiphon_protocol.options import (
 )
 
 _NAME = r"^[a-z0-9-]{1,32}\Z"
+_KEY = r"^[!-~]+\Z"  # what a header can carry
 _RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 
 
@@ -29,8 +31,11 @@ class FrontOptions(Struct, kw_only=True):
     host: Annotated[str, about("the address to listen on")] = "127.0.0.1"
     port: Annotated[int, about("the port to listen on; 0 picks a free one", ge=0, le=65535)] = 8000
     api_key: Annotated[
-        str | None, with_aliases("the key that clients must give", "--auth-token")
-    ] = None
+        list[Annotated[str, Meta(pattern=_KEY)]],
+        with_aliases(
+            "the key that clients must give; several keep their users apart", "--auth-token"
+        ),
+    ] = []
     no_auth: Annotated[bool, about("admit anyone, on any address")] = False
     lan: Annotated[bool, about("also serve HTTPS for a phone, and print a link as a QR code")] = (
         False
@@ -41,6 +46,7 @@ class FrontOptions(Struct, kw_only=True):
         list[str], about("proxies, besides loopback, whose X-Forwarded headers are believed")
     ] = []
     allow_origin: Annotated[list[str], about("web origins whose pages may connect")] = []
+    allow_host: Annotated[list[str], about("host names that the server answers to")] = []
     served_model_name: Annotated[str | None, about("the model's name as clients see it")] = None
     gateway_name: Annotated[
         Annotated[str, Meta(pattern=_NAME)] | None,
@@ -50,6 +56,12 @@ class FrontOptions(Struct, kw_only=True):
         Annotated[int, Meta(ge=1)] | None,
         about("how many calls may be open at once (default: all that the engines hold)"),
     ] = None
+    max_sessions_per_key: Annotated[
+        Annotated[int, Meta(ge=1)] | None, about("how many of them one API key may have")
+    ] = None
+    max_idle: Annotated[
+        float, about("seconds with no event after which a call is closed", gt=0, le=1e9)
+    ] = limits.IDLE_SECONDS
     drain_timeout: DrainTimeout = DRAIN_SECONDS
     mcp_servers: McpServerTable = {}
 

@@ -6,6 +6,7 @@ version is held to one series.
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -15,10 +16,15 @@ EXTENSION = "antiphon.direct"  # the key of the scope's extension that holds the
 
 Message = tuple[bytes, bool]  # and whether it is binary
 
+# One read can hold thousands of small messages. Other sockets get their turn between slices of it.
+_SLICE_BYTES, _TURN_SECONDS = 4_096, 0.001
+
 
 class DirectSocket(WebSocketsSansIOProtocol):
     _on_message: Callable[[str | bytes], None] | None = None
     _on_writable: Callable[[], None] | None = None
+    _unparsed = memoryview(b"")
+    _is_wanted = True
 
     def take_over(
         self, on_message: Callable[[str | bytes], None], on_writable: Callable[[], None]
@@ -28,14 +34,15 @@ class DirectSocket(WebSocketsSansIOProtocol):
         self.set_reading(True)
         for event in [self.queue.get_nowait() for _ in range(self.queue.qsize())]:
             if event["type"] == "websocket.receive":
-                on_message(event.get("text") or event.get("bytes") or "")  # type: ignore[arg-type]
+                on_message(event.get("text") or event.get("bytes") or "")
             else:
                 self.queue.put_nowait(event)
 
     def set_reading(self, wanted: bool) -> None:
-        if wanted == self.read_paused and not self.transport.is_closing():
-            self.read_paused = not wanted
-            (self.transport.resume_reading if wanted else self.transport.pause_reading)()
+        if wanted and not self._is_wanted and self._unparsed:
+            self.loop.call_soon(self._parse)
+        self._is_wanted = wanted
+        self._steer()
 
     @property
     def is_writable(self) -> bool:
@@ -53,7 +60,32 @@ class DirectSocket(WebSocketsSansIOProtocol):
         """A close would wait for the client to read what is buffered."""
         self.transport.abort()
 
+    def _steer(self) -> None:
+        reads = self._is_wanted and not self._unparsed
+        if reads == self.read_paused and not self.transport.is_closing():
+            self.read_paused = not reads
+            (self.transport.resume_reading if reads else self.transport.pause_reading)()
+
+    def _parse(self) -> None:
+        until = time.monotonic() + _TURN_SECONDS
+        while self._unparsed and self._is_wanted and not self.transport.is_closing():
+            if time.monotonic() > until:
+                self.loop.call_soon(self._parse)
+                break
+            piece, self._unparsed = self._unparsed[:_SLICE_BYTES], self._unparsed[_SLICE_BYTES:]
+            super().data_received(bytes(piece))
+        self._steer()
+
     # From uvicorn
+
+    def data_received(self, data: bytes) -> None:
+        if self._unparsed:  # TLS may still have had some in hand
+            self._unparsed = memoryview(bytes(self._unparsed) + data)
+        elif len(data) <= _SLICE_BYTES or self._on_message is None:
+            super().data_received(data)
+        else:
+            self._unparsed = memoryview(data)
+            self._parse()
 
     async def run_asgi(self) -> None:
         self.scope["extensions"][EXTENSION] = {"socket": self}

@@ -20,6 +20,7 @@ from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.mcp_servers import McpServers
 from antiphon_gateway.metrics import Metrics
+from antiphon_gateway.quota import Quota
 from antiphon_protocol import limits, link, logs
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.server_events import ErrorDetail, ResponseDone
@@ -37,6 +38,7 @@ class Services:
     mcp: McpServers = field(default_factory=McpServers)
     metrics: Metrics = field(default_factory=Metrics)
     drain: Drain = field(default_factory=lambda: Drain(0))
+    quota: Quota = field(default_factory=Quota)
 
 
 class Driver(ABC):

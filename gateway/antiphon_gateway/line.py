@@ -49,6 +49,7 @@ class Line:
     def hang_up(self, code: int) -> None:
         """Close, once what has been sent is written."""
         self.party, self._close_code = None, code
+        self.check_room()  # or the client's own close would not be read
         self._write_soon()
 
     def check_room(self) -> None:

@@ -5,8 +5,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from antiphon_gateway.door import http_refusal
 from antiphon_gateway.driver import Services
+from antiphon_gateway.refusals import http_refusal
 from antiphon_gateway.rest.load import Load
 from antiphon_gateway.switchboard import Switchboard
 from antiphon_protocol.errors import ErrorCode

@@ -1,6 +1,7 @@
 """The routes that issue client secrets: GA's, and the beta dialect's two."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +14,7 @@ from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga, Json
+from antiphon_gateway.door import admission
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
@@ -42,7 +44,7 @@ class _BetaRequest(Struct):
 
 
 def secret_routes(store: SecretStore, pool: EnginePool) -> list[Route]:
-    def issue(dialect: Ga, patch: Json, seconds: int) -> tuple[Json, Json]:
+    def issue(request: Posted, dialect: Ga, patch: Json, seconds: int) -> tuple[Json, Json]:
         served = pool.info(TALKER)
         model = patch.get("model") or (served.model if served else None)
         if not isinstance(model, str | None):
@@ -50,22 +52,22 @@ def secret_routes(store: SecretStore, pool: EnginePool) -> list[Route]:
         session = dialect.initial(model, patch)
         if served:
             orders.check_languages(orders.listening(session).languages, served)
-        value, expires_at = store.issue(patch, seconds)
+        value, expires_at = store.issue(admission(request).owner, patch, seconds)
         shown = dialect.describe(msgspec.to_builtins(session))
         return {"value": value, "expires_at": expires_at}, shown
 
-    def ga(body: bytes) -> Json:
-        request = decoded(body, _GaRequest)
-        patch = rules.from_ga_client(request.session or {})
-        secret, session = issue(Ga(), patch, (request.expires_after or _Expiry()).seconds)
+    def ga(request: Posted) -> Json:
+        body = decoded(request.data, _GaRequest)
+        patch = rules.from_ga_client(body.session or {})
+        secret, session = issue(request, Ga(), patch, (body.expires_after or _Expiry()).seconds)
         return secret | {"session": session}
 
-    def older(body: bytes, *, transcription: bool = False) -> Json:
-        asked = decoded(body, _BetaRequest).client_secret or _BetaSecret()
+    def older(request: Posted, *, transcription: bool = False) -> Json:
+        asked = decoded(request.data, _BetaRequest).client_secret or _BetaSecret()
         expiry = asked.expires_after or asked.expires_at or _Expiry(seconds=_BETA_SECONDS)
         try:
-            patch = beta.session_patch(decoded(body, Json), transcription=transcription)
-            secret, session = issue(beta.Beta(), patch, expiry.seconds)
+            patch = beta.session_patch(decoded(request.data, Json), transcription=transcription)
+            secret, session = issue(request, beta.Beta(), patch, expiry.seconds)
         except RequestError as error:
             message, param = (
                 beta.in_beta_terms(text).removeprefix("session.")
@@ -77,12 +79,12 @@ def secret_routes(store: SecretStore, pool: EnginePool) -> list[Route]:
     return [
         _post("/v1/realtime/client_secrets", ga),
         _post("/v1/realtime/sessions", older),
-        _post("/v1/realtime/transcription_sessions", lambda body: older(body, transcription=True)),
+        _post("/v1/realtime/transcription_sessions", partial(older, transcription=True)),
     ]
 
 
-def _post(path: str, answer: Callable[[bytes], Json]) -> Route:
+def _post(path: str, answer: Callable[[Posted], Json]) -> Route:
     async def endpoint(request: Posted) -> Response:
-        return json_response(answer(request.data), {"Cache-Control": "no-store"})
+        return json_response(answer(request), {"Cache-Control": "no-store"})
 
     return post(path, endpoint)

@@ -23,6 +23,7 @@ from antiphon_gateway.direct import DirectSocket
 from antiphon_gateway.drain import Drain
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.sources import Source
+from antiphon_gateway.handshakes import PromptHttp
 from antiphon_gateway.listeners import Listeners, listening
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits, logs, open_files
@@ -59,6 +60,7 @@ class _SecondServer(uvicorn.Server):
 def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
+        http=PromptHttp,
         ws=DirectSocket,
         ws_max_size=limits.SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
@@ -90,13 +92,13 @@ def _main_config(app: Starlette, options: FrontOptions) -> uvicorn.Config:
 
 def _run(options: FrontOptions, watch: WatchOptions, listeners: Listeners, source: Source) -> None:
     if listeners.lan and not options.no_auth:
-        options.api_key = options.api_key or secrets.token_urlsafe(16)
+        options.api_key = options.api_key or [secrets.token_urlsafe(16)]
     pool, drain = EnginePool(options.served_model_name), Drain(options.drain_timeout)
     app, secure = create_app(options, watch, pool, drain), "s" if options.ssl_certfile else ""
     url = f"ws{secure}://{listeners.main.address}/v1/realtime"
     server = _FirstServer(_main_config(app, options), drain)
     others = list[tuple[uvicorn.Server, socket.socket]]()
-    key = f"#key={quote(options.api_key, safe='')}" if listeners.lan and options.api_key else ""
+    key = f"#key={quote(options.api_key[0], safe='')}" if listeners.lan and options.api_key else ""
     pool.on_ready = lambda: print(f"Antiphon is ready at {url}", flush=True)
     print(f"Starting at {url}; waiting for the engine to load and warm up.")
     print(f"The studio is at http{secure}://{listeners.main.address}/{key}", flush=True)

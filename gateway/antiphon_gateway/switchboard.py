@@ -1,11 +1,12 @@
 """Gives each new socket its dialect and its call: a new one, or one that it resumes."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from antiphon_gateway import refusals
 from antiphon_gateway.call import Call
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import refusal
@@ -14,7 +15,7 @@ from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.ga import Ga, Json, type_of
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
-from antiphon_gateway.door import http_refusal
+from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import DRAWER, Need
 from antiphon_gateway.line import NORMAL, TRY_LATER, Line
@@ -32,12 +33,12 @@ class Switchboard:
     def __init__(
         self,
         services: Services,
-        max_sessions: int | None,
         secrets: SecretStore,
         name: str | None = None,
     ) -> None:
         self._id_suffix = f".{name}" if name else ""
-        self._services, self._max_sessions, self._secrets = services, max_sessions, secrets
+        self._services, self._secrets = services, secrets
+        self._unopened = 0  # sockets that have yet to say which session they are for
         self._calls: dict[str, Call] = {}
 
     async def connect(self, socket: WebSocket) -> None:
@@ -45,14 +46,16 @@ class Switchboard:
         offered = socket.scope["subprotocols"]
         waits = _awaits_first_event(query, dialect)
         call = None
+        if waits and self._unopened >= limits.UNOPENED_SOCKETS:
+            message = f"{self._unopened} sockets have yet to send their first event."
+            response = refusals.http_refusal(503, ErrorCode.SERVER_FULL, message)
+            return await socket.send_denial_response(response)
         try:
             # Begun before the handshake, so that it counts towards the limit from the first await.
             call = None if waits else self._begin(socket, line, dialect)
         except RequestError as error:
             if not isinstance(dialect, Duplex):
-                full = error.code is ErrorCode.SERVER_FULL
-                response = http_refusal(503 if full else 401, error.code, error.message)
-                return await socket.send_denial_response(response)
+                return await socket.send_denial_response(refusals.refusal(error))
             _turn_away(line, dialect, refusal(error, None), TRY_LATER)
         try:
             usual = "realtime" if "realtime" in offered else None
@@ -89,7 +92,7 @@ class Switchboard:
         line, call = Line(socket), None
         try:
             if isinstance(dialect, Mage):
-                others = (each.dialect for each in self._calls.values())
+                others = (each.dialect for each in self._calls_of(admission(socket).owner))
                 dialect.check_name([each.name for each in others if isinstance(each, Mage)])
             call = self._begin(socket, line, dialect)
         except RequestError as error:
@@ -106,8 +109,7 @@ class Switchboard:
     async def _answer_first_event(self, socket: WebSocket, line: Line, dialect: Ga) -> Call | None:
         event_id = None
         try:
-            async with asyncio.timeout(limits.FIRST_EVENT_SECONDS):
-                message = await line.next_message()
+            message = await self._first_message(line)
             if type_of(message) == "session.resume":
                 (request,) = Ga().decode(message)
                 event_id = request.event_id
@@ -115,7 +117,7 @@ class Switchboard:
                     cause = request.error
                     raise RequestError(ErrorCode.INVALID_RESUME, cause.message, cause.param)
                 assert isinstance(request, SessionResume)
-                return self._resume(line, dialect, request)
+                return self._resume(admission(socket).owner, line, dialect, request)
             call = self._begin(socket, line, dialect)
             call.receive(message)
             return call
@@ -127,8 +129,15 @@ class Switchboard:
         _turn_away(line, dialect, refusal(error, event_id), dialect.close_code(error))
         return None
 
+    async def _first_message(self, line: Line) -> str | bytes:
+        self._unopened += 1
+        try:
+            return await asyncio.wait_for(line.next_message(), limits.FIRST_EVENT_SECONDS)
+        finally:
+            self._unopened -= 1
+
     def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:
-        query, secret = socket.query_params, socket.scope.get("secret")
+        query, (owner, secret) = socket.query_params, admission(socket)
         patch: Json | None = self._secrets.settings(secret) if secret else {}
         if patch is None:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")
@@ -138,7 +147,7 @@ class Switchboard:
         settings.id += self._id_suffix
         need, attempts = _need(dialect, settings), self._services.metrics.calls
         try:
-            if parked := self.check_room(need):
+            if parked := self.check_room(need, owner):
                 parked.end()
         except RequestError:
             attempts.labels("refused").inc()
@@ -149,15 +158,15 @@ class Switchboard:
             del self._calls[settings.id]
             self._secrets.release(settings.id)
 
-        call = Call(dialect, settings, self._services, forget)
+        call = Call(dialect, settings, owner, self._services, forget)
         if secret:
-            self._secrets.hold(secret, call.id)
+            self._secrets.hold(secret, owner, call.id)
         self._calls[call.id] = call
         call.begin(line, need)
         return call
 
-    def _resume(self, line: Line, dialect: Ga, request: SessionResume) -> Call | None:
-        if (call := self._calls.get(request.session_id)) is None:
+    def _resume(self, owner: int, line: Line, dialect: Ga, request: SessionResume) -> Call | None:
+        if (call := self._calls.get(request.session_id)) is None or call.owner != owner:
             message = "session_id: There is no such session, or it has expired."
             raise RequestError(ErrorCode.RESUME_EXPIRED, message, "session_id")
         if call.dialect.binary != dialect.binary:
@@ -168,25 +177,39 @@ class Switchboard:
         _turn_away(line, dialect, server.SessionResyncRequired(call.id, "journal_gap"), NORMAL)
         return None
 
-    def check_room(self, need: Need) -> Call | None:
+    def check_room(self, need: Need, owner: int) -> Call | None:
         """Returns the call that would have to give way to a new one, if one would."""
         self._services.drain.refuse_new_work()
-        rooms = [self._services.engines.room(need)]
-        if limit := self._max_sessions or (limits.CALLS if rooms == [None] else None):
+        quota, rooms = self._services.quota, [self._services.engines.room(need)]
+        if limit := quota.in_all or (limits.CALLS if rooms == [None] else None):
             rooms.append(limit - len(self._calls))
-        if (room := min(each for each in rooms if each is not None)) > 0:
-            return None
-        # A caller who is here comes before one who may never come back.
-        parked = [call for call in self._calls.values() if call.parked_at is not None]
-        if not parked or room < 0:
+        room = min(each for each in rooms if each is not None)
+        owned, leaving = self._calls_of(owner) if quota.for_a_key else [], None
+        if quota.is_used_up(len(owned)) and not (leaving := _longest_parked(owned)):
+            quota.check_key(len(owned), "calls")
+        if room > 0:
+            return leaving
+        if room < 0 or not (leaving := leaving or _longest_parked(self._calls.values())):
             wait = f"try again in {limits.RETRY_SECONDS} seconds"
             message = f"The server holds all the sessions that it may (--max-sessions); {wait}."
             raise RequestError(ErrorCode.SERVER_FULL, message)
-        return min(parked, key=lambda call: call.parked_at or 0)
+        return leaving
+
+    def _calls_of(self, owner: int) -> list[Call]:
+        return [call for call in self._calls.values() if call.owner == owner]
+
+
+def _longest_parked(calls: Iterable[Call]) -> Call | None:
+    """A caller who is here comes before one who may never come back."""
+    parked = (call for call in calls if call.parked_at is not None)
+    return min(parked, key=lambda call: call.parked_at or 0, default=None)
 
 
 def _dialect(socket: WebSocket) -> Ga:
-    if socket.url.path == "/v1/duplex" or socket.query_params.get("duplex", "").lower() in _YES:
+    if (
+        socket.scope["path"] == "/v1/duplex"
+        or socket.query_params.get("duplex", "").lower() in _YES
+    ):
         return Duplex()
     by_header = "realtime=v1" in socket.headers.get("openai-beta", "")
     if by_header or "openai-beta.realtime-v1" in socket.scope["subprotocols"]:

@@ -40,6 +40,8 @@ class ErrorCode(StrEnum):
     SESSION_EXPELLED = "session_ended_engines"
     MODEL_NOT_LOADED = "model_not_loaded"
     NOT_FOUND = "not_found"
+    SESSION_EXPIRED = "session_expired"
+    REQUEST_TIMEOUT = "request_timeout"
 
     # Of generated video
     VIDEO_ACTIVE = "video_already_active"

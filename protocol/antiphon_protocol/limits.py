@@ -38,6 +38,8 @@ MCP_CALLS = 32  # running, or awaiting approval
 MCP_LIST_BYTES = 2 * MIB  # of one server's tools, allowed or not
 JOURNAL_BYTES = 8 * MIB  # of events not yet acknowledged
 RESUME_GRACE_SECONDS = 30.0
+IDLE_SECONDS = 3_600.0  # with no event, unless --max-idle says otherwise
+EVENTS_A_SECOND, EVENTS_IN_A_BURST = 200, 4_000  # other than media, which credit paces
 FIRST_EVENT_SECONDS = 10.0  # on a socket that has no session yet
 
 # One watch
@@ -72,6 +74,9 @@ REMEMBERED_STEERS = 4_096  # ids that cannot be used again
 VIDEO_EVENT_BYTES = MIB // 2  # in base64, it must fit the 1 MiB that some clients read
 
 # One HTTP request
+HEAD_SECONDS = 10.0  # to send its headers, or a socket's handshake
+BODY_PAUSE_SECONDS = 30.0
+SLOWEST_BODY_BYTES_A_SECOND = 8_192  # on average, with that pause to spare
 UPLOAD_BYTES = 25 * MIB
 RECORDING_SECONDS = 4 * 3_600
 SPEECH_CHARS = 4_096
@@ -84,7 +89,9 @@ CALLS_A_CORE = 3  # and no more than this, where the CPU generates
 RETRY_SECONDS = 5  # the hint that comes with a refusal for want of room
 SEALED_SECRET_CHARS = 6_000  # a longer one would not fit a header line of 8 KiB
 WAITING_REQUESTS = 64  # over HTTP, beyond those that are being answered
-SECRETS_BYTES = 16 * MIB  # of live client secrets, with their settings
+BODIES_BYTES = 1_024 * MIB  # of all HTTP requests that have not been answered
+UNOPENED_SOCKETS = 1_024  # that have yet to send their first event
+SECRETS_BYTES = 16 * MIB  # of one key's live client secrets, with their settings
 
 # The link
 INPUT_CREDIT_BYTES = MIB

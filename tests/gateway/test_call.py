@@ -2,13 +2,14 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.direct import EXTENSION
+from antiphon_gateway.door import Admission
 from antiphon_gateway.driver import Services
+from antiphon_gateway.quota import Quota
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_gateway.switchboard import Switchboard
 from antiphon_protocol import limits
@@ -16,8 +17,10 @@ from tests.support.scripted import INFO
 from tests.support.waiting import until
 
 
-def services(engine):
-    return Services(engine, None, Policy())
+def switchboard(engine, *quota, store=None):
+    return Switchboard(
+        Services(engine, None, Policy(), quota=Quota(*quota)), store or SecretStore()
+    )
 
 
 class Socket:
@@ -26,8 +29,8 @@ class Socket:
     def __init__(self, switchboard, *, reads=True, floods=False, secret=None, **query):
         self.query_params, self.headers = query, {}
         extensions = {EXTENSION: {"socket": self}}
-        self.scope = {"subprotocols": [], "secret": secret, "extensions": extensions}
-        self.url, self.reads, self.floods = SimpleNamespace(path="/v1/realtime"), reads, floods
+        self.scope = {"path": "/v1/realtime", "subprotocols": [], "extensions": extensions}
+        self.scope["admission"], self.reads, self.floods = Admission(0, secret), reads, floods
         self.received, self.sent, self.close_code, self.denial = 0, [], None, None
         self.is_writable = self.is_reading = True
         self._to_say, self._on_message = asyncio.Queue(), None
@@ -106,7 +109,7 @@ def engine():
 
 @pytest.fixture
 def board(engine):
-    return Switchboard(services(engine), 1, SecretStore())
+    return switchboard(engine, 1)
 
 
 async def resumable(board, updates=3):
@@ -129,7 +132,7 @@ async def test_a_client_that_stops_reading_is_bounded_and_then_dropped(monkeypat
 async def test_a_call_with_no_engine_is_bounded_and_then_told_why(monkeypatch):
     monkeypatch.setattr(limits, "ENGINE_WAIT_SECONDS", 0.3)
     engine = Engine(ready=False)
-    await (socket := Socket(Switchboard(services(engine), 1, SecretStore()), floods=True)).served
+    await (socket := Socket(switchboard(engine, 1), floods=True)).served
     assert 0 < socket.received * 60_000 <= limits.HELD_INPUT_BYTES + 60_000
     assert [event["error"]["code"] for event in socket.sent] == ["engine_unavailable"]
     assert (socket.close_code, engine.sessions) == (1013, set())
@@ -208,8 +211,8 @@ async def test_duplex_time_outs(monkeypatch, engine, board):
 
 
 async def test_an_expired_secret_resumes_its_session_and_opens_no_other(monkeypatch, engine):
-    board = Switchboard(services(engine), 2, store := SecretStore())
-    secret, _ = store.issue({"resumable": True}, 10)
+    board = switchboard(engine, 2, store=(store := SecretStore()))
+    secret, _ = store.issue(0, {"resumable": True}, 10)
     first = Socket(board, secret=secret)
     await until(lambda: first.sent)
     keys = {
@@ -219,11 +222,11 @@ async def test_an_expired_secret_resumes_its_session_and_opens_no_other(monkeypa
     monkeypatch.setattr("time.time", lambda: 1e12)
     await (denied := Socket(board, secret=secret)).served
     await Socket(board, secret=secret, resume="1").ask("session.update", "error", session={})
-    assert denied.denial == 401 and store.knows(secret) and len(engine.sessions) == 1
+    assert denied.denial == 401 and store.owner(secret) == 0 and len(engine.sessions) == 1
     again = Socket(board, secret=secret, resume="1")
     await again.ask("session.resume", "session.resumed", **keys)
     await again.ask("session.close", "session.closed")
-    assert not store.knows(secret)
+    assert store.owner(secret) is None
 
 
 async def test_odd_duplex_events_neither_end_the_call_nor_upset_its_count(board):

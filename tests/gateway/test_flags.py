@@ -28,7 +28,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(monkeypatch):
         port=3,
         max_sessions=4,
         no_auth=True,
-        api_key="null",
+        api_key=["null"],
         allow_origin=["http://a", "http://b"],
     )
 

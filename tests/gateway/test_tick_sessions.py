@@ -6,10 +6,11 @@ import msgspec
 import pytest
 
 from antiphon_gateway.chat.bodies import ChatBody
-from antiphon_gateway.chat.tick_sessions import TickSessions
+from antiphon_gateway.chat.tick_sessions import Key, TickSessions
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Outcome
 from antiphon_gateway.driver import Services
+from antiphon_gateway.quota import Quota
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import RequestError
@@ -57,15 +58,14 @@ class Engine:
 
 def table(most=2, **options):
     engine = Engine()
-    return TickSessions(
-        Services(engine, engine, Policy(WatchOptions(no_memory=True, **options))), lambda: most
-    ), engine
+    policy = Policy(WatchOptions(no_memory=True, **options))
+    return TickSessions(Services(engine, engine, policy, quota=Quota(most))), engine
 
 
 async def tick(sessions, name, text="Watch."):
     content = [{"type": "image_url", "image_url": "data:,AAAA"}, {"type": "text", "text": text}]
     body = msgspec.convert({"messages": [{"role": "user", "content": content}]}, ChatBody)
-    *_, ending = [piece async for piece in sessions.tick(("", name), body)]
+    *_, ending = [piece async for piece in sessions.tick(Key(0, "", name), body)]
     return ending.extra["interaction"]
 
 
@@ -93,7 +93,7 @@ async def test_a_tick_behind_a_reset_has_a_new_session_even_if_the_client_before
     first = asyncio.create_task(tick(sessions, "a"))
     await until(lambda: engine.held)
     first.cancel()
-    reset = asyncio.create_task(sessions.reset(("", "a")))
+    reset = asyncio.create_task(sessions.reset(Key(0, "", "a")))
     second = asyncio.create_task(tick(sessions, "a"))
     (judge,), engine.held = engine.held, None
     await asyncio.sleep(0.01)

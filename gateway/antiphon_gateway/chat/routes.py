@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import typing
-from collections.abc import Callable
+from collections import defaultdict
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,6 +18,7 @@ from antiphon_gateway.chat.tick_sessions import Key, TickSessions
 from antiphon_gateway.chat.voicing import Transcripts, Voicing, wants_sound
 from antiphon_gateway.conversation.abilities import require_diffusion, require_language
 from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import DRAWER, WATCHER, Need
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
@@ -28,8 +29,8 @@ from antiphon_protocol.session import Persona
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
 
 
-def chat_routes(services: Services, load: Load, most_sessions: Callable[[], int]) -> list[Route]:
-    ticks, transcripts = TickSessions(services, most_sessions), Transcripts()
+def chat_routes(services: Services, load: Load) -> list[Route]:
+    ticks, transcripts_of = TickSessions(services), defaultdict[int, Transcripts](Transcripts)
 
     async def chat(request: Posted) -> Response:
         request.flat_errors = services.policy.options.interaction or bool(_named(request))
@@ -41,7 +42,7 @@ def chat_routes(services: Services, load: Load, most_sessions: Callable[[], int]
         need = Need(talks=True, model=body.model)
         require_language(engine := load.engine(need))
         await load.admit(request)
-        jobs = load.jobs(request, need)
+        jobs, transcripts = load.jobs(request, need), transcripts_of[admission(request).owner]
         pieces = plain.answer(services, request, body, Messages(jobs, transcripts))
         voicing = Voicing(body, jobs, transcripts) if wants_sound(body) else None
         return await completion(_new_id("chatcmpl"), engine.model, body, pieces, voicing)
@@ -93,4 +94,5 @@ def _named(request: Request) -> str | None:
 def _key(request: Request, body: SessionBody) -> Key:
     """Clients that give no id share a session only if they share an address."""
     name = _named(request) or body.session_id or body.user or "default"
-    return (request.client.host if request.client and name == "default" else ""), name
+    address = request.client.host if request.client and name == "default" else ""
+    return Key(admission(request).owner, address, name)

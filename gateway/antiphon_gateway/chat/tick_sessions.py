@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.completions import Ending
@@ -20,7 +21,11 @@ from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionUpdate
 from antiphon_protocol.errors import ErrorCode, RequestError
 
-Key = tuple[str, str]  # the client's address if it gave no id, and the id
+
+class Key(NamedTuple):
+    owner: int
+    address: str  # the client's, if it gave no id
+    name: str
 
 
 @dataclass(eq=False)
@@ -43,8 +48,8 @@ class _Visit:
 
 
 class TickSessions:
-    def __init__(self, services: Services, most: Callable[[], int]) -> None:
-        self._services, self._most = services, most
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._policy = dataclasses.replace(services.policy, converses=False, in_ticks=True)
         self._seats: dict[Key, _Seat] = {}
         self._ticks: set[asyncio.Task[None]] = set()
@@ -102,7 +107,7 @@ class TickSessions:
     @contextlib.asynccontextmanager
     async def _seated(self, key: Key) -> AsyncIterator[_Seat]:
         if key not in self._seats:
-            self._make_room()
+            self._make_room(key.owner)
         seat = self._seats.setdefault(key, _Seat())
         if seat.users > limits.WAITING_TICKS:
             message = f"{limits.WAITING_TICKS} requests are already waiting for this session."
@@ -130,14 +135,21 @@ class TickSessions:
         if not seat.users and not (seat.exchange and seat.exchange.is_open):
             del self._seats[key]
 
-    def _make_room(self) -> None:
-        """Clients do not say goodbye, so one that has gone quiet gives way to one that is here."""
-        quiet_since = time.monotonic() - limits.TICK_YIELD_SECONDS
-        idle = [seat for seat in self._seats.values() if not seat.users and seat.used < quiet_since]
-        if len(self._seats) >= self._most() and idle:
-            exchange = min(idle, key=lambda seat: seat.used).exchange
-            assert exchange
-            exchange.end()
-        if len(self._seats) >= self._most():
-            message = f"The server already holds {self._most()} tick sessions, its --max-sessions."
+    def _make_room(self, owner: int) -> None:
+        quota = self._services.quota
+        owned = [seat for key, seat in self._seats.items() if key.owner == owner]
+        if quota.is_used_up(len(owned)) and not _end_quietest(owned):
+            quota.check_key(len(owned), "tick sessions")
+        most = quota.most_requests(self._services.engines)
+        if len(self._seats) >= most and not _end_quietest(self._seats.values()):
+            message = f"The server already holds {most} tick sessions, its --max-sessions."
             raise RequestError(ErrorCode.SERVER_FULL, message)
+
+
+def _end_quietest(seats: Iterable[_Seat]) -> bool:
+    """Clients do not say goodbye, so one that has gone quiet gives way to one that is here."""
+    quiet_since = time.monotonic() - limits.TICK_YIELD_SECONDS
+    idle = [seat for seat in seats if not seat.users and seat.used < quiet_since]
+    if idle and (exchange := min(idle, key=lambda seat: seat.used).exchange):
+        exchange.end()
+    return bool(idle)

@@ -37,7 +37,6 @@ from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
-_MEDIA = client.AudioAppend | client.VideoAppend | inputs.Sound | inputs.Clip
 _FLOW = link.Sound | link.Words | link.Consumed
 _TALK = (
     client.AudioAppend
@@ -212,7 +211,7 @@ class Conversation:
         # piles up answers for a client that is not reading.
         while self._unread_answers < limits.UNREAD_ANSWERS and (event := self._inbox.pop()):
             self._attempt(partial(self._handle, event, self._engine), event.event_id)
-            if not isinstance(event, _MEDIA):
+            if not isinstance(event, inputs.Media):
                 self._settle()
         self._director.settle(now)
 

@@ -6,7 +6,12 @@ from typing import Any
 
 from antiphon_gateway.conversation.outbox import Notice
 from antiphon_protocol.audio import AudioFormat
-from antiphon_protocol.client_events import ConversationEvent, OutputVideoStart, VideoAppend
+from antiphon_protocol.client_events import (
+    AudioAppend,
+    ConversationEvent,
+    OutputVideoStart,
+    VideoAppend,
+)
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.items import InputImage
 from antiphon_protocol.session import Session
@@ -105,6 +110,7 @@ class InputVideo(InputImage):
     """A part of a message that is a clip. The model sees a few of its frames."""
 
 
+Media = AudioAppend | VideoAppend | Sound | Clip
 Input = (
     ConversationEvent
     | Unreadable

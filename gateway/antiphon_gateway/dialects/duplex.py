@@ -14,6 +14,7 @@ from antiphon_gateway.dialects.ga import Decoded, Ga, Json
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.ids import new_id
+from antiphon_protocol.server_events import SessionExpired
 from antiphon_protocol.session import Session
 
 _CODES = {
@@ -38,6 +39,9 @@ class Duplex(Ga):
         session = Session(id=f"duplex-{secrets.token_hex(16)}", model=model or "")
         start = duplex_settings.session_patch({"sample_rate_hz": 16_000}, session)
         return rules.updated(rules.updated(session, start), patch | {"type": "realtime"})
+
+    def farewell(self, session_id: str, idle_seconds: float) -> SessionExpired:
+        return SessionExpired(session_id, "idle_ttl_expired")
 
     def decode(self, message: str | bytes) -> list[Decoded]:
         decoded = super().decode(message)

@@ -10,6 +10,7 @@ from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.line import REFUSED, TRY_LATER
 from antiphon_protocol import frames, limits
+from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import ClientEvent, ConnectionEvent
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
@@ -35,6 +36,7 @@ class Ga:
     """An instance serves one session."""
 
     idle_seconds: float | None = None  # after which a session with no input expires
+    idle_code = ErrorCode.SESSION_EXPIRED
     is_over = False  # the last event has been encoded
     binary = False  # media is sent in binary frames
 
@@ -46,7 +48,13 @@ class Ga:
 
     def close_code(self, refusal: RequestError) -> int:
         """For a socket that is refused a session."""
-        return TRY_LATER if refusal.code is ErrorCode.SERVER_FULL else REFUSED
+        is_busy = refusal.code in (ErrorCode.SERVER_FULL, ErrorCode.RATE_LIMITED)
+        return TRY_LATER if is_busy else REFUSED
+
+    def farewell(self, session_id: str, idle_seconds: float) -> server.ServerEvent:
+        """For a session that has expired."""
+        message = f"No event came for {idle_seconds:g} seconds, so the session is closed."
+        return server.Error(server.ErrorDetail(code=self.idle_code, message=message))
 
     def decode(self, message: str | bytes) -> list[Decoded]:
         message, media = frames.split(message) if self.binary else (message, None)

@@ -50,6 +50,8 @@ class _Window(Struct):
 
 
 class Mage(Ga):
+    idle_code = ErrorCode.IDLE_TIMEOUT
+
     def __init__(self, name: str | None, options: WatchOptions, *, scores: bool) -> None:
         self.name = f"mage-{secrets.token_hex(16)}" if name is None else name
         self.idle_seconds, self._most_bytes = options.idle_timeout, options.max_message_bytes
@@ -110,9 +112,6 @@ class Mage(Ga):
                 return [{"type": "gate.score", **told, "pts_ms": output.timestamp_ms}]
             case server.Error():
                 return [_error(output.error.code, output.error.message)]
-            case server.SessionExpired():
-                message = f"No message came for {self.idle_seconds:g} seconds."
-                return [_error(ErrorCode.IDLE_TIMEOUT, message)]
             case Settled():
                 self.is_over = True
         return []

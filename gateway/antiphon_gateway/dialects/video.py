@@ -63,6 +63,8 @@ class _Interaction(Struct):
 
 
 class Video(Ga):
+    idle_code = ErrorCode.CONFIG_TIMEOUT
+
     def __init__(self) -> None:
         self.idle_seconds = limits.FIRST_EVENT_SECONDS
         self._request = {"request_id": f"video_stream-{secrets.token_hex(16)}"}
@@ -95,9 +97,6 @@ class Video(Ga):
                 return [{"type": "session.pong"}]
             case server.Error():
                 return [self._error(output.error)]
-            case server.SessionExpired():
-                message = f"No session.start came within {self.idle_seconds:g} seconds."
-                return [{"type": "error", "code": ErrorCode.CONFIG_TIMEOUT, "message": message}]
         return []
 
     def decode(self, message: str | bytes) -> list[Decoded]:

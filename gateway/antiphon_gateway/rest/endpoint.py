@@ -10,18 +10,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from antiphon_gateway.door import http_refusal, retry_hint
+from antiphon_gateway.refusals import http_refusal, refusal
+from antiphon_gateway.rest.uploads import Upload
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
-
-_STATUSES = {
-    ErrorCode.MODEL_NOT_LOADED: 404,
-    ErrorCode.NOT_FOUND: 404,
-    ErrorCode.RATE_LIMITED: 429,
-    ErrorCode.ENGINE_ERROR: 500,
-    ErrorCode.SERVER_FULL: 503,
-    ErrorCode.ENGINE_UNAVAILABLE: 503,
-}
 
 
 class Posted(Request):
@@ -48,14 +40,19 @@ class _Endpoint:
         self._answer, self._most_bytes = answer, most_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            data = await self._read(Request(scope, receive))
-        except ClientDisconnect:
-            return
-        if data is None:
-            message = f"The body is larger than the limit of {self._most_bytes} bytes."
-            await http_refusal(413, ErrorCode.TOO_LARGE, message)(scope, receive, send)
-            return
+        with contextlib.closing(Upload(self._most_bytes)) as upload:
+            try:
+                data = await upload.read(Request(scope, receive))
+            except ClientDisconnect:
+                return
+            except RequestError as error:
+                await _refused_body(error)(scope, receive, send)
+            else:
+                await self._serve_while_there(scope, data, receive, send)
+
+    async def _serve_while_there(
+        self, scope: Scope, data: bytes, receive: Receive, send: Send
+    ) -> None:
         # With the body read, all that is left to receive is the disconnect.
         gone = asyncio.ensure_future(receive())
         work = asyncio.create_task(self._serve(scope, data, send))
@@ -67,16 +64,6 @@ class _Endpoint:
             await asyncio.wait([work])
         if not work.cancelled():
             work.result()
-
-    async def _read(self, request: Request) -> bytes | None:
-        size, pieces = 0, []
-        if int(request.headers.get("content-length", 0)) > self._most_bytes:
-            return None
-        async for piece in request.stream():
-            pieces.append(piece)
-            if (size := size + len(piece)) > self._most_bytes:
-                return None
-        return b"".join(pieces)
 
     async def _serve(self, scope: Scope, data: bytes, send: Send) -> None:
         again: asyncio.Queue[Message] = asyncio.Queue()
@@ -93,10 +80,7 @@ class _Endpoint:
                 await response(scope, again.get, send)
 
 
-def refusal(error: RequestError, *, flat: bool = False) -> Response:
-    status = _STATUSES.get(error.code, 400)
-    if not flat:
-        return http_refusal(status, error.code, error.message, error.param)
-    response = json_response({"error": error.message, "code": error.code}, retry_hint(status))
-    response.status_code = status
-    return response
+def _refused_body(error: RequestError) -> Response:
+    if error.code is ErrorCode.TOO_LARGE:
+        return http_refusal(413, error.code, error.message)
+    return refusal(error)

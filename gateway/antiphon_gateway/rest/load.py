@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
 
+from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.rest.endpoint import Posted
@@ -13,15 +15,15 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 class Load:
-    def __init__(self, services: Services, most: Callable[[], int]) -> None:
-        self._pool, self._drain, self._most = services.engines, services.drain, most
+    def __init__(self, services: Services) -> None:
+        self._pool, self._drain, self._quota = services.engines, services.drain, services.quota
         self._seats, self._seat_count = asyncio.Semaphore(0), 0
-        self._admitted = 0
+        self._admitted = Counter[int]()  # by owner
         self.requests = 0
 
     @property
     def queued(self) -> int:
-        return max(0, self._admitted - self._seat_count)
+        return max(0, self._admitted.total() - self._seat_count)
 
     def engine(self, need: Need) -> link.EngineInfo:
         return self._pool.require(need)
@@ -33,7 +35,7 @@ class Load:
     async def admit(self, request: Posted) -> None:
         self._drain.refuse_new_work()
         self.count(request)
-        await request.exits.enter_async_context(self._seated())
+        await request.exits.enter_async_context(self._seated(admission(request).owner))
 
     def jobs(self, request: Posted, need: Need) -> EngineJobs:
         return request.exits.enter_context(contextlib.closing(EngineJobs(self._pool, need)))
@@ -47,18 +49,19 @@ class Load:
             self.requests -= 1
 
     @contextlib.asynccontextmanager
-    async def _seated(self) -> AsyncIterator[None]:
-        while self._seat_count < self._most():  # engines may have joined
+    async def _seated(self, owner: int) -> AsyncIterator[None]:
+        while self._seat_count < self._quota.most_requests(self._pool):  # engines may have joined
             self._seat_count += 1
             self._seats.release()
-        if self._admitted >= self._seat_count + limits.WAITING_REQUESTS:
+        self._quota.check_key(self._admitted[owner], "requests")
+        if self._admitted.total() >= self._seat_count + limits.WAITING_REQUESTS:
             busy = (
                 f"{self._seat_count} requests (--max-sessions), and {limits.WAITING_REQUESTS} wait"
             )
             raise RequestError(ErrorCode.SERVER_FULL, f"The server is answering {busy}.")
-        self._admitted += 1
+        self._admitted[owner] += 1
         try:
             async with self._seats:
                 yield
         finally:
-            self._admitted -= 1
+            self._admitted[owner] -= 1
