@@ -32,7 +32,7 @@ class WatchOptions(Struct, kw_only=True):
     ] = 300
     max_message_bytes: Annotated[
         int, about("the largest event on a Mage-VL socket", ge=1, le=limits.SOCKET_MESSAGE_BYTES)
-    ] = 8 * limits.MIB
+    ] = limits.MAGE_MESSAGE_BYTES
 
     no_delegation: Annotated[bool, about("delegate nothing, whatever else is set")] = False
     delegation_kind: Annotated[

@@ -10,10 +10,13 @@ from antiphon_protocol.sampling import Fps, Prompt, Sampling, Transition
 from antiphon_protocol.session import MaxTokens, Modalities, Text
 
 Metadata = Annotated[
-    dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]],
-    Meta(max_length=16),
+    dict[
+        Annotated[str, Meta(max_length=limits.METADATA_KEY_CHARS)],
+        Annotated[str, Meta(max_length=limits.METADATA_VALUE_CHARS)],
+    ],
+    Meta(max_length=limits.METADATA_PAIRS),
 ]
-EventId = Annotated[str, Meta(max_length=512)]
+EventId = Annotated[str, Meta(max_length=limits.LABEL_CHARS)]
 Timestamp = Annotated[float, Meta(ge=0, le=1e15)]  # milliseconds, on any clock
 
 
@@ -133,7 +136,7 @@ class SessionResume(_Event, tag="session.resume"):
 
 
 class SessionClose(_Event, tag="session.close"):
-    reason: Annotated[str, Meta(max_length=512)] | None = None
+    reason: Annotated[str, Meta(max_length=limits.LABEL_CHARS)] | None = None
 
 
 ConnectionEvent = SessionHeartbeat | SessionEventAck | SessionResume | SessionClose

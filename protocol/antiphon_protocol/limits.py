@@ -1,4 +1,4 @@
-"""Every bound on what a client may send or make the server keep. See docs/protocol.md."""
+"""Every bound on what a client may send or make the server keep. See docs/limits.md."""
 
 MIB = 1 << 20
 
@@ -9,6 +9,9 @@ OTHER_EVENT_BYTES = MIB // 2  # echoed settings must fit the 1 MiB that some cli
 EVENT_VALUES = 100_000  # counted by their commas
 TEXT_CHARS = 65_536
 ID_CHARS = 64
+LABEL_CHARS = 512  # an event's id, and other words that are only echoed
+NAME_CHARS = 256
+METADATA_PAIRS, METADATA_KEY_CHARS, METADATA_VALUE_CHARS = 16, 64, 512
 ITEM_PARTS = 16
 SETTINGS_DEPTH = 64
 PICTURE_PIXELS = 64_000_000
@@ -18,6 +21,12 @@ SHORTEST_COMMIT_MS = 100
 OUTPUT_TOKENS = 4_096
 TOOLS = 128
 CALLS_IN_A_RESPONSE = 8
+
+# One event of vLLM-Omni's dialects
+DUPLEX_FRAMES, DUPLEX_FRAME_CHARS = 2, 4_000_000
+MAGE_MESSAGE_BYTES = 8 * MIB  # unless --max-message-bytes says otherwise
+VIDEO_START_BYTES, VIDEO_CONTROL_BYTES = 4 * MIB, MIB // 8
+VIDEO_MODEL_CHARS = 1_024  # it may be a path
 
 # One session
 ITEMS = 2_000
@@ -31,6 +40,7 @@ HEARD_TURN_SECONDS = 120
 HELD_INPUT_BYTES = 16 * MIB
 HELD_INPUT_EVENTS = 20_000
 UNREAD_ANSWERS = 8  # client events answered before the client must read
+UNSENT_EVENTS = 4_096  # only a client that asks and never reads comes near it
 ENGINE_WAIT_SECONDS = 180.0
 SLOW_READER_SECONDS = 30.0
 OUT_OF_BAND_RESPONSES = 8  # at once
@@ -39,6 +49,7 @@ MCP_LIST_BYTES = 2 * MIB  # of one server's tools, allowed or not
 JOURNAL_BYTES = 8 * MIB  # of events not yet acknowledged
 RESUME_GRACE_SECONDS = 30.0
 IDLE_SECONDS = 3_600.0  # with no event, unless --max-idle says otherwise
+DIALECT_IDLE_SECONDS = 300.0  # the default of the duplex and Mage-VL sockets
 EVENTS_A_SECOND, EVENTS_IN_A_BURST = 200, 4_000  # other than media, which credit paces
 FIRST_EVENT_SECONDS = 10.0  # on a socket that has no session yet
 
@@ -55,6 +66,7 @@ QUESTIONS = 32
 DELEGATIONS = 4  # at once
 DELEGATED_FRAMES = 8
 DELEGATED_BYTES = 16 * MIB  # of an answer
+DELEGATED_CHARS = 8_000
 UNREPORTED_DELEGATIONS = 16
 TICK_IDLE_SECONDS = 3_600.0
 TICK_YIELD_SECONDS = 30.0  # idle for this long, a tick session gives way when the table is full
@@ -77,10 +89,13 @@ VIDEO_EVENT_BYTES = MIB // 2  # in base64, it must fit the 1 MiB that some clien
 HEAD_SECONDS = 10.0  # to send its headers, or a socket's handshake
 BODY_PAUSE_SECONDS = 30.0
 SLOWEST_BODY_BYTES_A_SECOND = 8_192  # on average, with that pause to spare
+BODY_BYTES = MIB  # one that may hold media is as large as a socket's message
+FORM_PARTS = 64  # files, and as many other fields
 UPLOAD_BYTES = 25 * MIB
 RECORDING_SECONDS = 4 * 3_600
 SPEECH_CHARS = 4_096
-STOP_SEQUENCES = 16
+STOP_SEQUENCES, STOP_CHARS = 16, 256
+SHORTEST_SECRET_SECONDS, LONGEST_SECRET_SECONDS = 10, 7_200
 REMEMBERED_SPEECH_CHARS = 1_000_000  # of chat replies, which a later request may name by id
 
 # One server

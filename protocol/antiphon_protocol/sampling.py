@@ -19,7 +19,7 @@ _Scale = Annotated[float, Meta(ge=0, le=20)]
 class Lora(Struct):
     """One that the operator has loaded. No path from a client is ever opened."""
 
-    name: Annotated[str, Meta(max_length=256)]
+    name: Annotated[str, Meta(max_length=limits.NAME_CHARS)]
     scale: Annotated[float, Meta(ge=-10, le=10)] = 1.0
 
 

@@ -11,6 +11,7 @@ from antiphon_gateway.conversation.inputs import Reconfigure, Unreadable
 from antiphon_gateway.conversation.outbox import Notice, Output, PlaybackNoted, StayedSilent
 from antiphon_gateway.dialects import duplex_commands, duplex_settings
 from antiphon_gateway.dialects.ga import Decoded, Ga, Json
+from antiphon_protocol import limits
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.ids import new_id
@@ -30,7 +31,7 @@ _CODES = {
 
 class Duplex(Ga):
     def __init__(self) -> None:
-        self.idle_seconds = duplex_settings.IDLE_SECONDS
+        self.idle_seconds = limits.DIALECT_IDLE_SECONDS
         self._id = ""
         self._opened = self._created = self._wav = False
         self._formats: dict[str, AudioFormat] = {}  # of the responses under way

@@ -13,12 +13,14 @@ from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.duplex_settings import answers_unasked, input_format, session_patch
 from antiphon_gateway.dialects.ga import Decoded, Json
 from antiphon_protocol import client_events as client
+from antiphon_protocol import limits
 from antiphon_protocol.audio import Rate
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.items import Id, InputText, Message
 from antiphon_protocol.session import Text
 
 _Fields = TypeVar("_Fields")
+_Frame = Annotated[str, Meta(max_length=limits.DUPLEX_FRAME_CHARS)]
 _ALIASES = {
     "audio.playback_ack": "playback.ack",
     "close": "session.close",
@@ -38,7 +40,7 @@ class TurnSignalled(Notice):
 
 class _Command(Struct, kw_only=True):
     type: str
-    event_id: Annotated[str, Meta(max_length=512)] | None = None
+    event_id: client.EventId | None = None
 
 
 class _Audio(Struct):
@@ -49,9 +51,7 @@ class _Audio(Struct):
 
 
 class _Frames(Struct):
-    video_frames: (
-        Annotated[list[Annotated[str, Meta(max_length=4_000_000)]], Meta(max_length=2)] | None
-    ) = None
+    video_frames: Annotated[list[_Frame], Meta(max_length=limits.DUPLEX_FRAMES)] | None = None
 
 
 class _Commit(Struct):
@@ -67,7 +67,7 @@ class _Ack(Struct):
 
 
 class _Signal(Struct):
-    event: Annotated[str, Meta(max_length=512)]
+    event: Annotated[str, Meta(max_length=limits.LABEL_CHARS)]
     payload: Json | None = None
 
 

@@ -8,12 +8,11 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.ga import Json
-from antiphon_protocol import audio
+from antiphon_protocol import audio, limits
 from antiphon_protocol.audio import Rate
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
 
-IDLE_SECONDS = 300.0
 _ENCODINGS: dict[str, Any] = {
     **audio.NAMES,
     **{str(name): name for name in audio.NAMES.values()},
@@ -123,7 +122,7 @@ def described(session: Json, shown: Json) -> Json:
         **wav,
         "sample_rate_hz": msgspec.convert(heard["format"], audio.AudioFormat).hertz,
         "playback_commit_policy": "commit_all_on_done",
-        "idle_timeout_s": IDLE_SECONDS,
+        "idle_timeout_s": limits.DIALECT_IDLE_SECONDS,
         **extras,
         "overlap_policy": "barge_in_on_speech" if interrupts else "listen_only",
         "state": "open",

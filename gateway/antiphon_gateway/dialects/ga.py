@@ -103,7 +103,9 @@ def type_of(message: str | bytes) -> str | None:
 
 def _event_id(message: str | bytes) -> str | None:
     try:
-        return (msgspec.json.decode(message, type=_Named).event_id or "")[:512] or None
+        return (msgspec.json.decode(message, type=_Named).event_id or "")[
+            : limits.LABEL_CHARS
+        ] or None
     except _UNREADABLE:
         return None
 

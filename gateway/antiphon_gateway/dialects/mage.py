@@ -18,6 +18,7 @@ from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.watcher import Settled
 from antiphon_gateway.dialects.ga import Decoded, Ga, Json
 from antiphon_gateway.watch_options import WatchOptions
+from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import Timestamp, VideoAppend
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -45,7 +46,7 @@ class _Window(Struct):
     frames: Any = None
     frame: Any = None
     codec: Any = None
-    segment_id: Annotated[str, Meta(max_length=512)] | int | None = None
+    segment_id: Annotated[str, Meta(max_length=limits.LABEL_CHARS)] | int | None = None
     pts_ms: Timestamp | None = None
 
 

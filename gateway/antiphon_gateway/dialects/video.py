@@ -18,7 +18,6 @@ from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.sampling import Fps, Prompt, Sampling, filled, require_words
 
-_START_BYTES, _CONTROL_BYTES = 4 * limits.MIB, limits.MIB // 8
 _ID_LISTS = [f"{name}_event_ids" for name in ("started", "active", "completed", "superseded")]
 
 
@@ -34,7 +33,7 @@ class _Reference(Struct):
 
 class _Start(Sampling, kw_only=True):
     prompt: Prompt
-    model: Annotated[str, Meta(max_length=1_024)] | None = None
+    model: Annotated[str, Meta(max_length=limits.VIDEO_MODEL_CHARS)] | None = None
     format: Literal["m4s"] = "m4s"
     fps: Fps = 24
     num_frames: Annotated[int, Meta(ge=1, le=limits.VIDEO_FRAMES)] | None = None
@@ -52,7 +51,7 @@ class _Event(Struct):
 
 
 class _Named(Struct):
-    event_id: Annotated[str, Meta(min_length=1, max_length=512)] | None = None
+    event_id: Annotated[str, Meta(min_length=1, max_length=limits.LABEL_CHARS)] | None = None
 
 
 class _Interaction(Struct):
@@ -106,7 +105,7 @@ class Video(Ga):
 
     def _read(self, message: str | bytes) -> list[Decoded]:
         is_first = self.idle_seconds is not None
-        most = _START_BYTES if is_first else _CONTROL_BYTES
+        most = limits.VIDEO_START_BYTES if is_first else limits.VIDEO_CONTROL_BYTES
         if len(message.encode() if isinstance(message, str) else message) > most:
             raise RequestError(ErrorCode.TOO_LARGE, f"The message is over {most} bytes.")
         event = msgspec.json.decode(message, type=Json)
