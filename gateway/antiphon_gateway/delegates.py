@@ -30,7 +30,6 @@ _SOLVER = (
 )
 _DEFAULT_EDIT = "Make this picture a cartoon."
 _HANDED_OVER = {"image": "Here is the picture.", "edit": "Here is the edited picture."}
-_DIGEST_CHARS = 8_000
 
 
 class _Url(Struct):
@@ -115,7 +114,7 @@ class Delegates:
         text = "".join(part.text or "" for part in answer.choices[0].message.parts)
         if not (digest := text.rpartition("</think>")[2].strip()):
             raise _Failed("gave an empty answer")
-        return Outcome(errand.id, digest[:_DIGEST_CHARS])
+        return Outcome(errand.id, digest[: limits.DELEGATED_CHARS])
 
     async def _image(self, errand: Errand) -> Outcome:
         body = {"prompt": errand.question, "size": "1024x1024", "response_format": "b64_json"}

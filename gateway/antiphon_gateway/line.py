@@ -12,7 +12,6 @@ from antiphon_protocol import frames, limits
 
 NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # close codes
 
-_MOST_UNSENT = 4_096  # events; only a client that asks and never reads comes near it
 _WRITE_BYTES = 65_536
 
 
@@ -74,7 +73,8 @@ class Line:
 
     @property
     def _is_full(self) -> bool:
-        return self.party is not None and (self.party.is_full or len(self._unsent) > _MOST_UNSENT)
+        is_behind = len(self._unsent) > limits.UNSENT_EVENTS
+        return self.party is not None and (self.party.is_full or is_behind)
 
     def _receive(self, message: str | bytes) -> None:
         if self.party:

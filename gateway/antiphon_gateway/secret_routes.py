@@ -19,14 +19,16 @@ from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
 from antiphon_gateway.secret_store import SecretStore
+from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _BETA_SECONDS = 60
+_Life = Annotated[int, Meta(ge=limits.SHORTEST_SECRET_SECONDS, le=limits.LONGEST_SECRET_SECONDS)]
 
 
 class _Expiry(Struct, forbid_unknown_fields=True):
     anchor: Literal["created_at"] = "created_at"
-    seconds: Annotated[int, Meta(ge=10, le=7_200)] = 600
+    seconds: _Life = 600
 
 
 class _GaRequest(Struct, forbid_unknown_fields=True):

@@ -143,7 +143,8 @@ class Switchboard:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")
         if query.get("intent") == "transcription":
             patch["type"] = "transcription"
-        settings = dialect.initial(query.get("model", patch.get("model") or "")[:256], patch)
+        model = query.get("model", patch.get("model") or "")
+        settings = dialect.initial(model[: limits.NAME_CHARS], patch)
         settings.id += self._id_suffix
         need, attempts = _need(dialect, settings), self._services.metrics.calls
         try:

@@ -29,7 +29,7 @@ class WatchOptions(Struct, kw_only=True):
     no_memory: Annotated[bool, about("take no notes of what a watch sees")] = False
     idle_timeout: Annotated[
         float, about("seconds after which a silent Mage-VL socket closes", gt=0)
-    ] = 300
+    ] = limits.DIALECT_IDLE_SECONDS
     max_message_bytes: Annotated[
         int, about("the largest event on a Mage-VL socket", ge=1, le=limits.SOCKET_MESSAGE_BYTES)
     ] = limits.MAGE_MESSAGE_BYTES

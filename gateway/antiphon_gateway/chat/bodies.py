@@ -9,8 +9,8 @@ from antiphon_protocol import limits
 from antiphon_protocol.client_events import Timestamp
 from antiphon_protocol.session import Text, ToolName
 
-_Name = Annotated[str, Meta(max_length=256)]
-_Stop = Annotated[str, Meta(max_length=256)]
+_Name = Annotated[str, Meta(max_length=limits.NAME_CHARS)]
+_Stop = Annotated[str, Meta(max_length=limits.STOP_CHARS)]
 _Tokens = Annotated[int, Meta(ge=1)]
 
 

@@ -27,7 +27,7 @@ class Posted(Request):
 Answer = Callable[[Posted], Awaitable[Response]]
 
 
-def post(path: str, answer: Answer, most_bytes: int = limits.MIB) -> Route:
+def post(path: str, answer: Answer, most_bytes: int = limits.BODY_BYTES) -> Route:
     return Route(path, _Endpoint(answer, most_bytes), methods=["POST"], name=path)
 
 

@@ -13,7 +13,6 @@ from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _Fields = TypeVar("_Fields")
-_MOST_PARTS = 64
 
 
 @dataclass
@@ -32,7 +31,7 @@ async def read_form(request: Posted) -> Form:
     if "form" not in request.headers.get("content-type", "").lower():
         raise RequestError(ErrorCode.INVALID_VALUE, "The body must be multipart/form-data.")
     form = Form(defaultdict(list), defaultdict(list))
-    most = {"max_files": _MOST_PARTS, "max_fields": _MOST_PARTS}
+    most = {"max_files": limits.FORM_PARTS, "max_fields": limits.FORM_PARTS}
     try:
         async with request.form(**most, max_part_size=limits.SOCKET_MESSAGE_BYTES) as parts:
             for key, value in parts.multi_items():

@@ -31,7 +31,7 @@ Voice = str | _VoiceId | None
 def voice_name(*voices: Voice) -> str:
     """Of the first that is given."""
     voice = next(filter(None, voices), "")
-    return (voice if isinstance(voice, str) else voice.id)[:256]
+    return (voice if isinstance(voice, str) else voice.id)[: limits.NAME_CHARS]
 
 
 class _Body(Struct):
