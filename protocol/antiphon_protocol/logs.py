@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from antiphon_protocol.options import LogOptions
+from antiphon_protocol.printable import indented, one_line
 
 session: ContextVar[str | None] = ContextVar("session", default=None)
 
@@ -23,8 +24,9 @@ def about(session_id: str) -> Iterator[None]:
 
 
 class _Text(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"{session.get()}: {record.message}" if session.get() else record.message
+    def format(self, record: logging.LogRecord) -> str:
+        entry = super().format(record)  # with any traceback, which may quote a client
+        return indented(f"{session.get()}: {entry}" if session.get() else entry)
 
 
 class _Json(logging.Formatter):
@@ -39,7 +41,7 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return msgspec.json.encode(line).decode()
+        return one_line(msgspec.json.encode(line).decode())
 
 
 def configure(options: LogOptions) -> None:

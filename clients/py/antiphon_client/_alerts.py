@@ -18,6 +18,7 @@ from antiphon_client._watch import Alert, News, Trouble, watch
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import is_http_url
+from antiphon_protocol.printable import one_line
 
 _VERSION = 1
 _BAR = 20
@@ -96,12 +97,13 @@ def _show(news: News, console: Console) -> None:
             style = "bold" if score >= news.threshold else "dim"
             console.print(f"{_clock(news.timestamp_ms)}  {bar} {score:.2f}", style=style)
         case server.WatchDelegation():
-            console.print(f"Delegation {news.task_id}: {news.reason or news.status}", style="dim")
+            line = f"Delegation {news.task_id}: {news.reason or news.status}"
+            console.print(one_line(line), style="dim")
         case Alert():
-            console.print(f"{_clock(news.timestamp_ms)}  {news.text}", style="bold green")
+            console.print(f"{_clock(news.timestamp_ms)}  {one_line(news.text)}", style="bold green")
         case Trouble():
             retry = " Trying again." if news.kind.endswith("lost") else ""
-            console.print(news.message + retry, style="yellow")
+            console.print(one_line(news.message) + retry, style="yellow")
 
 
 def _clock(ms: float) -> str:

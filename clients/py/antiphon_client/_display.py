@@ -2,6 +2,8 @@
 
 from rich.console import Console
 
+from antiphon_protocol.printable import indented
+
 
 class Display:
     def __init__(self, *, stderr: bool = False) -> None:
@@ -13,13 +15,13 @@ class Display:
 
     def user(self, words: str) -> None:
         self._line("You: ", "bold cyan")
-        self._console.print(words)
+        self._console.print(indented(words))
 
     def reply(self, words: str) -> None:
         if not self._in_reply:
             self._line("Antiphon: ", "bold green")
         self._in_reply = True
-        self._console.print(words, end="")
+        self._console.print(indented(words), end="")
 
     def note(self, text: str) -> None:
         self._line(f"{text}\n", "dim")

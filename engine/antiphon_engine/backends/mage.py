@@ -1,5 +1,6 @@
 """Mage-VL checkpoints. Their own code reads a clip from a file, and has a trained gate."""
 
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Sequence
@@ -23,7 +24,7 @@ from antiphon_protocol.options import ModelOptions
 
 _VISUAL = ("pixel_values", "image_grid_thw", "patch_positions")
 _CODEC_PIXELS = 150_000
-_CLIP = "\ue000clip\ue000"
+_CLIP = f"\ue000{secrets.token_hex(8)}"  # which no user can write
 
 
 def is_mage(config: Any) -> bool:

@@ -44,12 +44,16 @@ class Prompter:
         added = tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special or re.fullmatch(r"[<\[].+[>\]]", t.content)]
         self._control = any_of([*marks, *GATE_MARKS])
+        self._call_marks: list[str] = []
         self.calls_together = True  # several calls may stand in one message
         self.render([Message("user", ["Hello"])])  # a broken template should stop start-up
 
     def call_syntax(self, stops: Collection[int]) -> CallSyntax | None:
         syntax = call_syntax(self._apply, [self.tokenizer.decode([stop]) for stop in stops])
         self.calls_together = syntax is not None and syntax.between is not None
+        if syntax:
+            around = [syntax.opener, syntax.middle, syntax.closer, syntax.between or ""]
+            self._call_marks = self._control.findall(" ".join(around))
         return syntax
 
     def render(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
@@ -69,8 +73,9 @@ class Prompter:
             if isinstance(text, str)
         ):
             prompt = self._apply(_as_strict_turns(messages), steering.tools)
-        # With tools, an opening is the model's own, and its marks are meant.
-        return prompt + (steering.opening if steering.tools else self._defused(steering.opening))
+        # With tools, an opening is the model's own. It means a call's marks, and may echo others.
+        meant = self._call_marks if steering.tools else ()
+        return prompt + defused(steering.opening, self._control, meant)
 
     def render_unfinished(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
         """What any prompt starts with that adds to the opening, or else to the last message."""
@@ -133,12 +138,12 @@ class Prompter:
         function = {
             "name": tool.name,
             "description": self._defused(tool.description),
-            "parameters": json.loads(self._defused(tool.parameters)),
+            "parameters": defused_json(json.loads(tool.parameters), self._control),
         }
         return {"type": "function", "function": function}
 
     def _call(self, use: ToolUse) -> dict[str, Any]:
-        function = {"name": use.name, "arguments": arguments_of(self._defused(use.arguments))}
+        function = {"name": use.name, "arguments": arguments_of(use.arguments, self._control)}
         return {"id": short_id(use), "type": "function", "function": function}
 
     def _result(self, use: ToolUse) -> dict[str, Any]:
@@ -164,15 +169,26 @@ class Prompter:
         return defused(text, self._control)
 
 
-def defused(text: str, control: re.Pattern[str]) -> str:
+def defused(text: str, control: re.Pattern[str], meant: Collection[str] = ()) -> str:
     """A control token in a user's words is broken by a space, and read as text."""
-    meant = GATE_MARKS if isinstance(text, Marked) else ()
-    return control.sub(lambda m: m[0] if m[0] in meant else f"{m[0][0]} {m[0][1:]}", text)
+    kept = GATE_MARKS if isinstance(text, Marked) else meant
+
+    def broken(found: re.Match[str]) -> str:
+        mark = found[0]  # which may have another inside it
+        return mark if mark in kept else f"{mark[0]} {defused(mark[1:], control)}"
+
+    return control.sub(broken, text)
 
 
-def arguments_of(text: str) -> dict[str, Any]:
+def defused_json(value: dict[str, Any], control: re.Pattern[str]) -> dict[str, Any]:
+    """It takes decoded JSON, since in JSON as it was sent an escape may hide a token."""
+    plain: dict[str, Any] = json.loads(defused(json.dumps(value, ensure_ascii=False), control))
+    return plain
+
+
+def arguments_of(text: str, control: re.Pattern[str]) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return defused_json(msgspec.json.decode(text, type=dict[str, Any]), control)
     except (msgspec.DecodeError, RecursionError):  # a client may store any text
         return {}
 

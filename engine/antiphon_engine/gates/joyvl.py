@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from antiphon_engine.backends.prompt import GATE_MARKS, any_of, defused
 from antiphon_engine.gates.written import written
 from antiphon_engine.models import (
     Chat,
@@ -18,6 +19,7 @@ from antiphon_engine.tickets import Ticket
 from antiphon_protocol.link import Brief, GateInfo, Moment
 
 _SILENCE, _RESPONSE, _DELEGATION = "</silence>", "</response>", "</delegation>"
+_MARKS = any_of(GATE_MARKS)
 _WINDOW = 16  # frames; earlier ones are in the memory
 
 _WATCH = (
@@ -94,6 +96,8 @@ def _messages(brief: Brief, views: Sequence[View], fresh: int, memory: str) -> l
 
 
 def _reply(moment: Moment) -> Marked:
+    """Only the marks written here are meant, and none in the words between them."""
+    said, question = (defused(each or "", _MARKS) for each in (moment.said, moment.delegated))
     if moment.delegated is not None:
-        return Marked(f"{_RESPONSE} {moment.said} {_DELEGATION} {moment.delegated}")
-    return Marked(f"{_RESPONSE} {moment.said}" if moment.said else _SILENCE)
+        return Marked(f"{_RESPONSE} {said} {_DELEGATION} {question}")
+    return Marked(f"{_RESPONSE} {said}" if said else _SILENCE)

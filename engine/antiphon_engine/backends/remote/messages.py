@@ -11,7 +11,14 @@ from typing import Any
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.prompt import GATE_MARKS, arguments_of, defused, pictures_in, short_id
+from antiphon_engine.backends.prompt import (
+    GATE_MARKS,
+    arguments_of,
+    defused,
+    defused_json,
+    pictures_in,
+    short_id,
+)
 from antiphon_engine.models import Message, Picture
 from antiphon_protocol.link import Tool, ToolUse
 
@@ -19,8 +26,8 @@ Json = dict[str, Any]
 
 # Servers read control tokens in any text, and do not list theirs. These are the usual forms.
 _CONTROL = re.compile(
-    r"<[|｜][^<>\s]+>|<\w+\|>|</?\w*_\w+>|</?s>|<image>|\[/?(?:INST|[A-Z]+_[A-Z_]+)]|"
-    + "|".join(GATE_MARKS)
+    r"<[|｜][^<>\s]+>|<\w+\|>|</?[^\W_]*_\w+>|\[/?(?:INST|ARGS|THINK|IMG|gMASK|[A-Z]+_[A-Z_]+)]|"
+    r"</?(?:seed:\w+|s|bos|eos|sop|think|SYS|image|video|audio)>|" + "|".join(GATE_MARKS)
 )
 _NO_WORDS = "..."
 
@@ -32,11 +39,16 @@ async def chat_messages(messages: Sequence[Message]) -> list[Json]:
     return [turn for message in _alternating(messages) for turn in _turns(message)]
 
 
+def as_text(words: str) -> str:
+    return defused(words, _CONTROL)
+
+
 def declared(tool: Tool) -> Json:
+    parameters = defused_json(json.loads(tool.parameters), _CONTROL)
     function = {
         "name": tool.name,
-        "description": defused(tool.description, _CONTROL),
-        "parameters": {"type": "object", "properties": {}, **json.loads(tool.parameters)},
+        "description": as_text(tool.description),
+        "parameters": {"type": "object", "properties": {}, **parameters},
     }
     return {"type": "function", "function": function}
 
@@ -89,7 +101,7 @@ def _content(parts: Sequence[object]) -> str | list[Json]:
         if not is_text:
             urls = (part.encoding for part in run if isinstance(part, Picture))
             content += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        elif text := "\n".join(defused(p, _CONTROL) for p in run if isinstance(p, str) and p):
+        elif text := "\n".join(as_text(p) for p in run if isinstance(p, str) and p):
             content.append({"type": "text", "text": text})
     if any(each["type"] != "text" for each in content):
         return content
@@ -97,11 +109,11 @@ def _content(parts: Sequence[object]) -> str | list[Json]:
 
 
 def _call(use: ToolUse) -> Json:
-    arguments = json.dumps(arguments_of(defused(use.arguments, _CONTROL)), ensure_ascii=False)
+    arguments = json.dumps(arguments_of(use.arguments, _CONTROL), ensure_ascii=False)
     function = {"name": use.name, "arguments": arguments}
     return {"id": short_id(use), "type": "function", "function": function}
 
 
 def _result(use: ToolUse) -> Json:
-    content = defused(use.output or "", _CONTROL)
+    content = as_text(use.output or "")
     return {"role": "tool", "tool_call_id": short_id(use), "content": content}

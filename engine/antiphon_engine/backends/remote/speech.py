@@ -15,6 +15,7 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.pauses import resumed
+from antiphon_engine.backends.remote.messages import as_text
 from antiphon_engine.backends.remote.shapes import Transcription
 from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.models import HEARING_RATE, Heard, Segment, Sound
@@ -43,7 +44,7 @@ class RemoteTranscriber:
         if len(segment.languages) == 1:
             fields["language"] = segment.languages[0]
         if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
-            fields["prompt"] = segment.prompt
+            fields["prompt"] = as_text(segment.prompt)
         return {"data": fields, "files": {"file": ("speech.wav", _wav(segment.audio), "audio/wav")}}
 
     async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
