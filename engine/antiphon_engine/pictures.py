@@ -1,5 +1,6 @@
 """Decodes what clients show, and tells a changed scene from a still one."""
 
+import bisect
 import io
 
 import av
@@ -91,7 +92,7 @@ def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[a
     packets = [packet for packet in clip.demux(stream) if packet.size]
     if len(packets) > limits.CLIP_FRAMES:
         raise MediaError(f"It has {len(packets):,} frames, and the limit is {limits.CLIP_FRAMES:,}")
-    wanted = {len(packets) * part // FRAMES_OF_A_CLIP for part in range(1, FRAMES_OF_A_CLIP)}
+    wanted = _evenly([packet.pts or 0 for packet in packets])
     decoded = (frame for packet in [*packets, None] for frame in stream.decode(packet))
     frames, last = [], None
     for index, last in enumerate(decoded, start=1):
@@ -100,6 +101,16 @@ def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[a
     if last is None:
         raise MediaError("It has no frames")
     return [*frames, last]
+
+
+def _evenly(times: list[int]) -> set[int]:
+    """Frames' numbers from 1, by time: at a variable rate, a long still scene has few frames."""
+    if len(times) < 2:
+        return set()
+    times = sorted(times)
+    gap = (times[-1] - times[0]) / (len(times) - 1)
+    steady = (len(times) * part // FRAMES_OF_A_CLIP for part in range(1, FRAMES_OF_A_CLIP))
+    return {bisect.bisect(times, times[0] + (number - 0.5) * gap) for number in steady}
 
 
 def _check_pixels(width: int, height: int, limit: int) -> None:

@@ -52,18 +52,21 @@ def add_flags(parser: argparse.ArgumentParser, groups: Groups) -> None:
 def read_config(path: str, known: Collection[str]) -> dict[str, Any]:
     """One file may serve every subcommand, so `known` is the options of them all."""
     try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise CommandError(f"Cannot read {path}: save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise CommandError(f"{path} is not valid TOML: {error}.") from None
-    config = {key.replace("-", "_"): value for key, value in table.items()}
-    for key in config.keys() - set(known):
-        near = difflib.get_close_matches(key, known, n=1)
-        hint = f"; did you mean '{near[0]}'?" if near else "."
-        raise CommandError(f"{path} has an unknown key {key!r}{hint}")
+        hint = " A path with backslashes goes in single quotes." if "\\" in text else ""
+        raise CommandError(f"{path} is not valid TOML: {error}.{hint}") from None
+    config = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) not in known:
+            near = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = f"; did you mean '{near[0]}'?" if near else "."
+            raise CommandError(f"{path} has an unknown key {key!r}{hint}")
+        config[name] = value
     return config
 
 

@@ -51,6 +51,8 @@ def test_a_config_file_saved_on_windows_is_read(tmp_path):
     ("content", "cause"),
     [
         (b"prot = 9", "did you mean 'port'"),
+        (b"Max-Sesions = 9", "'Max-Sesions'; did you mean 'max_sessions'"),
+        (rb'host = "C:\Users"', "backslashes goes in single quotes"),
         (b"port = ", "not valid TOML"),
         ("port = 9".encode("utf-16"), "UTF-8"),
     ],

@@ -3,7 +3,8 @@
 import contextlib
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import av
 import numpy as np
@@ -20,14 +21,25 @@ _FRAME_SIDE = 1_024
 def _using(path: str, verb: str) -> Iterator[None]:
     try:
         yield
-    except (av.FFmpegError, OSError, ValueError) as error:
+    except (av.FFmpegError, OSError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         raise CommandError(f"Cannot {verb} {path}: {cause}.") from None
 
 
+@contextlib.contextmanager
+def _opened(path: str, **how: Any) -> Iterator[av.container.InputContainer]:
+    # Given a name, av would take a colon in it for a protocol, and follow a playlist's links.
+    alone = {"protocol_whitelist": "none"}
+    with (
+        open(path, "rb") as data,
+        av.open(data, "r", container_options=alone, metadata_errors="ignore", **how) as file,
+    ):
+        yield file
+
+
 def read_audio(path: str, **how: object) -> bytes:
     resampler = av.AudioResampler("s16", "mono", RATE)
-    with _using(path, "read"), av.open(path, "r", **how) as file:  # type: ignore[call-overload]
+    with _using(path, "read"), _opened(path, **how) as file:
         if not file.streams.audio:
             raise ValueError("it has no sound")
         frames = itertools.chain(file.decode(audio=0), [None])
@@ -48,17 +60,29 @@ def timed_frames(path: str, fps: float) -> Iterator[tuple[float, bytes]]:
             with photograph:
                 yield 0.0, _jpeg(ImageOps.exif_transpose(photograph))
                 return
-        count, start = 0, None
-        with av.open(path, "r") as file:
-            for index, frame in enumerate(file.decode(video=0) if file.streams.video else ()):
-                at = index / 25 if frame.time is None else frame.time
-                start = at if start is None else start
+        count = 0
+        with _opened(path) as file:
+            for frame, until in _held(file.decode(video=0) if file.streams.video else ()):
                 jpeg = b""
-                while (at - start) * fps >= count - 1e-6:
+                while count < until * fps - 1e-6:
                     yield count / fps, (jpeg := jpeg or frame_as_jpeg(frame))
                     count += 1
         if not count:
             raise ValueError("it has no pictures")
+
+
+def _held(frames: Iterable[av.VideoFrame]) -> Iterator[tuple[av.VideoFrame, float]]:
+    """Each with the time until which a player shows it. At a variable rate, that may be long."""
+    last, start, at = None, 0.0, 0.0
+    for index, frame in enumerate(frames):
+        at = index / 25 if frame.time is None else frame.time
+        if last is None:
+            start = at
+        else:
+            yield last, at - start
+        last = frame
+    if last is not None:
+        yield last, at - start + (float(last.duration * (last.time_base or 0)) or 1e-3)
 
 
 def frame_as_jpeg(frame: av.VideoFrame) -> bytes:
@@ -67,6 +91,8 @@ def frame_as_jpeg(frame: av.VideoFrame) -> bytes:
 
 
 def _jpeg(image: Image.Image) -> bytes:
+    if image.mode == "I;16":  # `convert` would clip it to white
+        image = image.point(lambda level: level / 257)
     image = image.convert("RGBA")
     image.thumbnail((_FRAME_SIDE, _FRAME_SIDE))
     file = io.BytesIO()

@@ -1,6 +1,7 @@
 """The pictures and recordings that the engine has been sent, and which frame a turn should see."""
 
 import itertools
+import string
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -20,14 +21,20 @@ def checked(data: bytes, param: str) -> bytes:
     return data
 
 
+def bare_base64(text: str) -> str:
+    """Without the head of a data URL, or the line breaks that the `base64` command makes."""
+    for space in string.whitespace:  # a split would make an object of every word
+        text = text.replace(space, "")
+    # The last comma, since a browser's recording is of the type `video/webm;codecs=vp8,opus`.
+    return text.rpartition(",")[2] if text.startswith("data:") else text
+
+
 def inline_bytes(text: str | bytes, param: str) -> bytes:
     """Base64, bare or in a data URL. No address from a client is ever opened."""
     if isinstance(text, bytes):  # from a binary frame
         return checked(text, param)
-    if text.startswith("data:"):
-        text = text.partition(",")[2]
-    try:  # the `base64` command breaks its lines
-        return checked(msgspec.convert("".join(text.split()), bytes), param)
+    try:
+        return checked(msgspec.convert(bare_base64(text), bytes), param)
     except msgspec.ValidationError:
         cause = "URLs are not fetched; send a data URL" if "://" in text[:12] else "Invalid base64"
         raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: {cause}.", param) from None

@@ -1,11 +1,11 @@
 """The flat fields and older names that the beta and duplex dialects share."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from antiphon_gateway.dialects.ga import Decoded, Json
+from antiphon_gateway.dialects.ga import parts_in as parts_in  # the beta dialect uses it too
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import ClientEvent
 
@@ -63,19 +63,6 @@ def as_ga(event: Json) -> Decoded:
             part["type"] = _NEW_PARTS[part["type"]]
     decoded: Decoded = msgspec.convert(event, ClientEvent)
     return decoded
-
-
-def parts_in(event: Json) -> Iterator[Json]:
-    """The content of every item in an event, which may be of any shape."""
-    items = [event.get("item")]
-    for response in _objects([event.get("response")]):
-        items += [*_objects(response.get("input")), *_objects(response.get("output"))]
-    for item in _objects(items):
-        yield from _objects(item.get("content"))
-
-
-def _objects(values: Any) -> list[Json]:
-    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
 
 
 def _with(fields: Any, path: list[str], value: Any) -> Json:

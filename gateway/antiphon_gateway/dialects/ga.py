@@ -1,10 +1,13 @@
 """OpenAI's GA dialect, which is the conversation's own. The others are written as changes to it."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from antiphon_gateway.conversation.inputs import Input, Unreadable
+from antiphon_gateway.conversation.media import bare_base64
 from antiphon_gateway.conversation.outbox import Notice, Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
@@ -60,7 +63,14 @@ class Ga:
         message, media = frames.split(message) if self.binary else (message, None)
         try:
             check_values(message)
-            return [frames.joined(event, media) for event in self._read(message)]
+            try:
+                events = self._read(message)
+            except (msgspec.ValidationError, RequestError) as error:
+                # Only a message that has failed is tidied, so a plain append pays nothing for it.
+                if "Invalid base64" not in str(error):
+                    raise
+                events = self._read(_with_bare_audio(message))
+            return [frames.joined(event, media) for event in events]
         except RequestError as error:
             return [Unreadable(error, event_id=_event_id(message))]
         except msgspec.ValidationError as error:
@@ -94,6 +104,29 @@ class Ga:
         return [_events.decode(message)]
 
 
+def parts_in(event: Json) -> Iterator[Json]:
+    """The content of every item in an event, which may be of any shape."""
+    items = [event.get("item")]
+    for response in _objects([event.get("response")]):
+        items += [*_objects(response.get("input")), *_objects(response.get("output"))]
+    for item in _objects(items):
+        yield from _objects(item.get("content"))
+
+
+def _objects(values: Any) -> list[Json]:
+    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
+
+
+def _with_bare_audio(message: str | bytes) -> bytes:
+    event = msgspec.json.decode(message, type=Json)
+    # The duplex dialect may wrap an event in a `payload`, and call its audio a `delta`.
+    for each in _objects([event, event.get("payload")]):
+        for holder, name in itertools.product([each, *parts_in(each)], ("audio", "delta")):
+            if isinstance(holder.get(name), str):
+                holder[name] = bare_base64(holder[name])
+    return msgspec.json.encode(event)
+
+
 def type_of(message: str | bytes) -> str | None:
     try:
         return msgspec.json.decode(message, type=_Typed).type
@@ -103,9 +136,8 @@ def type_of(message: str | bytes) -> str | None:
 
 def _event_id(message: str | bytes) -> str | None:
     try:
-        return (msgspec.json.decode(message, type=_Named).event_id or "")[
-            : limits.LABEL_CHARS
-        ] or None
+        event_id = msgspec.json.decode(message, type=_Named).event_id
+        return event_id[: limits.LABEL_CHARS] if event_id else None
     except _UNREADABLE:
         return None
 
