@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
 VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench bench-gpu study tiny-diffusion
+.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench bench-gpu soak study tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -74,6 +74,9 @@ bench: .venv/installed-dev .cache/peer/installed
 
 bench-gpu: .venv/installed-dev
 	$(BIN)/python -m antiphon_studies gpu $$($(BIN)/antiphon download $(ARGS) >&2 || echo --random) $(ARGS)
+
+soak: .venv/installed-dev tiny-diffusion
+	$(BIN)/python -m antiphon_studies soak --diffusion=.cache/tiny-diffusion $(ARGS)
 
 study: .venv/installed-dev
 	$(BIN)/python -m antiphon_studies $(NAME) $(ARGS)

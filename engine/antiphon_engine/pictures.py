@@ -87,6 +87,8 @@ def still(image: Image.Image) -> bytes:
 
 
 def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[av.VideoFrame]:
+    if not stream.codec_context:
+        raise MediaError("Its video is in a codec that is not known")
     _check_pixels(stream.width, stream.height, limits.CLIP_PIXELS)
     stream.codec_context.options = {"max_pixels": str(limits.CLIP_PIXELS)}
     packets = [packet for packet in clip.demux(stream) if packet.size]

@@ -6,6 +6,7 @@ import logging
 import sys
 
 from antiphon_gateway import flags
+from antiphon_protocol import printable
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import Subcommand
 
@@ -41,7 +42,7 @@ def main() -> None:
         command.run(*(flags.resolve(group, given, config) for group in command.options))
     except CommandError as error:
         if error.args:
-            print(error, file=sys.stderr)
+            print(printable.indented(str(error)), file=sys.stderr)
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

@@ -1,5 +1,7 @@
 """The routes that probes and monitors read."""
 
+import asyncio
+
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -39,6 +41,7 @@ def monitor_routes(services: Services, switchboard: Switchboard, load: Load) -> 
     metrics = services.metrics
     metrics.follow(services.engines)
     metrics.gauge("calls", "Open calls, with any that may resume", lambda: switchboard.call_count)
+    metrics.gauge("tasks", "The gateway's asyncio tasks", lambda: len(asyncio.all_tasks()))
     metrics.gauge("requests", "HTTP requests, running or queued", lambda: load.requests)
     metrics.gauge("queued_requests", "HTTP requests that wait their turn", lambda: load.queued)
 

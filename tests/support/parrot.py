@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from antiphon_engine.models import Heard, Models, PromptRead, Sound, Token, Verdict
 from antiphon_engine.voices import Voices
-from antiphon_protocol.link import GateInfo
+from antiphon_protocol.link import DiffusionInfo, GateInfo, VideoInfo
 from tests.support.fakes import LoudnessDetector
 
 _PATHS = [Path(__file__).with_name("parrot_site"), Path(__file__).parents[2]]
@@ -49,7 +50,7 @@ class Parrot:
 
     async def generate(self, messages, max_tokens, ticket, steering=None):
         parts = [part for each in messages if each.role == "user" for part in each.parts]
-        said = [part if isinstance(part, str) else "picture" for part in parts]
+        said = [part if isinstance(part, str) else "picture" for part in parts] or [""]
         async for _ in self._scheduler.stream(self._misbehave(said[-1]), ticket, step_limit=2):
             pass
         yield PromptRead(1)
@@ -74,3 +75,19 @@ class Parrot:
         """It looks out for red."""
         red, green, _ = views[-1].pictures[-1].image.getpixel((0, 0))
         return Verdict([float(red > green + 100)], prompt="Red is here.")
+
+
+class Painter:
+    """With `--diffusion`, everything is drawn grey."""
+
+    info, size = DiffusionInfo("painter", 256 * 256, edits=True, video=VideoInfo(4, 8)), (32, 32)
+
+    async def draw(self, prompt, sampling, picture, mask, ticket):
+        return Image.new("RGB", self.size, "grey")
+
+    def film(self, sampling, picture):
+        return self
+
+    async def chunk(self, blend, ticket):
+        await asyncio.sleep(0.005)
+        return np.full((4, *self.size, 3), 128, np.uint8)

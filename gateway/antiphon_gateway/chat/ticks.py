@@ -1,5 +1,6 @@
 """JoyVL's ticks: a chat request brings a watch its next frames, and gets back its decision."""
 
+import re
 import time
 from collections.abc import AsyncIterator
 
@@ -65,12 +66,12 @@ async def run_tick(exchange: Exchange, tick: Tick) -> AsyncIterator[str | Ending
                 delegated = output.delegated if delegated is None else delegated
                 spoke, gap = True, " "
             case server.TextDelta():
-                yield f"{opening}{gap}{output.delta}"
+                yield f"{opening}{gap}{_unmarked(output.delta)}"
                 text, opening, gap = text + gap + output.delta, "", ""
     if failure:
         raise failure
     if rest := (opening if spoke else "</silence>") + (
-        "" if delegated is None else f" </delegation> {delegated}".rstrip()
+        "" if delegated is None else f" </delegation> {_unmarked(delegated)}".rstrip()
     ):
         yield rest
     interaction = {
@@ -89,6 +90,11 @@ async def run_tick(exchange: Exchange, tick: Tick) -> AsyncIterator[str | Ending
     }
     ending.extra = {"interaction": interaction}
     yield ending
+
+
+def _unmarked(words: str) -> str:
+    """Clients read the decision from marks in the content. One may go on in the next delta."""
+    return re.sub(r"<(?=[/d]|\Z)", "< ", words)
 
 
 def _fields(event: server.ServerEvent) -> Json:

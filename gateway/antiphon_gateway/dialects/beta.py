@@ -7,7 +7,7 @@ import msgspec
 from antiphon_gateway.conversation.inputs import Reconfigure
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.dialects import flat
-from antiphon_gateway.dialects.ga import Decoded, Ga, Json
+from antiphon_gateway.dialects.ga import Decoded, Ga, Json, parts_in
 from antiphon_protocol.client_events import SessionUpdate
 from antiphon_protocol.errors import explain
 
@@ -77,7 +77,7 @@ class Beta(Ga):
     def _renamed(self, event: Json) -> Json:
         kind = event["type"]
         event["type"] = _NAMES.get(kind, kind)
-        for part in flat.parts_in(event):
+        for part in parts_in(event):
             part["type"] = flat.OLD_PARTS.get(part["type"], part["type"])
         if response := event.get("response"):
             kept = {name: value for name, value in response.items() if name not in _GA_ONLY}

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from antiphon_gateway.dialects.ga import Decoded, Json
-from antiphon_gateway.dialects.ga import parts_in as parts_in  # the beta dialect uses it too
+from antiphon_gateway.dialects.ga import Decoded, Json, parts_in
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import ClientEvent
 

@@ -6,11 +6,11 @@ from types import ModuleType
 
 def load_all(options, scheduler):
     from antiphon_protocol.errors import CommandError
-    from tests.support.parrot import Parrot
+    from tests.support.parrot import Painter, Parrot
 
     if options.model == "unloadable":
         raise CommandError("There is no such model.")
-    return Parrot(scheduler).models(), None
+    return Parrot(scheduler).models(), Painter() if options.diffusion else None
 
 
 loading = sys.modules["antiphon_engine.backends.loading"] = ModuleType("loading")
