@@ -15,7 +15,9 @@ _STUDIES = [
     "gate",
     "gateway",
     "gpu",
+    "limits",
     "peer",
+    "soak",
     "turn_taking",
 ]
 

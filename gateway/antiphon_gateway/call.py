@@ -55,6 +55,7 @@ class Call(Driver):
 
     def begin(self, line: Line, need: Need) -> None:
         self._line, line.party = line, self
+        self._watch_clock()  # with no engine and no event, no step would start it
         self._join(need, is_call=True)
 
     def resume(self, line: Line, request: client.SessionResume) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.exceptions import InvalidState
+from websockets.frames import Frame
 
 EXTENSION = "antiphon.direct"  # the key of the scope's extension that holds the socket
 
@@ -25,6 +26,8 @@ class DirectSocket(WebSocketsSansIOProtocol):
     _on_writable: Callable[[], None] | None = None
     _unparsed = memoryview(b"")
     _is_wanted = True
+    _owed_pong = b""
+    _fragments: bytearray | None = None
 
     def take_over(
         self, on_message: Callable[[str | bytes], None], on_writable: Callable[[], None]
@@ -91,6 +94,22 @@ class DirectSocket(WebSocketsSansIOProtocol):
         self.scope["extensions"][EXTENSION] = {"socket": self}
         await super().run_asgi()
 
+    def handle_cont(self, event: Frame) -> None:
+        """uvicorn keeps each fragment apart, at a cost that the limit of size does not count."""
+        self._fragments = self._fragments or bytearray()
+        self._fragments += event.data
+        if event.fin:
+            self.frames.append(bytes(self._fragments))
+            self._fragments = None
+            self.send_receive_event_to_app()
+
+    def handle_ping(self) -> None:
+        """A client that is not reading is owed only its latest pong, so that none pile up."""
+        if self.is_writable or self.conn.close_rcvd:
+            super().handle_ping()
+        elif pongs := self.conn.data_to_send():
+            self._owed_pong = pongs[-1]
+
     def send_receive_event_to_app(self) -> None:
         if self._on_message is None or self.close_sent:
             return super().send_receive_event_to_app()
@@ -104,5 +123,8 @@ class DirectSocket(WebSocketsSansIOProtocol):
 
     def resume_writing(self) -> None:
         super().resume_writing()
+        pong, self._owed_pong = self._owed_pong, b""
+        if pong and not (self.close_sent or self.transport.is_closing()):
+            self.transport.write(pong)
         if self._on_writable:
             self._on_writable()

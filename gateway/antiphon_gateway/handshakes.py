@@ -44,5 +44,6 @@ class PromptHttp(H11Protocol):
     def _time_out(self) -> None:
         is_answering = self.cycle is not None and not self.cycle.response_complete
         if not (is_answering or self.transport.is_closing()):
-            self.transport.write(_TOO_SLOW % limits.HEAD_SECONDS)
+            if self.conn.their_state is h11.IDLE:  # else a refused body is still coming
+                self.transport.write(_TOO_SLOW % limits.HEAD_SECONDS)
             self.transport.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import secrets
 import signal
@@ -123,6 +124,7 @@ def _run(options: FrontOptions, watch: WatchOptions, listeners: Listeners, sourc
     # uvicorn raises its signal again once it has stopped; both must unwind, not kill.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    gc.freeze()  # or each full collection stalls every call, walking the libraries' objects
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(main())
 

@@ -249,8 +249,8 @@ class Conversation:
                 self._hear(event.audio, heard)
             case _ if isinstance(event, Order):
                 self._director.take(event, engine)
-            case inputs.Unreadable():
-                raise event.error
+            case inputs.Unreadable():  # raised, it would make a cycle with this frame
+                self._out.refuse(event.error, event.event_id)
             case inputs.Echo():
                 self._out.emit(event.notice)
             case inputs.Sound():

@@ -28,6 +28,9 @@ class Unreadable(_Input):
 
     error: RequestError
 
+    def __post_init__(self) -> None:
+        self.error.__traceback__ = self.error.__context__ = None  # their frames hold the message
+
 
 @dataclass(frozen=True)
 class Reconfigure(_Input):

@@ -49,7 +49,7 @@ class Intake:
             for path, part in parts.items()
             if isinstance(part, items.InputImage)
         }
-        _check_totals(0, len(pictures))
+        _check_totals(0, len(pictures), limits.PICTURES)
         sent = {}
         for path, data in pictures.items():
             kind: link.Shown = "video" if isinstance(parts[path], InputVideo) else "picture"
@@ -64,7 +64,8 @@ class Intake:
             entries: list[Entry] = []
             for path, item in given.items():
                 entries.append(self._entry(item, path, read, entries))
-            _check_totals(sum(e.size for e in entries), sum(len(e.shown) for e in entries))
+            size, shown = sum(e.size for e in entries), sum(len(e.shown) for e in entries)
+            _check_totals(size, shown, limits.PICTURES + 1)  # an item's, and its frame
             then(entries)
 
         if sent or self._inbox.engine_is_behind:
@@ -131,8 +132,8 @@ def _check(item: items.Message, path: str, sees: bool) -> None:
         raise RequestError(ErrorCode.TOO_LARGE, message, f"{path}.content")
 
 
-def _check_totals(size: int, pictures: int) -> None:
-    if size > limits.HISTORY_CHARS or pictures > limits.PICTURES + 1:  # an item's, and its frame
+def _check_totals(size: int, pictures: int, most_pictures: int) -> None:
+    if size > limits.HISTORY_CHARS or pictures > most_pictures:
         limit = f"{limits.HISTORY_CHARS} characters and {limits.PICTURES} pictures"
         message = f"response.input: The limit is {limit}."
         raise RequestError(ErrorCode.TOO_LARGE, message, "response.input")

@@ -13,6 +13,8 @@ from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode, RequestError
 
+_NO_SPACES = str.maketrans("", "", string.whitespace)
+
 
 def checked(data: bytes, param: str) -> bytes:
     if len(data) > limits.MEDIA_BYTES:
@@ -23,8 +25,8 @@ def checked(data: bytes, param: str) -> bytes:
 
 def bare_base64(text: str) -> str:
     """Without the head of a data URL, or the line breaks that the `base64` command makes."""
-    for space in string.whitespace:  # a split would make an object of every word
-        text = text.replace(space, "")
+    if text.isascii():  # any other is no base64, and would take a slow path
+        text = text.translate(_NO_SPACES)  # a split would make an object of every word
     # The last comma, since a browser's recording is of the type `video/webm;codecs=vp8,opus`.
     return text.rpartition(",")[2] if text.startswith("data:") else text
 
