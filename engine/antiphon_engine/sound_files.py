@@ -40,7 +40,7 @@ def _resampled(data: bytes, rate: int) -> Iterator[av.AudioFrame]:
         if not file.streams.audio:
             raise RequestError(ErrorCode.INVALID_MEDIA, "It has no sound.")
         if not file.streams.audio[0].codec_context:
-            raise RequestError(ErrorCode.INVALID_MEDIA, "Its sound is in a codec that is not known.")
+            raise RequestError(ErrorCode.INVALID_MEDIA, "Its sound's codec is not known.")
         resampler, shape = av.AudioResampler(), None
         for frame in _decoded(file):
             # Files that were joined end to end may change their rate or channels midway.
