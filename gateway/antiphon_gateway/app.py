@@ -21,7 +21,7 @@ from antiphon_gateway.drain import Drain
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.mcp_servers import McpServers
+from antiphon_gateway.mcp.servers import McpServers
 from antiphon_gateway.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.quota import Quota
 from antiphon_gateway.refusals import http_refusal, refusal

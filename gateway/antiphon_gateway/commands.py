@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from antiphon_gateway.mcp_options import McpServerTable
+from antiphon_gateway.mcp.options import McpServerTable
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError

@@ -18,7 +18,7 @@ from antiphon_gateway.delegates import Delegates
 from antiphon_gateway.drain import Drain
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.mcp_servers import McpServers
+from antiphon_gateway.mcp.servers import McpServers
 from antiphon_gateway.metrics import Metrics
 from antiphon_gateway.quota import Quota
 from antiphon_protocol import limits, link, logs

@@ -13,8 +13,8 @@ import pytest
 from antiphon_gateway import flags
 from antiphon_gateway.commands import FrontOptions
 from antiphon_gateway.conversation.mcp.errands import McpErrand
-from antiphon_gateway.mcp_options import McpServer
-from antiphon_gateway.mcp_servers import McpServers
+from antiphon_gateway.mcp.options import McpServer
+from antiphon_gateway.mcp.servers import McpServers
 from antiphon_protocol.errors import CommandError
 from tests.support.mcp_server import OVER_STDIO, free_port, over_http
 from tests.support.waiting import until
@@ -146,7 +146,7 @@ def test_a_bad_table_is_explained(table, cause):
 def test_the_sdk_is_needed_only_when_a_server_is_configured():
     program = (
         "import sys; sys.modules['mcp'] = None; import antiphon_gateway.server;"
-        "from antiphon_gateway.mcp_servers import McpServers; McpServers({}); McpServers({'a': 1})"
+        "from antiphon_gateway.mcp.servers import McpServers; McpServers({}); McpServers({'a': 1})"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.stderr.endswith("pip install 'antiphon[mcp]'.\n")

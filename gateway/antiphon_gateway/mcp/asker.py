@@ -10,8 +10,8 @@ import msgspec
 from mcp import types
 
 from antiphon_gateway.conversation.mcp.errands import McpErrand, McpOutcome
-from antiphon_gateway.mcp_connection import Connection, HttpRefusal
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.mcp.connection import Connection, HttpRefusal
+from antiphon_gateway.mcp.options import McpServer
 from antiphon_protocol import items, limits
 
 _log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Awaitable, Callable, Mapping
 
 from antiphon_gateway.conversation.mcp.errands import McpErrand, McpOutcome
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.mcp.options import McpServer
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.items import McpToolError
 
@@ -16,7 +16,7 @@ class McpServers:
             return
         if importlib.util.find_spec("mcp") is None:
             raise CommandError("MCP servers need their SDK: pip install 'antiphon[mcp]'.")
-        from antiphon_gateway.mcp_asker import Asker  # the SDK is large
+        from antiphon_gateway.mcp.asker import Asker  # the SDK is large
 
         self._askers = {label: Asker(label, server).run for label, server in servers.items()}
 
