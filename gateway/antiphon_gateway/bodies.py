@@ -4,8 +4,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from antiphon_gateway.dialects.ga import check_values
+from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
+
+Json = dict[str, Any]
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what bad JSON raises
 
 _Body = TypeVar("_Body")
 
@@ -23,7 +26,14 @@ def decoded(body: bytes, kind: type[_Body]) -> _Body:
         return msgspec.json.decode(body or b"{}", type=kind)
     except msgspec.ValidationError as error:
         raise explain(error) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise RequestError(
-            ErrorCode.INVALID_JSON, f"The body is not valid JSON ({error})."
-        ) from None
+    except UNREADABLE as error:
+        message = f"The body is not valid JSON ({error})."
+        raise RequestError(ErrorCode.INVALID_JSON, message) from None
+
+
+def check_values(message: str | bytes) -> None:
+    """Only media makes a message large. Megabytes of small values would take far more, parsed."""
+    commas = message.count(",") if isinstance(message, str) else message.count(b",")
+    if commas > limits.EVENT_VALUES:
+        cause = f"The event has more than {limits.EVENT_VALUES} values."
+        raise RequestError(ErrorCode.TOO_LARGE, cause)

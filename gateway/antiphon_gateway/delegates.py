@@ -10,6 +10,7 @@ import httpx
 import msgspec
 from msgspec import Meta, Struct
 
+from antiphon_gateway.bodies import UNREADABLE
 from antiphon_gateway.conversation.watch.errands import Errand, Outcome
 from antiphon_gateway.engines.needs import DRAWER, TALKER
 from antiphon_gateway.engines.pool import EnginePool
@@ -87,7 +88,7 @@ class Delegates:
             cause = f"did not answer within {self._options.delegation_timeout:g} seconds"
         except httpx.HTTPError as error:
             cause = f"could not be reached ({type(error).__name__})"
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except UNREADABLE:
             cause = "gave an answer that is not in OpenAI's format"
         except RequestError as error:
             return Outcome(errand.id, error=error.message)

@@ -5,7 +5,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 
-from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.bodies import Json
 from antiphon_protocol import limits
 from antiphon_protocol.client_events import SessionResume
 from antiphon_protocol.errors import ErrorCode, RequestError

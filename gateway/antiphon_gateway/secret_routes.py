@@ -9,11 +9,11 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 from starlette.routing import Route
 
-from antiphon_gateway.bodies import decoded
+from antiphon_gateway.bodies import Json, decoded
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.dialects import beta
-from antiphon_gateway.dialects.ga import Ga, Json
+from antiphon_gateway.dialects.ga import Ga
 from antiphon_gateway.door import admission
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.engines.pool import EnginePool

@@ -7,12 +7,13 @@ import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from antiphon_gateway import refusals
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.call import Call
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import refusal
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
-from antiphon_gateway.dialects.ga import Ga, Json, type_of
+from antiphon_gateway.dialects.ga import Ga, type_of
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.door import admission

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from starlette.responses import Response
 
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.voicing import Voicing
-from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.rest.endpoint import json_response
 from antiphon_gateway.rest.streams import begun, event_stream
 from antiphon_protocol.items import FunctionCall

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from antiphon_gateway.bodies import decoded
+from antiphon_gateway.bodies import Json, decoded
 from antiphon_gateway.chat import pictures, plain
 from antiphon_gateway.chat.bodies import ChatBody, PersonaBody, SessionBody
 from antiphon_gateway.chat.completions import completion
@@ -17,7 +17,6 @@ from antiphon_gateway.chat.messages import Messages
 from antiphon_gateway.chat.tick_sessions import Key, TickSessions
 from antiphon_gateway.chat.voicing import Transcripts, Voicing, wants_sound
 from antiphon_gateway.conversation.abilities import require_diffusion, require_language
-from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import DRAWER, WATCHER, Need

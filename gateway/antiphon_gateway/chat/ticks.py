@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.completions import Ending
 from antiphon_gateway.chat.exchange import Exchange, refusal_of
 from antiphon_gateway.conversation.inputs import Drain, Tick
 from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.watcher import Settled
-from antiphon_gateway.dialects.ga import Json
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError

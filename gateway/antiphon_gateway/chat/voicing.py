@@ -3,8 +3,8 @@
 import secrets
 import time
 
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.chat.bodies import AudioOptions, ChatBody
-from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.rest.sound_files import SoundFile, SoundFormat
 from antiphon_protocol import limits

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from antiphon_gateway.bodies import converted
 from antiphon_protocol import audio, limits
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
@@ -93,10 +94,7 @@ def functions(session: Session, root: str = "session") -> list[Tool]:
         if kind != "function":
             message = f"{param}.type: Expected 'function' or 'mcp'."
             raise RequestError(ErrorCode.INVALID_VALUE, message, f"{param}.type")
-        try:
-            tool = msgspec.convert(fields, Tool)
-        except msgspec.ValidationError as error:
-            raise explain(error, param) from None
+        tool = converted(fields, Tool, param)
         if found.setdefault(tool.name, tool) is not tool:
             message = f"{param}.name: There is already a tool {tool.name!r}."
             raise RequestError(ErrorCode.INVALID_VALUE, message, f"{param}.name")
@@ -114,10 +112,7 @@ def mcp_tools(session: Session, root: str = "session") -> list[McpTool]:
             raise RequestError(
                 ErrorCode.INVALID_VALUE, f"{param}.{name}: {cause}", f"{param}.{name}"
             )
-        try:
-            tool = msgspec.convert(fields, McpTool)
-        except msgspec.ValidationError as error:
-            raise explain(error, param) from None
+        tool = converted(fields, McpTool, param)
         if found.setdefault(tool.server_label, tool) is not tool:
             message = f"{param}.server_label: {tool.server_label!r} is declared twice."
             raise RequestError(ErrorCode.INVALID_VALUE, message, f"{param}.server_label")

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import msgspec
 
+from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.conversation.inputs import Reconfigure
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.dialects import flat
-from antiphon_gateway.dialects.ga import Decoded, Ga, Json, parts_in
+from antiphon_gateway.dialects.ga import Decoded, Ga, parts_in
 from antiphon_protocol.client_events import SessionUpdate
-from antiphon_protocol.errors import explain
 
 _NAMES = {
     "conversation.item.added": "conversation.item.created",
@@ -30,10 +30,7 @@ class _OwnFields(msgspec.Struct):
 
 
 def session_patch(fields: Json, *, transcription: bool) -> Json:
-    try:
-        own = msgspec.convert(fields, _OwnFields)
-    except msgspec.ValidationError as error:
-        raise explain(error, "session") from None
+    own = converted(fields, _OwnFields, "session")
     dropped = ("temperature", "client_secret", "extras")
     patch = flat.nested({name: value for name, value in fields.items() if name not in dropped})
     if own.temperature is not None:

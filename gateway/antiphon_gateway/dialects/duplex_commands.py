@@ -7,11 +7,12 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.conversation import inputs
 from antiphon_gateway.conversation.outbox import Notice
 from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.duplex_settings import answers_unasked, input_format, session_patch
-from antiphon_gateway.dialects.ga import Decoded, Json
+from antiphon_gateway.dialects.ga import Decoded
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol.audio import Rate

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.dialects import flat
-from antiphon_gateway.dialects.ga import Json
 from antiphon_protocol import audio, limits
 from antiphon_protocol.audio import Rate
-from antiphon_protocol.errors import ErrorCode, RequestError, explain
+from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 _ENCODINGS: dict[str, Any] = {
@@ -69,10 +69,7 @@ def input_format(now: audio.AudioFormat, name: str | None, rate: int | None) -> 
 def session_patch(given: Json, session: Session) -> Json:
     """Fields that it does not know are ignored, as the clients of this dialect expect."""
     patch = flat.nested(given)
-    try:
-        fields = msgspec.convert({k: v for k, v in patch.items() if v is not None}, _Fields)
-    except msgspec.ValidationError as error:
-        raise explain(error, "session") from None
+    fields = converted({k: v for k, v in patch.items() if v is not None}, _Fields, "session")
     own = ("playback_commit_policy", "idle_timeout_s")
     extras = session.extras | {
         name: value

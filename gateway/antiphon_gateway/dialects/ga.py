@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from antiphon_gateway.bodies import UNREADABLE, Json, check_values
 from antiphon_gateway.conversation.inputs import Input, Unreadable
 from antiphon_gateway.conversation.media import bare_base64
 from antiphon_gateway.conversation.outbox import Notice, Output
@@ -18,12 +19,10 @@ from antiphon_protocol.client_events import ClientEvent, ConnectionEvent
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
 
-Json = dict[str, Any]
 ATTACHED = "attached"  # an event's key for bytes that follow it in a binary frame
 Decoded = Input | ConnectionEvent
 
 _events: msgspec.json.Decoder[ClientEvent] = msgspec.json.Decoder(ClientEvent)
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _TRANSCRIPTION_FIELDS = ("id", "type", "include", "resumable")
 
 
@@ -130,7 +129,7 @@ def _with_bare_audio(message: str | bytes) -> bytes:
 def type_of(message: str | bytes) -> str | None:
     try:
         return msgspec.json.decode(message, type=_Typed).type
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
 
 
@@ -138,13 +137,5 @@ def _event_id(message: str | bytes) -> str | None:
     try:
         event_id = msgspec.json.decode(message, type=_Named).event_id
         return event_id[: limits.LABEL_CHARS] if event_id else None
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
-
-
-def check_values(message: str | bytes) -> None:
-    """Only media makes a message large. Megabytes of small values would take far more, parsed."""
-    commas = message.count(",") if isinstance(message, str) else message.count(b",")
-    if commas > limits.EVENT_VALUES:
-        cause = f"The event has more than {limits.EVENT_VALUES} values."
-        raise RequestError(ErrorCode.TOO_LARGE, cause)

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.bodies import converted
+from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.conversation import inputs
 from antiphon_gateway.conversation.outbox import Hushed, Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.watcher import Settled
-from antiphon_gateway.dialects.ga import Decoded, Ga, Json
+from antiphon_gateway.dialects.ga import Decoded, Ga
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server

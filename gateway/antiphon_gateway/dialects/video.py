@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.bodies import converted
+from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.conversation import inputs
 from antiphon_gateway.conversation.outbox import Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.video.director import VideoBegan
-from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, Json
+from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server

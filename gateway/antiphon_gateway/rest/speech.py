@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from antiphon_gateway.bodies import decoded
+from antiphon_gateway.bodies import Json, decoded
 from antiphon_gateway.conversation.abilities import require_language
-from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.jobs import EngineJobs

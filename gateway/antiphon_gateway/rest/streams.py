@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from antiphon_gateway.dialects.ga import Json
+from antiphon_gateway.bodies import Json
 from antiphon_protocol.errors import RequestError
 
 _T = TypeVar("_T")

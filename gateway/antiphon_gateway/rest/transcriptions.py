@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 from starlette.responses import PlainTextResponse, Response
 
+from antiphon_gateway.bodies import Json
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.abilities import require_language
-from antiphon_gateway.dialects.ga import Json
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.forms import read_form
