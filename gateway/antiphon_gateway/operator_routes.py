@@ -8,10 +8,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from antiphon_gateway.driver import Services
-from antiphon_gateway.refusals import http_refusal
 from antiphon_gateway.rest.load import Load
 from antiphon_gateway.switchboard import Switchboard
-from antiphon_protocol.errors import ErrorCode
 
 
 def probe_routes(services: Services) -> list[Route]:
@@ -23,8 +21,7 @@ def probe_routes(services: Services) -> list[Route]:
         return JSONResponse({"status": "ok"})
 
     async def ready(_: Request) -> Response:
-        if services.drain.has_begun:
-            return http_refusal(503, ErrorCode.SERVER_FULL, "This gateway is shutting down.")
+        services.drain.refuse_new_work()
         pool.require()
         counts = {
             "engines": sum(engine.is_open for engine in pool.engines),

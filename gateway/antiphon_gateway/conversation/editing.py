@@ -12,11 +12,6 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.items import McpApprovalResponse
 
 
-def announce(out: Outbox, history: History, entry: Entry) -> None:
-    item, previous = entry.snapshot(), history.previous_id(entry)
-    out.emit(server.ItemAdded(item, previous), server.ItemDone(item, previous))
-
-
 class Editor:
     def __init__(self, out: Outbox, history: History, mcp: Calls) -> None:
         self._out, self._history, self._mcp = out, history, mcp
@@ -34,7 +29,7 @@ class Editor:
         answer = entry.item if isinstance(entry.item, McpApprovalResponse) else None
         call = answer and self._mcp.awaiting(answer)
         self._history.add(entry, index)
-        announce(self._out, self._history, entry)
+        self._history.announce(entry)
         if call and answer:
             self._mcp.decide(call, answer)
 

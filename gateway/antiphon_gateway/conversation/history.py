@@ -25,7 +25,7 @@ from antiphon_protocol.items import (
     Part,
     Role,
 )
-from antiphon_protocol.server_events import ItemDeleted
+from antiphon_protocol.server_events import ItemAdded, ItemDeleted, ItemDone
 
 
 @dataclass(eq=False)
@@ -169,6 +169,11 @@ class History:
             for each in older:
                 if each.shown and len(self.shown) > limits.PICTURES // 2:
                     each.frame, each.pictures = None, []
+
+    def announce(self, entry: Entry) -> None:
+        """Tell the client of an entry that was whole when it was added."""
+        item, previous = entry.snapshot(), self.previous_id(entry)
+        self._out.emit(ItemAdded(item, previous), ItemDone(item, previous))
 
     def delete(self, entry: Entry) -> None:
         self.entries.remove(entry)

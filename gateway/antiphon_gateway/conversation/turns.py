@@ -8,7 +8,6 @@ import msgspec
 
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.backchannel import is_backchannel
-from antiphon_gateway.conversation.editing import announce
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.outbox import Outbox
 from antiphon_gateway.conversation.tape import Tape
@@ -235,7 +234,7 @@ class Turns:
         entry.awaits_transcript = True
         self._history.add(entry)
         self._out.emit(server.AudioCommitted(entry.id, self._history.previous_id(entry)))
-        announce(self._out, self._history, entry)
+        self._history.announce(entry)
 
     def _transcribed(self, turn: _Turn, report: link.Transcript, settings: Session) -> None:
         entry = turn.entry

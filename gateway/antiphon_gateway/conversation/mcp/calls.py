@@ -46,8 +46,7 @@ class Calls:
             server_label=route.server, name=route.tool, arguments=called.arguments
         )
         self._history.add(asking := Entry(request_id, request))
-        shown, previous = asking.snapshot(), self._history.previous_id(asking)
-        self._out.emit(server.ItemAdded(shown, previous), server.ItemDone(shown, previous))
+        self._history.announce(asking)
 
     def awaiting(self, answer: items.McpApprovalResponse) -> _Call:
         for call in self._open.values():
