@@ -47,10 +47,8 @@ def create_app(
     options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
 ) -> Starlette:
     started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
-    policy, mcp = (
-        Policy(watch, mcp_servers=tuple(options.mcp_servers)),
-        McpServers(options.mcp_servers),
-    )
+    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers))
+    mcp = McpServers(options.mcp_servers)
     quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
     services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain, quota=quota)
     switchboard, load = Switchboard(services, secrets, options.gateway_name), Load(services)

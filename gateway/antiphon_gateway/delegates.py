@@ -132,9 +132,8 @@ class Delegates:
         }
         answer = await self._post("edit", "/chat/completions", body, _Completion)
         for part in answer.choices[0].message.parts:
-            if (url := part.image_url.url if part.image_url else part.text or "").startswith(
-                "data:image/"
-            ):
+            url = part.image_url.url if part.image_url else part.text or ""
+            if url.startswith("data:image/"):
                 return Outcome(errand.id, _HANDED_OVER["edit"], url)
         raise _Failed("gave no picture")
 

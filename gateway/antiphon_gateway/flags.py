@@ -14,14 +14,14 @@ from msgspec.structs import FieldInfo
 
 from antiphon_protocol.errors import CommandError
 
-Groups = Sequence[type[msgspec.Struct]]
+_Groups = Sequence[type[msgspec.Struct]]
 
 
-def fields_of(groups: Groups) -> dict[str, FieldInfo]:
+def fields_of(groups: _Groups) -> dict[str, FieldInfo]:
     return {field.name: field for group in groups for field in msgspec.structs.fields(group)}
 
 
-def add_flags(parser: argparse.ArgumentParser, groups: Groups) -> None:
+def add_flags(parser: argparse.ArgumentParser, groups: _Groups) -> None:
     for field in fields_of(groups).values():
         kind, meta = typing.get_args(field.type)
         shape: dict[str, Any] = {}

@@ -44,8 +44,8 @@ class Drawn:
         return {"type": "image_url", "image_url": {"url": self.url}}
 
 
-Piece = str | bytes | FunctionCall | Drawn | Ending  # bytes are PCM
-Pieces = AsyncIterator[Piece]
+_Piece = str | bytes | FunctionCall | Drawn | Ending  # bytes are PCM
+Pieces = AsyncIterator[_Piece]
 
 
 async def completion(
@@ -59,7 +59,7 @@ async def completion(
     return await event_stream(chunks, ends_with_done=True)
 
 
-async def _whole(pieces: list[Piece], voicing: Voicing | None) -> Json:
+async def _whole(pieces: list[_Piece], voicing: Voicing | None) -> Json:
     ending = pieces[-1]
     assert isinstance(ending, Ending)
     text = "".join(piece for piece in pieces if isinstance(piece, str))

@@ -27,10 +27,8 @@ def listening(session: Session) -> link.Listen:
         names = [hints.language] if hints.language else hints.languages or []
         listen.languages = language_codes(names)
         keywords = ", ".join(hints.keywords or [])
-        # Whisper keeps the end of a prompt that is too long.
-        listen.prompt = f"{hints.prompt or ''} {keywords and keywords + '.'}"[
-            -PROMPT_CHARS:
-        ].strip()
+        prompt = f"{hints.prompt or ''} {keywords and keywords + '.'}"
+        listen.prompt = prompt[-PROMPT_CHARS:].strip()  # Whisper keeps the end of a long one
     return listen
 
 

@@ -48,19 +48,7 @@ def updated(session: Session, patch: dict[str, Any], root: str = "session") -> S
     functions(result, root)
     mcp_tools(result, root)
     if result.type == "transcription":
-        heard, asked = result.audio.input, (patch.get("audio") or {}).get("input") or {}
-        heard.transcription = heard.transcription or Transcription()
-        # Clients of this hosted model commit their own turns, without saying so.
-        is_new = (
-            heard.transcription.model
-            != (session.audio.input.transcription or Transcription()).model
-        )
-        if (
-            is_new
-            and heard.transcription.model == "gpt-live-transcribe"
-            and "turn_detection" not in asked
-        ):
-            heard.turn_detection = None
+        _imply_for_transcription(result, session, patch)
     return result
 
 
@@ -122,6 +110,16 @@ def mcp_tools(session: Session, root: str = "session") -> list[McpTool]:
 def voice_of(session: Session) -> str:
     voice = session.audio.output.voice
     return voice if isinstance(voice, str) else voice.get("id", "")
+
+
+def _imply_for_transcription(session: Session, before: Session, patch: dict[str, Any]) -> None:
+    heard, asked = session.audio.input, (patch.get("audio") or {}).get("input") or {}
+    heard.transcription = heard.transcription or Transcription()
+    model = heard.transcription.model
+    is_new = model != (before.audio.input.transcription or Transcription()).model
+    # Clients of this hosted model commit their own turns, without saying so.
+    if is_new and model == "gpt-live-transcribe" and "turn_detection" not in asked:
+        heard.turn_detection = None
 
 
 def _in_full(fields: dict[str, Any], session: Session) -> dict[str, Any]:

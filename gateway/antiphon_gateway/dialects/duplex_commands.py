@@ -95,7 +95,7 @@ def read(event: Json) -> list[Decoded]:
         case "barge_in":
             return [inputs.BargeIn(event_id=event_id)]
         case "input.text.append":
-            return [user_text(msgspec.convert(event, _Text).text, event_id)]
+            return [_user_text(msgspec.convert(event, _Text).text, event_id)]
         case "turn.signal":
             signal = msgspec.convert(event, _Signal)
             if signal.event not in _WRAPPED:
@@ -109,7 +109,7 @@ def read(event: Json) -> list[Decoded]:
     return [decoded]
 
 
-def user_text(text: str, event_id: str | None) -> client.ItemCreate:
+def _user_text(text: str, event_id: str | None) -> client.ItemCreate:
     return client.ItemCreate(Message(role="user", content=[InputText(text)]), event_id=event_id)
 
 

@@ -11,11 +11,11 @@ from antiphon_protocol.keys import LinkKeys
 
 def new_keys() -> tuple[LinkKeys, LinkKeys]:
     """The gateway's, and the engine's."""
-    gateway, gateway_secret, engine, engine_secret = (
-        key.decode() for _ in range(2) for key in zmq.curve_keypair()
-    )
-    return LinkKeys(1, "gateway", gateway_secret, engine), LinkKeys(
-        1, "engine", engine_secret, gateway
+    gateway_public, gateway_secret = (key.decode() for key in zmq.curve_keypair())
+    engine_public, engine_secret = (key.decode() for key in zmq.curve_keypair())
+    return (
+        LinkKeys(1, "gateway", gateway_secret, peer=engine_public),
+        LinkKeys(1, "engine", engine_secret, peer=gateway_public),
     )
 
 

@@ -29,7 +29,7 @@ class Note:
 
 
 @dataclass(eq=False)
-class Span:
+class _Span:
     index: int
     start: float
     end: float
@@ -56,10 +56,10 @@ class Question:
 class Notebook:
     def __init__(self, chunk_frames: int, *, takes_notes: bool) -> None:
         self._chunk_frames, self._takes_notes = chunk_frames, takes_notes
-        self._open = Span(1, 0, 0)
-        self._closed: list[Span] = []  # whose notes are not all written yet
-        self._summaries: list[Span] = []
-        self._blocks: list[Span] = []
+        self._open = _Span(1, 0, 0)
+        self._closed: list[_Span] = []  # whose notes are not all written yet
+        self._summaries: list[_Span] = []
+        self._blocks: list[_Span] = []
         self._in_chunk = self._since_note = self.frame_count = 0
         self._noted_look = b""
         self.questions: deque[Question] = deque(maxlen=limits.QUESTIONS)
@@ -82,7 +82,7 @@ class Notebook:
         """Each is a time, a picture and its look. Those of one call stay in one chunk."""
         if 0 < self._chunk_frames <= self._in_chunk:
             self._closed += [self._open] if self._takes_notes else []
-            self._open, self._in_chunk = Span(self._open.index + 1, 0, 0), 0
+            self._open, self._in_chunk = _Span(self._open.index + 1, 0, 0), 0
         for seconds, picture, look in frames:
             if not self._in_chunk:
                 self._open.start = seconds
@@ -149,9 +149,9 @@ def most_striking(notes: list[Note], count: int) -> list[Note]:
     return [note for note in notes if note in kept]
 
 
-def _merged(spans: list[Span]) -> Span:
+def _merged(spans: list[_Span]) -> _Span:
     notes = [note for span in spans for note in span.notes if note.text]
     notes = most_striking(notes, limits.NOTES_IN_A_SUMMARY)
-    return Span(
+    return _Span(
         spans[0].index, spans[0].start, spans[-1].end, notes, any(span.changed for span in spans)
     )
