@@ -120,9 +120,8 @@ class Dispatcher:
         orders.check_languages(listen.languages, engine)
         if settings.watch:
             require_sight(engine.gate is not None, "session.watch")
-        if self._responder.has_spoken and rules.voice_of(settings) != rules.voice_of(
-            self._parts.settings
-        ):
+        changes_voice = rules.voice_of(settings) != rules.voice_of(self._parts.settings)
+        if changes_voice and self._responder.has_spoken:
             param = "session.audio.output.voice"
             message = f"{param}: It cannot change once it has spoken; set it in response.create."
             raise RequestError(ErrorCode.VOICE_LOCKED, message, param)
