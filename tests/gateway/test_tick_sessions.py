@@ -22,11 +22,11 @@ from tests.support.watched import CONVERSING
 class Engine:
     def __init__(self):
         self.callers, self.judged, self.held, self.verdict = {}, [], None, {"scores": [0.1]}
-        self.sent = []
+        self.sent, self.gate = [], CONVERSING
 
     def join(self, session, caller, need, is_call):
         self.callers[session] = caller
-        caller.attach(msgspec.structs.replace(INFO, gate=CONVERSING))
+        caller.attach(msgspec.structs.replace(INFO, gate=self.gate))
 
     def leave(self, session):
         del self.callers[session]
@@ -112,6 +112,13 @@ async def test_a_client_that_leaves_stops_its_tick_and_those_that_wait():
         each.cancel()
     assert (await asyncio.wait_for(tick(sessions, "a"), 5))["frame_index"] == 2
     assert link.Cancel(judge.session, judge.job) in engine.sent
+
+
+async def test_a_persona_is_refused_at_once_by_a_model_that_cannot_watch():
+    sessions, engine = table()
+    engine.gate = None
+    with pytest.raises(RequestError, match="text only"):
+        await asyncio.wait_for(sessions.set_persona(Key(0, "", "a"), "silent"), 5)
 
 
 async def test_statuses_queue_so_that_none_is_lost():

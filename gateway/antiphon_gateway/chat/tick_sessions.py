@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.completions import Ending
-from antiphon_gateway.chat.exchange import Exchange
+from antiphon_gateway.chat.exchange import Exchange, refusal_of
 from antiphon_gateway.chat.ticks import following_ms, read_tick, run_tick
 from antiphon_gateway.conversation.inputs import Hush
 from antiphon_gateway.conversation.settings import new_session, updated
@@ -81,8 +81,9 @@ class TickSessions:
         async with self._seated(key) as seat:
             exchange = self._open(key, seat)
             exchange.give(SessionUpdate({"watch": {"persona": persona}}), time.monotonic())
-            while not isinstance(await exchange.next_output(), server.SessionUpdated):
-                pass
+            while not isinstance(output := await exchange.next_output(), server.SessionUpdated):
+                if isinstance(output, server.Error):
+                    raise refusal_of(output.error)
 
     async def _tick(self, key: Key, body: ChatBody, visit: _Visit) -> None:
         try:
