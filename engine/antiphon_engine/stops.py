@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from antiphon_engine.models import Token
+from antiphon_engine.prefixes import partial_mark
 from antiphon_engine.tools.writing import Output
 
 
@@ -23,7 +24,7 @@ async def until_stop(
             if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
                 yield Token(text[: min(found)])
                 return
-            if any(text.endswith(s[:size]) for s in stops for size in range(1, len(s))):
+            if partial_mark(text, stops):
                 held = Token(text, output.cut_short)
             else:
                 yield Token(text, output.cut_short)

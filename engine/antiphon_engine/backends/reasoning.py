@@ -1,6 +1,6 @@
 """Takes a model's reasoning out of its stream of text."""
 
-from collections.abc import Iterable
+from antiphon_engine.prefixes import partial_mark
 
 _BLOCKS = {
     "<think>": "</think>",
@@ -26,7 +26,7 @@ class ReasoningFilter:
         while True:
             marks = [self._awaited] if self._awaited else list(_BLOCKS)
             found = min(((text.find(mark), mark) for mark in marks if mark in text), default=None)
-            end = found[0] if found else len(text) - begun(text, marks)
+            end = found[0] if found else len(text) - partial_mark(text, marks)
             if not self._awaited:
                 shown += text[:end]
             if not found:
@@ -37,9 +37,3 @@ class ReasoningFilter:
 
     def flush(self) -> str:
         return "" if self._awaited else self._held
-
-
-def begun(text: str, marks: Iterable[str]) -> int:
-    """The length of the longest start of a mark that ends the text."""
-    sizes = (size for mark in marks for size in range(len(mark)) if text.endswith(mark[:size]))
-    return max(sizes, default=0)

@@ -4,9 +4,8 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from antiphon_engine.backends.reasoning import begun
 from antiphon_engine.models import CallSyntax, Chat, Message, Steering, Token
-from antiphon_engine.prefixes import shared_prefix
+from antiphon_engine.prefixes import partial_mark, shared_prefix
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools import grammars
 from antiphon_engine.tools.writing import (
@@ -123,7 +122,7 @@ class _Speech:
                     continue
                 rest = writing.text[len(self.text) :]
                 found = [rest.find(mark) for mark in self._marks if mark in rest]
-                said = rest[: min(found, default=len(rest) - begun(rest, self._marks))]
+                said = rest[: min(found, default=len(rest) - partial_mark(rest, self._marks))]
                 self.text, self.began_call = self.text + said, bool(found)
                 yield Token(said, output.cut_short)
                 if found:
