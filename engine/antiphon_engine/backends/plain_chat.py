@@ -5,33 +5,22 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import Any
 
 import torch
-import transformers
-from transformers.cache_utils import DynamicLayer
 
 from antiphon_engine.backends.lockstep import lockstep
 from antiphon_engine.backends.plain_vision import PlainVision
 from antiphon_engine.backends.prompt import Fork, Prompter, pictures_in
-from antiphon_engine.backends.writer import Writer, Writers
+from antiphon_engine.backends.torch_decoding import (
+    STEP_LIMIT_SECONDS,
+    constrained,
+    has_full_attention,
+    rolled_back,
+)
+from antiphon_engine.backends.writer import Writers
 from antiphon_engine.memory import is_shortage
 from antiphon_engine.models import UNSTEERED, Message, Picture, PromptRead, Steering, Token
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_engine.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.tickets import Ticket
-
-_STEP_LIMIT_SECONDS = 600.0  # a prompt with pictures is one step, and may be on a CPU
-
-
-def has_full_attention(config: Any) -> bool:
-    """Sliding windows and recurrent layers cannot be rolled back."""
-    layers = transformers.DynamicCache(config=config).layers
-    return all(type(each) is DynamicLayer for each in layers)
-
-
-def constrained(scores: torch.Tensor, writer: Writer) -> torch.Tensor:
-    if writer.constraint is None:
-        return scores
-    allowed = torch.from_numpy(writer.constraint.allowed()).to(scores.device)
-    return scores.masked_fill(~allowed, -torch.inf)
 
 
 class PlainModel:
@@ -60,7 +49,7 @@ class PlainModel:
         return PlainChat(self)
 
     def stream(self, steps: Steps[Any], ticket: Ticket) -> AsyncGenerator[Any]:
-        return self._scheduler.stream(steps, ticket, self.network.device.type, _STEP_LIMIT_SECONDS)
+        return self._scheduler.stream(steps, ticket, self.network.device.type, STEP_LIMIT_SECONDS)
 
     def inputs(
         self, messages: Sequence[Message], steering: Steering
@@ -184,12 +173,7 @@ class PlainChat:
 
     def _roll_back(self, tokens: list[int]) -> None:
         self._tokens = tokens[: shared_prefix(self._tokens, tokens)]
-        if not self._tokens:
-            self._cache = transformers.DynamicCache(config=self._model.network.config)
-        # Layer by layer, since a pass that raised may have left them unequal.
-        for layer in self._cache.layers:
-            if excess := layer.get_seq_length() - len(self._tokens):
-                layer.crop(-excess)
+        self._cache = rolled_back(self._cache, len(self._tokens), self._model.network.config)
 
     def _read(self, tokens: list[int]) -> Generator[None, Any, None]:
         network = self._model.network

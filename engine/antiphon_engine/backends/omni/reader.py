@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 
+from antiphon_engine.backends.torch_decoding import rolled_back
 from antiphon_engine.prefixes import shared_prefix
 
 
@@ -33,12 +34,7 @@ class Reader:
         """Keep only what `wanted` begins with."""
         kept = shared_prefix(self.slots, wanted)
         del self.slots[kept:], self._positions[kept:]
-        if not kept:
-            self._cache = transformers.DynamicCache(config=self._decoder.config)
-        # Layer by layer, since a pass that raised may have left them unequal.
-        for layer in self._cache.layers:
-            if excess := layer.get_seq_length() - kept:
-                layer.crop(-excess)
+        self._cache = rolled_back(self._cache, kept, self._decoder.config)
 
     def catch_up(
         self, wanted: Sequence[Slot], read: Callable[[Sequence[Slot]], torch.Tensor]

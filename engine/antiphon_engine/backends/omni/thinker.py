@@ -9,12 +9,11 @@ import transformers
 from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
 from antiphon_engine.backends.omni.senses import Senses
 from antiphon_engine.backends.prompt import Prompter
+from antiphon_engine.backends.torch_decoding import STEP_LIMIT_SECONDS, constrained
 from antiphon_engine.backends.writer import Writers
 from antiphon_engine.models import UNSTEERED, Message, PromptRead, Steering, Token
 from antiphon_engine.scheduler import Scheduler, Steps
 from antiphon_engine.tickets import Ticket
-
-_STEP_LIMIT_SECONDS = 600.0  # the vision tower is one step, and may be on a CPU
 
 
 class OmniModel:
@@ -39,7 +38,7 @@ class OmniModel:
         return OmniChat(self)
 
     def stream(self, steps: Steps[Any], ticket: Ticket) -> AsyncGenerator[Any]:
-        return self._scheduler.stream(steps, ticket, self.network.device.type, _STEP_LIMIT_SECONDS)
+        return self._scheduler.stream(steps, ticket, self.network.device.type, STEP_LIMIT_SECONDS)
 
     def embed(self, tokens: list[int]) -> torch.Tensor:
         ids = torch.tensor(tokens, device=self.network.device)
@@ -106,11 +105,7 @@ class OmniChat:
         writer = model.writers.open(prompt, most, steering)
         state = yield from self._reader.catch_up(slots, self._read)
         while True:
-            logits = model.network.thinker.lm_head(state)
-            if writer.constraint:
-                allowed = torch.from_numpy(writer.constraint.allowed()).to(logits.device)
-                logits = logits.masked_fill(~allowed, -torch.inf)
-            token = int(logits.argmax())
+            token = int(constrained(model.network.thinker.lm_head(state), writer).argmax())
             yield writer.write(token)
             if writer.finished:
                 return

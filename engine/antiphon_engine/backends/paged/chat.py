@@ -12,15 +12,11 @@ from antiphon_engine.backends import cuda
 from antiphon_engine.backends.paged.passes import Passes, Row
 from antiphon_engine.backends.paged.pool import PAGE, Lease, Pool, page_bytes, pages_for
 from antiphon_engine.backends.picking import Picker
-from antiphon_engine.backends.plain_chat import (
-    PlainChat,
-    PlainModel,
-    constrained,
-    has_full_attention,
-)
+from antiphon_engine.backends.plain_chat import PlainChat, PlainModel
 from antiphon_engine.backends.plain_vision import encodings_of
 from antiphon_engine.backends.presets import capacity
 from antiphon_engine.backends.prompt import Prompter, pictures_in
+from antiphon_engine.backends.torch_decoding import constrained, has_full_attention
 from antiphon_engine.models import UNSTEERED, Message, Picture, PromptRead, Steering, Token
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_engine.scheduler import Batched, Scheduler, Steps
