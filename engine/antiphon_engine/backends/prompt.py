@@ -206,13 +206,18 @@ def short_id(use: ToolUse) -> str:
     return hashlib.sha256(use.id.encode()).hexdigest()[:9]
 
 
-def _as_strict_turns(messages: Sequence[Message]) -> list[Message]:
-    if messages[0].role == "assistant":
-        messages = [Message("user", [""]), *messages]
-    turns = [
+def two_sided(messages: Sequence[Message]) -> list[Message]:
+    """Joined so that the assistant's turns alternate with the user's, which take all the rest."""
+    return [
         Message("assistant" if theirs else "user", [part for each in run for part in each.parts])
         for theirs, run in itertools.groupby(messages, lambda each: each.role == "assistant")
     ]
+
+
+def _as_strict_turns(messages: Sequence[Message]) -> list[Message]:
+    if messages[0].role == "assistant":
+        messages = [Message("user", [""]), *messages]
+    turns = two_sided(messages)
     # A call and its output do not count as the assistant's turn.
     for at, turn in enumerate(turns[:-1]):
         if turn.parts and isinstance(turn.parts[-1], ToolUse):

@@ -18,6 +18,7 @@ from antiphon_engine.backends.prompt import (
     defused_json,
     pictures_in,
     short_id,
+    two_sided,
 )
 from antiphon_engine.models import Message, Picture
 from antiphon_protocol.link import Tool, ToolUse
@@ -66,11 +67,7 @@ def with_words(messages: Sequence[Message], words: str) -> list[Message]:
 def _alternating(messages: Sequence[Message]) -> list[Message]:
     """The order that every template takes: instructions, then turns from a user's to a user's."""
     system = list(messages[:1]) if messages[0].role == "system" else []
-    runs = itertools.groupby(messages[len(system) :], lambda each: each.role == "assistant")
-    turns = [
-        Message("assistant" if theirs else "user", [part for each in run for part in each.parts])
-        for theirs, run in runs
-    ]
+    turns = two_sided(messages[len(system) :])
     if not turns or turns[0].role == "assistant":
         turns.insert(0, Message("user", []))
     # Some servers would go on from a last message of the assistant's, and repeat it.
