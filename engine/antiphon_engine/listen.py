@@ -10,7 +10,7 @@ import numpy as np
 from antiphon_engine import endings
 from antiphon_engine.models import HEARING_RATE, VAD_WINDOW, Heard, Models, Segment
 from antiphon_engine.resampling import Resampler
-from antiphon_engine.segments import LEAD_IN, LONGEST_SEGMENT, SURE_SCORE, quietest
+from antiphon_engine.segments import LEAD_IN, LONGEST_SEGMENT, SURE_SCORE, TAPE_LENGTH, quietest
 from antiphon_engine.sound_formats import from_bytes
 from antiphon_engine.sounds import Sounds, TurnSound
 from antiphon_engine.tape import Tape
@@ -47,7 +47,7 @@ class Listener:
         self._resampler = Resampler(HEARING_RATE, HEARING_RATE)
         self._score = models.detector.open()
         self._detector = TurnDetector()
-        self._tape = Tape(samples(32_000))
+        self._tape = Tape(TAPE_LENGTH)
         self._scored = 0  # the offset up to which windows have been scored
         self._sure_at = 0  # and that of the last window that was surely speech
         self._last_arrival = 0.0

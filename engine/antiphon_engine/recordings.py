@@ -2,12 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.models import HEARING_RATE, VAD_WINDOW, Models, Segment
-from antiphon_engine.segments import LEAD_IN, LONGEST_SEGMENT, SURE_SCORE, is_break, quietest
+from antiphon_engine.segments import (
+    LEAD_IN,
+    LONGEST_SEGMENT,
+    SURE_SCORE,
+    TAPE_LENGTH,
+    is_break,
+    quietest,
+)
 from antiphon_engine.sound_files import decode_sound
 from antiphon_engine.tape import Tape
 from antiphon_engine.tickets import Ticket
@@ -17,23 +25,29 @@ from antiphon_protocol import link
 _TAIL = samples(150)  # kept after a pause begins, for a last soft consonant
 
 
+class _Stretch(NamedTuple):
+    start: int
+    sound: Floats
+    surely_speech: bool
+
+
 class _Cutter:
     def __init__(self, score: Callable[[Floats], float]) -> None:
         self._score, self._detector = score, TurnDetector()
-        self.tape = Tape(samples(32_000))
+        self.tape = Tape(TAPE_LENGTH)
         self._start: int | None = None  # of the open stretch
         self._paused_at: int | None = None
         self._scored = self._cut_at = self._sure_at = 0
 
-    def read(self, pieces: Iterator[Floats]) -> list[tuple[int, Floats, bool]] | None:
-        """The stretches that the next piece ends: their starts, sound and whether surely speech."""
+    def read(self, pieces: Iterator[Floats]) -> list[_Stretch] | None:
+        """The stretches that the next piece ends; None once there will be no more."""
         if (piece := next(pieces, None)) is None:
             return None if self._start is None else [self._cut(self._paused_at or self.tape.end)]
         self.tape.append(piece)
         ends = range(self._scored + VAD_WINDOW, self.tape.end + 1, VAD_WINDOW)
         return [stretch for end in ends if (stretch := self._window(end))]
 
-    def _window(self, end: int) -> tuple[int, Floats, bool] | None:
+    def _window(self, end: int) -> _Stretch | None:
         window, self._scored = self.tape.read(self._scored, end), end
         if (score := self._score(window)) >= SURE_SCORE:
             self._sure_at = end
@@ -52,9 +66,9 @@ class _Cutter:
         self._start = self._cut_at
         return stretch
 
-    def _cut(self, end: int) -> tuple[int, Floats, bool]:
+    def _cut(self, end: int) -> _Stretch:
         start, self._start, self._paused_at, self._cut_at = self._start or 0, None, None, end
-        return start, self.tape.read(start, end), self._sure_at > start
+        return _Stretch(start, self.tape.read(start, end), self._sure_at > start)
 
 
 async def transcribe_file(

@@ -7,6 +7,7 @@ from antiphon_engine.turns import samples
 
 LEAD_IN = samples(300)  # heard before speech, whatever padding the client asked to be told of
 LONGEST_SEGMENT = samples(27_000)  # Whisper hears 30 s
+TAPE_LENGTH = samples(32_000)  # the longest segment, with room to spare
 SURE_SCORE = 0.9  # of the voice detector
 _BREAKS = [
     (samples(length), samples(pause)) for length, pause in [(0, 1_500), (6_000, 150), (15_000, 0)]

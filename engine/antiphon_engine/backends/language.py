@@ -34,11 +34,8 @@ _HISTORY_TOKENS = {"cpu": 1_024, "cuda": 16_384}  # attention's cost grows with 
 
 
 def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel:
-    name, device, config = (
-        options.model,
-        choose_device(options),
-        load_config(options.model, options),
-    )
+    name, device = options.model, choose_device(options)
+    config = load_config(name, options)
     trust = {"trust_remote_code": options.trust_remote_code}
     mage = options.gate == "mage" or is_mage(config)
     sees = (

@@ -29,7 +29,7 @@ class Writing:
     def __init__(
         self, chat: Chat, messages: Sequence[Message], max_tokens: int, ticket: Ticket
     ) -> None:
-        self._chat, self._messages, self._left, self.ticket = chat, messages, max_tokens, ticket
+        self._chat, self._messages, self._left, self._ticket = chat, messages, max_tokens, ticket
         self._prompted = False
         self.cut_short = False
         self.text = ""  # of the latest stretch
@@ -38,7 +38,7 @@ class Writing:
         self.text = ""
         try:
             if self._left > 0:
-                outputs = self._chat.generate(self._messages, self._left, self.ticket, steering)
+                outputs = self._chat.generate(self._messages, self._left, self._ticket, steering)
                 async with aclosing(outputs):
                     async for output in outputs:
                         if isinstance(output, Token):

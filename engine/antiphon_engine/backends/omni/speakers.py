@@ -97,8 +97,6 @@ class Speaker:
         model = self._model
         if isinstance(chat, OmniChat) and chat.talker:
             return Passage(model, self._sampler, self._speaker, chat.talker, chat.users_turns)
-        reader, context = (
-            Reader(model.network.talker.model),
-            model.prompter.encode(_BEFORE_A_SCRIPT),
-        )
+        reader = Reader(model.network.talker.model)
+        context = model.prompter.encode(_BEFORE_A_SCRIPT)
         return Passage(model, self._sampler, self._speaker, reader, context)
