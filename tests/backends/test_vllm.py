@@ -187,6 +187,7 @@ async def test_the_engine_ends_with_vllm_and_vllm_with_the_engine(start, monkeyp
     [
         (22, {}, 0.83),
         (22, {"diffusion": "any"}, 0.5),
+        (22, {"diffusion": "any", "diffusion_device": "balanced"}, 0.5),
         (22, {"diffusion": "any", "diffusion_device": "cuda:1"}, 0.83),
         (22, {"gpu_memory_utilization": 0.3}, 0.3),
         (2, {}, None),
