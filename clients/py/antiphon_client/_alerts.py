@@ -1,13 +1,12 @@
 """`antiphon watch`: a timeline on the terminal, and each alert to a webhook or to JSON lines."""
 
-import asyncio
 import base64
 import contextlib
 import datetime
+import functools
 import sys
 from typing import IO, Any
 
-import httpx
 import msgspec
 from rich.console import Console
 
@@ -15,6 +14,7 @@ from antiphon_client._camera import SourceFailed, shown
 from antiphon_client._command import WatchCommandOptions
 from antiphon_client._connection import ConnectionFailed
 from antiphon_client._watch import Alert, News, Trouble, watch
+from antiphon_client._webhook import Webhook
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import is_http_url
@@ -22,8 +22,6 @@ from antiphon_protocol.printable import one_line
 
 _VERSION = 1
 _BAR = 20
-_UNSENT = 64  # alerts that may wait for the webhook
-_RETRY_SECONDS = (1, 4, 15)
 
 
 async def run_watch(options: WatchCommandOptions) -> None:
@@ -42,29 +40,27 @@ async def run_watch(options: WatchCommandOptions) -> None:
         fps=options.fps,
         **settings,
     )
-    unsent: asyncio.Queue[bytes] = asyncio.Queue()
-    poster = asyncio.create_task(_post_all(options.webhook or "", unsent, console))
-    try:
-        with _lines(options.jsonl) as lines:
-            async with contextlib.aclosing(news):
-                async for each in news:
-                    _show(each, console)
-                    if not isinstance(each, Alert | Trouble):
-                        continue
-                    record = msgspec.json.encode(_record(each, options))
-                    if lines:
-                        lines.write(record + b"\n")
-                        lines.flush()
-                    if options.webhook and unsent.qsize() >= _UNSENT:
-                        console.print("The webhook is too far behind to get this.", style="yellow")
-                    elif options.webhook:
-                        unsent.put_nowait(record)
-        await unsent.join()
-    except (ConnectionFailed, SourceFailed) as error:
-        await unsent.join()
-        raise CommandError(str(error)) from None
-    finally:
-        poster.cancel()
+    warn = functools.partial(console.print, style="yellow")
+    webhook = Webhook(options.webhook, warn) if options.webhook else None
+    async with webhook or contextlib.nullcontext():
+        try:
+            with _lines(options.jsonl) as lines:
+                async with contextlib.aclosing(news):
+                    async for each in news:
+                        _show(each, console)
+                        if isinstance(each, Alert | Trouble):
+                            _deliver(_record(each, options), lines, webhook)
+        except (ConnectionFailed, SourceFailed) as error:
+            raise CommandError(str(error)) from None
+
+
+def _deliver(record: dict[str, Any], lines: IO[bytes] | None, webhook: Webhook | None) -> None:
+    data = msgspec.json.encode(record)
+    if lines:
+        lines.write(data + b"\n")
+        lines.flush()
+    if webhook:
+        webhook.post(data)
 
 
 def _lines(path: str | None) -> contextlib.AbstractContextManager[IO[bytes] | None]:
@@ -108,22 +104,3 @@ def _show(news: News, console: Console) -> None:
 
 def _clock(ms: float) -> str:
     return str(datetime.timedelta(seconds=int(ms // 1000)))
-
-
-async def _post_all(url: str, unsent: asyncio.Queue[bytes], console: Console) -> None:
-    async with httpx.AsyncClient(
-        headers={"Content-Type": "application/json"}, timeout=10
-    ) as client:
-        while record := await unsent.get():
-            for wait in (*_RETRY_SECONDS, None):
-                try:
-                    status = (await client.post(url, content=record)).status_code
-                    cause = f"it answered with HTTP {status}"
-                except Exception as error:  # nothing may end the posting
-                    status, cause = 503, f"it cannot be reached ({type(error).__name__})"
-                if wait is None or (status < 500 and status != 429):
-                    break
-                await asyncio.sleep(wait)
-            if status >= 300:
-                console.print(f"The webhook did not get an alert: {cause}.", style="yellow")
-            unsent.task_done()
