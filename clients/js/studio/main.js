@@ -130,7 +130,6 @@ byId('theme').onclick = () => {
   setTheme((document.documentElement.dataset.theme ?? usual) === 'dark' ? 'light' : 'dark')
 }
 addEventListener('hashchange', takeKey)
-addEventListener('pagehide', () => call?.close())
 setInterval(checkServer, 2000)
 checkServer()
 takeKey()

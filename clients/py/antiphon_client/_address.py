@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 import msgspec
 import websockets
 
+DEFAULT_URL = "ws://127.0.0.1:8000"
+
 
 def realtime_url(url: str, query: str = "") -> str:
     parts = urlsplit(url if "://" in url else f"ws://{url}")

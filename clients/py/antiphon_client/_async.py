@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 import websockets
 from websockets.asyncio.client import ClientConnection
 
-from antiphon_client._address import realtime_url, refusal_reason
+from antiphon_client._address import DEFAULT_URL, realtime_url, refusal_reason
 from antiphon_client._connection import Connection, ConnectionFailed
 from antiphon_client._tools import Function, ToolRunner
 from antiphon_protocol import client_events as client
@@ -18,8 +18,6 @@ from antiphon_protocol import frames, limits
 from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import InputImage, InputText, Message, Part
 from antiphon_protocol.server_events import ServerEvent
-
-DEFAULT_URL = "ws://127.0.0.1:8000"
 
 _UNREAD_EVENTS = 512
 
@@ -94,7 +92,7 @@ class AsyncSession:
         await self.send(client.AudioAppend(pcm))
 
     async def append_frame(self, image: bytes, *, timestamp_ms: float | None = None) -> None:
-        """Show a camera frame: the bytes of a JPEG, PNG or WebP file."""
+        """Show a camera frame: the bytes of a JPEG, PNG, WebP or GIF file."""
         data = cast(str, image)  # it is sent raw, or made base64 as any bytes are
         await self.send(client.VideoAppend(image=data, timestamp_ms=timestamp_ms))
 

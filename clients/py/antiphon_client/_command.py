@@ -4,12 +4,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from antiphon_client._address import DEFAULT_URL
 from antiphon_protocol.options import ClientKey, ServerUrl, Subcommand, about, positional
 from antiphon_protocol.session import Persona
 
 
 class TalkOptions(Struct, kw_only=True):
-    url: ServerUrl = "ws://127.0.0.1:8000"
+    url: ServerUrl = DEFAULT_URL
     api_key: ClientKey = None
     audio: Annotated[str | None, about("a recording to send in place of the microphone")] = None
     video: Annotated[str | None, about("a video or a photograph to show")] = None
@@ -30,7 +31,7 @@ class TalkOptions(Struct, kw_only=True):
 class WatchCommandOptions(Struct, kw_only=True):
     source: Annotated[str, positional("a file, a webcam's number, or an rtsp:// or http:// camera")]
     request: Annotated[str, positional("what to watch for: 'tell me when the kettle boils'")]
-    url: ServerUrl = "ws://127.0.0.1:8000"
+    url: ServerUrl = DEFAULT_URL
     api_key: ClientKey = None
     webhook: Annotated[str | None, about("an address to post each alert to")] = None
     jsonl: Annotated[str | None, about("a file to add each alert to; - for standard output")] = None

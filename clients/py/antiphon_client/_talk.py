@@ -53,9 +53,8 @@ class _Call:
         self._updated, self._idle = asyncio.Event(), asyncio.Event()
         self._pending = 0  # transcripts and responses under way
         self._answered = False
-        self._stream_start = (
-            0.0  # when the input's first sample would have been, had none been late
-        )
+        # When the input's first sample would have been, had none been late.
+        self._stream_start = 0.0
         self._asked_at = 0.0
         self._wait: float | None = None
         self._item_id, self._item_bytes = "", 0

@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from antiphon_client._async import DEFAULT_URL, AsyncSession, connect
+from antiphon_client._address import DEFAULT_URL
+from antiphon_client._async import AsyncSession, connect
 from antiphon_client._camera import Frame, SourceFailed, frames_of
 from antiphon_client._connection import ConnectionFailed
 from antiphon_protocol import server_events as server
