@@ -6,16 +6,17 @@ from msgspec import Meta, Struct
 
 from antiphon_protocol.options import ClientKey, Subcommand, about
 
+Scenario = Literal["voice", "camera", "watch", "video", "soak"]
+MOST_SESSIONS = 100_000
+
 
 class BenchOptions(Struct, kw_only=True):
     url: Annotated[str | None, about("any Realtime server; without it, Antiphon is started")] = None
     api_key: ClientKey = None
     against: Annotated[str | None, about("a second server, to compare with")] = None
     against_key: Annotated[str | None, about("its API key")] = None
-    scenario: Annotated[
-        Literal["voice", "camera", "watch", "video", "soak"], about("what the callers do")
-    ] = "voice"
-    sessions: Annotated[int, about("calls at once", ge=1, le=100_000)] = 1
+    scenario: Annotated[Scenario, about("what the callers do")] = "voice"
+    sessions: Annotated[int, about("calls at once", ge=1, le=MOST_SESSIONS)] = 1
     seconds: Annotated[
         Annotated[float, Meta(gt=0, le=7 * 86_400)] | None,
         about("the length of a round (default: 100; 1800 in a soak)"),

@@ -1,12 +1,11 @@
 """What one round of callers does. It is sent whole to each process that makes calls."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
+from antiphon_bench.command import Scenario
 from antiphon_bench.speech import Utterance
-
-Scenario = Literal["voice", "camera", "watch", "video", "soak"]
 
 SILENCE_MS = 500
 REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from antiphon_bench.command import MOST_SESSIONS
 from antiphon_bench.figures import Figures, figures_of, verdict
 from antiphon_bench.plan import Plan, Server
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Round
 
 Gather = Callable[[Plan], Samples]
-
-_MOST_SESSIONS = 100_000
 
 
 def race(
@@ -48,7 +47,7 @@ def next_count(rounds: Sequence[Round], first: int) -> int | None:
     held = _most_held(rounds)
     failed = min((each.sessions for each in rounds if each.verdict != "met"), default=None)
     if failed is None:
-        return (2 * held or first) if held < _MOST_SESSIONS else None
+        return (2 * held or first) if held < MOST_SESSIONS else None
     return (held + failed) // 2 if failed - held > max(1, held // 20) else None
 
 

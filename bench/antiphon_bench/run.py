@@ -17,7 +17,7 @@ import rich.table
 from rich.console import Console
 
 from antiphon_bench import crowd, race, scenery, speech, summary, wire
-from antiphon_bench.command import BenchOptions
+from antiphon_bench.command import MOST_SESSIONS, BenchOptions
 from antiphon_bench.figures import Figures, parse_targets
 from antiphon_bench.own_server import own_server
 from antiphon_bench.page import page
@@ -111,7 +111,7 @@ def _targets(options: BenchOptions) -> Figures:
 
 def _own_flags(options: BenchOptions) -> list[str]:
     """A ramp is to find the limit, and so must not be stopped by the usual one."""
-    return [f"--max-sessions={100_000 if options.ramp else options.sessions}"]
+    return [f"--max-sessions={MOST_SESSIONS if options.ramp else options.sessions}"]
 
 
 async def _greet(server: Server, settings: dict[str, Any]) -> None:
