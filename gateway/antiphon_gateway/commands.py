@@ -93,7 +93,7 @@ class _KeysOptions(Struct, kw_only=True):
 
 def _require_ray(address: str | None) -> None:
     if address and not importlib.util.find_spec("ray"):
-        raise CommandError("--ray needs: pip install 'antiphon[ray]'.")
+        raise CommandError("--ray needs: pip install '.[ray]'.")
 
 
 def _serve(

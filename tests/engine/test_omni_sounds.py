@@ -31,9 +31,13 @@ class Call:
     async def hear(self, pcm):
         """Returns the transcript that follows."""
         before = len(self.reports)
+
+        def transcripts():
+            return [each for each in self.reports[before:] if isinstance(each, link.Transcript)]
+
         self.session.handle(link.Audio("s", data=pcm))
-        await until(lambda: self.reports[before:] and isinstance(self.reports[-1], link.Transcript))
-        return self.reports[-1]
+        await until(transcripts)
+        return transcripts()[-1]
 
     async def part(self, sound_id):
         """What the model is given for it."""

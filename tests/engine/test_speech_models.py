@@ -67,6 +67,7 @@ def test_whisper_follows_transformers_on_the_full_window(
     assert (expected.exp() * (expected - actual)).sum(-1).mean() <= most_divergence
 
 
+@pytest.mark.slow
 async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
     transcriber = load_transcriber(ModelOptions(preset="cpu"), scheduler)
 

@@ -13,7 +13,8 @@ from rich.console import Console
 from antiphon_client._alerts import _show
 from antiphon_client._display import Display
 from antiphon_client._watch import Alert, Trouble
-from antiphon_engine.backends.prompt import GATE_MARKS, Prompter
+from antiphon_engine.backends.control_tokens import GATE_MARKS
+from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.backends.remote.messages import as_text, chat_messages, declared
 from antiphon_engine.backends.remote.speech import RemoteTranscriber
 from antiphon_engine.backends.whisper import Whisper

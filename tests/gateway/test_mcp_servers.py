@@ -57,6 +57,7 @@ async def check_a_working_server(ask, note):
     await until(lambda: note.read_text() == "cancelled")
 
 
+@pytest.mark.slow
 async def test_a_command_is_called_and_started_again_when_it_dies(note):
     await check_a_working_server(ask := asker(OVER_STDIO, env={"NOTE": str(note)}), note)
     assert "closed the connection" in (await ask("crash")).error.message
@@ -149,4 +150,4 @@ def test_the_sdk_is_needed_only_when_a_server_is_configured():
         "from antiphon_gateway.mcp.servers import McpServers; McpServers({}); McpServers({'a': 1})"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stderr.endswith("pip install 'antiphon[mcp]'.\n")
+    assert run.stderr.endswith("pip install '.[mcp]'.\n")

@@ -20,6 +20,9 @@ class Caller:
     def detach(self):
         self.model, self.moves = None, self.moves + 1
 
+    def report(self, report):
+        self.can_move = True
+
     def expel(self):
         self.expelled = True
 
@@ -89,6 +92,17 @@ async def test_a_leaving_engine_hands_over_between_replies_and_only_if_there_is_
     busy.can_move = True
     tell(leaving, leaves_in=28)
     assert busy.model == "b"
+
+
+async def test_a_caller_moves_as_its_reply_ends_and_does_not_wait_for_a_status(pool, start):
+    leaving, caller = start("a"), Caller(pool, "busy")
+    start("b")
+    pool.deliver(link.Synced("busy"))
+    caller.can_move = False
+    tell(leaving, leaves_in=30)
+    assert caller.moves == 0
+    pool.deliver(link.Synced("busy"))
+    assert (caller.moves, caller.model) == (1, "b")
 
 
 async def test_only_the_one_session_common_to_two_crashes_is_expelled(pool, start):

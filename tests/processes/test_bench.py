@@ -49,6 +49,7 @@ def test_callers_in_two_processes_are_answered_interrupt_and_are_refused(bench, 
     assert html.count("<svg") == 3 and KEY not in html + json.dumps(result.data)
 
 
+@pytest.mark.slow
 def test_a_watch_has_its_lag_measured(bench):
     result = bench("--scenario=watch", "--seconds=2", "--target", "gate_lag_p50=30000")
     assert result.returncode == 0 and "Gate lag" in result.stdout, result.stderr

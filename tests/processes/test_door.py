@@ -41,7 +41,8 @@ async def statuses(server, route, headers):
                 return {101}
         except websockets.InvalidStatus as error:
             return {error.response.status_code}
-    async with httpx.AsyncClient(base_url=server.http, headers=headers, trust_env=False) as client:
+    how = {"base_url": server.http, "headers": headers, "trust_env": False, "verify": False}
+    async with httpx.AsyncClient(**how) as client:
         return {(await client.request(method, path)).status_code for method in route.methods}
 
 

@@ -32,6 +32,7 @@ def test_a_port_in_use_is_one_sentence():
     ("flag", "name"),
     [("--model", "./no/such/folder"), pytest.param("--voice", "none.onnx", marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_a_model_that_cannot_be_loaded_is_one_sentence(flag, name):
     assert_one_sentence(
         antiphon("serve", "--port=0", *SMALL_MODELS, flag, name), "Cannot load", name

@@ -73,6 +73,7 @@ def test_a_spoken_reply_has_openais_shape_and_can_be_named_later(chat):
     assert "expires_at" in pieces[-1] and not any(delta.content for delta in deltas)
 
 
+@pytest.mark.slow
 def test_the_sdks_stream_helper_joins_a_spoken_reply(server, chat):
     asked = [{"role": "user", "content": FRANCE}]
     spoken = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "wav"}}
@@ -96,6 +97,7 @@ def test_vllm_omnis_clients_get_whole_files_in_the_content(chat):
         assert sound_in(base64.b64decode(each.delta.content)) == ("wav", pytest.approx(seconds))
 
 
+@pytest.mark.slow
 def test_a_tool_is_called_and_its_output_is_used(chat):
     question, fields = "What's the weather in Paris?", {"tools": TOOLS, "max_tokens": 40}
     choice = chat(question, **fields).choices[0]

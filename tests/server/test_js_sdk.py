@@ -49,8 +49,12 @@ INTERRUPTION = """async ([url, words]) => {
     const settings = {audio: {input}, max_output_tokens: 40}
     const call = connect({url, audioContext: context, settings})
     call.speaker.output.connect(tap).connect(context.destination)
+    await call.ready
+    await context.suspend() // until the reply is whole, since a stall would pass for playing
     call.say('Tell me a long story about a dragon.')
     const {response} = await call.next('response.done')
+    await context.resume()
+    await new Promise(go => setTimeout(go, 700))
     const pcm = Uint8Array.from(atob(words), c => c.charCodeAt(0))
     const began = call.next('input_audio_buffer.speech_started')
     const truncated = call.next('conversation.item.truncated')
@@ -127,6 +131,7 @@ async def test_an_interruption_stops_the_sound_and_truncates_where_it_stopped(se
     assert told["audio_end_ms"] == pytest.approx(played, abs=50)
 
 
+@pytest.mark.slow
 async def test_an_interruption_stops_a_reply_that_was_still_on_its_way(server, blank):
     async with visiting(blank, AUTOPLAY) as page:
         heard_ms, playing = await page.evaluate(LATE_REPLY, server.http)
@@ -189,6 +194,7 @@ async def test_a_bad_binary_frame_is_named_and_loses_nothing(server):
 @pytest.mark.parametrize(
     ("name", "shown", "word"), [("voice", "p", "Paris"), ("watcher", "pre", "cat")]
 )
+@pytest.mark.slow
 async def test_the_example_pages(server, app, tmp_path, name, shown, word):
     app.html = example(name, server)
     async with visiting(
@@ -198,6 +204,7 @@ async def test_the_example_pages(server, app, tmp_path, name, shown, word):
         await expect(page.locator(shown)).to_contain_text(word)
 
 
+@pytest.mark.slow
 def test_the_python_example(server):
     script = [sys.executable, ROOT / "examples/tool.py", server.url]
     call, answer = subprocess.check_output(script, text=True, timeout=120).split("\n", 1)

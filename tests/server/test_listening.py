@@ -67,6 +67,7 @@ async def test_a_backchannel_leaves_a_reply_running_and_an_objection_ends_it(ser
         assert "stop" in (await call.until(COMPLETED))["transcript"]
 
 
+@pytest.mark.slow
 async def test_unclear_human_speech_still_interrupts(server, recordings):
     for recording in [each for each in recordings if each.words.endswith("of clubs")]:
         async with calling(server) as call:
@@ -151,6 +152,7 @@ def pitch(pcm):
     return 24_000 / np.median(60 + likeness.argmax(axis=1))
 
 
+@pytest.mark.slow
 async def test_voices_and_speed(server):
     sounds = []
     for output in [{"voice": "alloy"}, {"voice": "ash"}, {"voice": "alloy", "speed": 0.5}]:

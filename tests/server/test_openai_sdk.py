@@ -19,7 +19,7 @@ def client_of(server, key="unused"):
     return openai.AsyncOpenAI(api_key=key, base_url=f"{server.http}/v1", websocket_base_url=sockets)
 
 
-@pytest.mark.parametrize("beta", [False, True])
+@pytest.mark.parametrize("beta", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_a_turn_an_interruption_and_a_tool(server, beta):
     client = client_of(server)
     async with (client.beta if beta else client).realtime.connect(model="gpt-realtime") as call:

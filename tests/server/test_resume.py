@@ -58,6 +58,7 @@ async def test_without_resume_a_drop_is_an_error(server):
             await session.receive()
 
 
+@pytest.mark.slow
 async def test_a_duplex_turn_with_float_audio_a_frame_and_a_resume(server):
     pcm = np.frombuffer(speech("What animal is this?", 16_000), "<i2") / 32768
     async with calling(server, "?duplex=1", check=dict) as call:

@@ -26,6 +26,7 @@ async def test_it_names_what_the_camera_shows_and_a_later_turn_still_knows(serve
 
 
 @pytest.mark.parametrize("as_clip", [False, True])
+@pytest.mark.slow
 async def test_it_sees_an_image_part_and_a_clip(server, as_clip):
     async with calling(server) as call:
         parts = [] if as_clip else [image_part(encoded(photograph("coffee"), "PNG"))]

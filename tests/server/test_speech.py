@@ -4,8 +4,10 @@ import random
 
 import openai
 import pytest
+import torch
 
 from antiphon_client._files import read_audio
+from antiphon_engine.backends.runtime import THREADS
 from tests.support.media import b64, noise, silence, speech
 from tests.support.servers import calling, check_event, words_of
 
@@ -75,6 +77,7 @@ async def test_a_lone_no_is_a_turn(server):
     assert words.lower().strip(".!") == "no"
 
 
+@pytest.mark.slow
 async def test_a_lone_word_that_whisper_doubts_is_not_taken_for_noise(server, recordings):
     [pcm] = [each.pcm[-14_000:] for each in recordings if each.words == "five five"]
     for shift in range(4):
@@ -166,6 +169,12 @@ async def test_speech_over_a_reply_ends_it_and_unheard_words_are_dropped(server)
         kept = (await call.until("conversation.item.retrieved"))["item"]["content"][0]["transcript"]
         assert words_of(response).startswith(kept) and kept != words_of(response)
         assert not call.of("output_audio.delta")
+
+
+def test_it_has_room_for_three_calls_a_core(server):
+    if torch.cuda.is_available():
+        pytest.skip("is for a CPU")
+    assert sum(server.metric("antiphon_engine_room").values()) == min(16, 3 * THREADS)
 
 
 async def test_calls_dropped_at_random_moments_leave_nothing_and_harm_no_other(server):

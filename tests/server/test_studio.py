@@ -55,6 +55,7 @@ async def setting(page, label):
     return page.get_by_label(label)
 
 
+@pytest.mark.slow
 async def test_a_newcomer_talks_interrupts_and_gets_an_alert(server, tmp_path):
     sound = speech("Tell me a long story about a dragon.") + silence(4) + speech(FRANCE)
     flags = devices(tmp_path, sound, ["coffee", "chelsea"])
@@ -86,6 +87,7 @@ async def test_a_newcomer_talks_interrupts_and_gets_an_alert(server, tmp_path):
         server.wait_idle(seconds=10)
 
 
+@pytest.mark.slow
 async def test_the_conversation_goes_on_after_the_socket_is_cut_in_mid_reply(server, tmp_path):
     async with Relay(server) as relay:
         url = relay.url.replace("ws:", "http:").removesuffix("v1/realtime")

@@ -78,6 +78,7 @@ async def test_required_calls_fit_their_schemas(server):
         assert not call.of("output_audio.delta")
 
 
+@pytest.mark.slow
 async def test_several_calls_and_every_tool_choice(server):
     async with calling(server) as call:
         await call.update(tools=HOUSEHOLD, output_modalities=["text"], max_output_tokens=60)
@@ -95,6 +96,7 @@ async def test_several_calls_and_every_tool_choice(server):
         assert await names("Hello!", tool_choice="required")
 
 
+@pytest.mark.slow
 async def test_the_python_client_runs_plain_functions(server):
     cities = []
 

@@ -52,6 +52,7 @@ async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(ser
         assert len(summaries) == 3 and "coffee" in summaries[0]["summary_text"]
 
 
+@pytest.mark.slow
 def test_ticks_work_with_any_vision_model_and_other_chats_are_plain(server):
     sdk = openai.OpenAI(base_url=f"{server.http}/v1", api_key="unused")
 
@@ -78,6 +79,7 @@ def test_ticks_work_with_any_vision_model_and_other_chats_are_plain(server):
         chat({"type": "image_url", "image_url": {"url": "data:,AAAA"}})
 
 
+@pytest.mark.slow
 async def test_the_mage_dialect_comments_with_any_vision_model(server):
     async with calling(server, path="/v1/mage-vl/duplex", check=lambda event: event) as call:
         window = {"data": {"video_base64": b64(clip([photograph("chelsea")] * 3))}}
@@ -107,6 +109,7 @@ def test_the_command_reads_a_file_and_sends_each_alert_with_its_frame(server, tm
     assert missing.returncode == 2 and "No such file" in missing.stderr
 
 
+@pytest.mark.slow
 def test_the_blocking_client_watches_too(server, tmp_path):
     photograph("chelsea").save(file := tmp_path / "cat.png")
     news = antiphon_client.watch_sync(str(file), CAT, url=server.url, threshold=1.0)

@@ -37,6 +37,8 @@ _EXTENSIONS = (
     "output_video.steer.queued",
     "output_video.done",
 )
+# Loading the certificate authorities for each request would take longer than the request.
+_PLAIN = {"trust_env": False, "verify": httpx.create_ssl_context()}
 _sdk_events = TypeAdapter(RealtimeServerEvent)
 
 
@@ -92,10 +94,10 @@ class Server:
         return {"Authorization": f"Bearer {self.key}"} if self.key else {}
 
     def get(self, path, **how):
-        return httpx.get(self.http + path, trust_env=False, **how)
+        return httpx.get(self.http + path, **_PLAIN | how)
 
     def post(self, path, body=None, **how):
-        return httpx.post(self.http + path, json=body, trust_env=False, timeout=180, **how)
+        return httpx.post(self.http + path, json=body, timeout=180, **_PLAIN | how)
 
     def sdk(self):
         """It checks each reply against its own types."""

@@ -8,7 +8,7 @@ const DEAD_BEATS = 5 // counted, not timed, since a hidden tab's timers are slow
 const RESUME_MS = 30_000
 const BEHIND_BYTES = 32_768
 const KEPT_BYTES = 64 << 20
-const MEANT_CLOSES = [1000, 1008, 1009, 1011, 1012, 1013]
+const MEANT_CLOSES = [1000, 1008, 1009, 1012, 1013] // not 1011, which a missed ping gives too
 
 /** Events in both directions, none lost or repeated when a socket drops and is replaced. */
 export class Connection {

@@ -61,7 +61,7 @@ def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = Fa
     if backend == "remote" and options.chat_template:
         raise CommandError("A remote server applies its own template; leave out --chat-template.")
     if backend == "vllm" and not has_vllm:
-        raise CommandError("The vLLM back end needs: pip install 'antiphon[vllm]'.")
+        raise CommandError("The vLLM back end needs: pip install '.[vllm]'.")
     if backend != "torch" and needs_torch:
         raise CommandError(f"'{options.model}' runs only with --backend torch.")
     return backend

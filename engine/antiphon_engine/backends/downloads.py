@@ -55,7 +55,7 @@ def _pipeline(options: ModelOptions, name: str) -> object:
     if Path(name).is_dir():
         return name
     if not importlib.util.find_spec("diffusers"):
-        raise ValueError("it needs pip install 'antiphon[diffusion]'")
+        raise ValueError("it needs pip install '.[diffusion]'")
     import diffusers
 
     return diffusers.DiffusionPipeline.download(name, trust_remote_code=options.trust_remote_code)

@@ -52,7 +52,7 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
 
 def load_diffuser(name: str, options: ModelOptions, scheduler: Scheduler) -> Diffuser:
     if not importlib.util.find_spec("diffusers"):
-        raise CommandError("A diffusion model needs: pip install 'antiphon[diffusion]'.")
+        raise CommandError("A diffusion model needs: pip install '.[diffusion]'.")
     from antiphon_engine.backends.diffusion.diffuser import Pipeline
     from antiphon_engine.backends.diffusion.setup import set_up
 

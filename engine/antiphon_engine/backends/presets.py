@@ -5,6 +5,7 @@ from typing import TypeVar
 import msgspec
 import torch
 
+from antiphon_engine.backends.runtime import THREADS
 from antiphon_protocol import limits
 from antiphon_protocol.options import ModelOptions
 
@@ -28,13 +29,16 @@ def capacity(options: ModelOptions) -> int:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
         return limits.CALLS
-    return min(limits.CALLS, limits.CALLS_A_CORE * torch.get_num_threads())
+    return min(limits.CALLS, limits.CALLS_A_CORE * THREADS)
+
+
+def draws_on_first_gpu(options: ModelOptions) -> bool:
+    return bool(options.diffusion) and options.diffusion_device in _FIRST_GPU
 
 
 def _find(options: ModelOptions) -> str:
     # A pipeline may need most of the GPU that it shares.
-    draws_here = options.diffusion and options.diffusion_device in _FIRST_GPU
-    if options.device == "cpu" or draws_here or not torch.cuda.is_available():
+    if options.device == "cpu" or draws_on_first_gpu(options) or not torch.cuda.is_available():
         return "cpu"
     # Not what is free at the moment, or a restart could bring other models.
     gib = torch.cuda.get_device_properties(0).total_memory / 2**30

@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import jinja2
-import msgspec
 import numpy as np
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.call_syntax import call_syntax
-from antiphon_engine.models import UNSTEERED, CallSyntax, Marked, Message, Picture, Steering
+from antiphon_engine.backends.control_tokens import (
+    GATE_MARKS,
+    any_of,
+    arguments_of,
+    defused,
+    defused_json,
+)
+from antiphon_engine.models import UNSTEERED, CallSyntax, Message, Picture, Steering
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 
-# Not every tokenizer that knows these has them as tokens of their own.
-GATE_MARKS = ("</silence>", "</response>", "</delegation>", "<delegation>")
 _UNFINISHED = "\ue000unfinished\ue000"
 
 
@@ -167,34 +171,6 @@ class Prompter:
 
     def _defused(self, text: str) -> str:
         return defused(text, self._control)
-
-
-def defused(text: str, control: re.Pattern[str], meant: Collection[str] = ()) -> str:
-    """A control token in a user's words is broken by a space, and read as text."""
-    kept = GATE_MARKS if isinstance(text, Marked) else meant
-
-    def broken(found: re.Match[str]) -> str:
-        mark = found[0]  # which may have another inside it
-        return mark if mark in kept else f"{mark[0]} {defused(mark[1:], control)}"
-
-    return control.sub(broken, text)
-
-
-def defused_json(value: dict[str, Any], control: re.Pattern[str]) -> dict[str, Any]:
-    """It takes decoded JSON, since in JSON as it was sent an escape may hide a token."""
-    plain: dict[str, Any] = json.loads(defused(json.dumps(value, ensure_ascii=False), control))
-    return plain
-
-
-def arguments_of(text: str, control: re.Pattern[str]) -> dict[str, Any]:
-    try:
-        return defused_json(msgspec.json.decode(text, type=dict[str, Any]), control)
-    except (msgspec.DecodeError, RecursionError):  # a client may store any text
-        return {}
-
-
-def any_of(texts: Sequence[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
 
 def pictures_in(messages: Sequence[Message]) -> list[Picture]:

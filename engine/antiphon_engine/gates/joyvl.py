@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from antiphon_engine.backends.prompt import GATE_MARKS, any_of, defused
+from antiphon_engine.backends.control_tokens import GATE_MARKS, any_of, defused
 from antiphon_engine.gates.written import written
 from antiphon_engine.models import (
     Chat,

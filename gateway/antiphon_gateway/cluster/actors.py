@@ -87,7 +87,8 @@ def _await_warm(names: list[str]) -> None:
             has_ended = place and addresses.setdefault(name, place.address) != place.address
             if place and (place.failure or has_ended):
                 for cold in (each for each, at in places.items() if not (at and at.is_warm)):
-                    ray.kill(_find(cold))
+                    if actor := _find(cold):
+                        ray.kill(actor)
                 cause = place.failure or "It ended while loading."
                 raise CommandError(f"{name} did not start, so no more are retired. {cause}")
         is_early = time.monotonic() < began + _PLACING_SECONDS

@@ -112,12 +112,13 @@ class EnginePool:
     # From a link
 
     def deliver(self, report: link.SessionReport) -> None:
-        self._seats[report.session].caller.report(report)
+        (seat := self._seats[report.session]).caller.report(report)
+        self._hand_over(seat)  # a busy caller's pause may fall between two statuses
 
     def noted(self, engine: EngineLink, status: link.Status) -> None:
         status.info.model = self._served_name or status.info.model
-        if status.leaves_in is not None:
-            self._hand_over(engine, last_call=status.leaves_in < _LAST_CALL_SECONDS)
+        for seat in self._seats_on(engine) if status.leaves_in is not None else ():
+            self._hand_over(seat)
         self._place_waiting()
         was_ready, self._is_ready = self._is_ready, self.info() is not None
         if self._is_ready and not was_ready:
@@ -165,13 +166,14 @@ class EnginePool:
         for seat in list(self._waiting.values()):  # one may leave
             self._place(seat)
 
-    def _hand_over(self, engine: EngineLink, *, last_call: bool) -> None:
-        for seat in self._seats_on(engine):
-            if seat.caller.can_move and (
-                last_call or self._choose(seat.need, is_call=seat.is_call)
-            ):
-                self._evict(seat)
-                self._place(seat)
+    def _hand_over(self, seat: _Seat) -> None:
+        """Move a session if its engine is leaving, and it would lose nothing."""
+        status = seat.engine.status if seat.engine else None
+        if status is None or status.leaves_in is None or not seat.caller.can_move:
+            return
+        if status.leaves_in < _LAST_CALL_SECONDS or self._choose(seat.need, is_call=seat.is_call):
+            self._evict(seat)
+            self._place(seat)
 
     def _seats_on(self, engine: EngineLink) -> list[_Seat]:
         return [seat for seat in self._seats.values() if seat.engine is engine]

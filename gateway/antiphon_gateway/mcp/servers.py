@@ -15,7 +15,7 @@ class McpServers:
         if not servers:
             return
         if importlib.util.find_spec("mcp") is None:
-            raise CommandError("MCP servers need their SDK: pip install 'antiphon[mcp]'.")
+            raise CommandError("MCP servers need their SDK: pip install '.[mcp]'.")
         from antiphon_gateway.mcp.asker import Asker  # the SDK is large
 
         self._askers = {label: Asker(label, server).run for label, server in servers.items()}

@@ -11,15 +11,8 @@ from typing import Any
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.prompt import (
-    GATE_MARKS,
-    arguments_of,
-    defused,
-    defused_json,
-    pictures_in,
-    short_id,
-    two_sided,
-)
+from antiphon_engine.backends.control_tokens import GATE_MARKS, arguments_of, defused, defused_json
+from antiphon_engine.backends.prompt import pictures_in, short_id, two_sided
 from antiphon_engine.models import Message, Picture
 from antiphon_protocol.link import Tool, ToolUse
 

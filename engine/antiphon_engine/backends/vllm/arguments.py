@@ -9,6 +9,7 @@ import torch
 
 from antiphon_engine.backends.choice import json_object
 from antiphon_engine.backends.files import adapter_folder
+from antiphon_engine.backends.presets import draws_on_first_gpu
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.options import ModelOptions
 
@@ -17,7 +18,6 @@ _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM has kernels for
 _LARGEST_SHARE = 0.9
 # The other models' weights are on the GPU by now. This is for what they allocate as they run.
 _SPEECH_ROOM, _DIFFUSION_ROOM = 2 << 30, 8 << 30
-_SHARED_GPU = (None, "cuda", "cuda:0", "balanced")  # values of --diffusion-device
 _TILING_MODELS = ("idefics3", "smolvlm")
 
 
@@ -57,8 +57,7 @@ def engine_arguments(
         ours |= {"enable_lora": True, "max_loras": len(loras), "max_lora_rank": rank}
     arguments = ours | own
     if arguments["gpu_memory_utilization"] is None and torch.cuda.is_available():
-        draws_here = options.diffusion and options.diffusion_device in _SHARED_GPU
-        room = _SPEECH_ROOM + (_DIFFUSION_ROOM if draws_here else 0)
+        room = _SPEECH_ROOM + (_DIFFUSION_ROOM if draws_on_first_gpu(options) else 0)
         torch.cuda.empty_cache()
         arguments["gpu_memory_utilization"] = _share(*torch.cuda.mem_get_info(), room)
     return arguments
