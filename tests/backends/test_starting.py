@@ -50,7 +50,7 @@ def test_the_choice(monkeypatch, device, has_vllm, options, backend):
     ("options", "cause"),
     [
         ({"backend": "remote"}, "needs --remote-url"),
-        ({"backend": "vllm"}, r"antiphon\[vllm\]"),
+        ({"backend": "vllm"}, r"pip install .*\[vllm\]"),
         ({"backend": "torch", "lora": ["a"]}, "--lora is for --backend vllm"),
         ({"remote_url": URL, "tensor_parallel_size": 2}, "is for --backend vllm, not remote"),
         ({"remote_url": URL, "chat_template": "a.jinja"}, "leave out --chat-template"),
