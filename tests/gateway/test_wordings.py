@@ -97,6 +97,7 @@ def test_a_request_becomes_a_question_about_the_frame(request_, question, wants_
             "I'm waiting for a fox. Tell me when there is one.|Do you see a fox? Say when you do.|"
             "if you ever catch sight of a fox I need to hear about it|Is that fox back again?|"
             "that fox keeps coming back, shout if you spot him|"
+            "Tell me if you notice that fox|Watch for my fox, and say if you catch sight of her|"
             "The fox sneaks in at night. Tell me when she's back.|Any sign of the fox?",
         ),
         (
@@ -108,6 +109,7 @@ def test_a_request_becomes_a_question_about_the_frame(request_, question, wants_
         ("Is there a dog at the sofa", True, "Tell me when the dog leaves the sofa."),
         ("Is there a dog in the bin", False, "Call me if the dog gets into the bin."),
         ("Is the gate open", False, "The gate should stay shut, so let me know if it opens."),
+        ("Is the tap running", False, "Did I leave the tap running?|Is my tap running?"),
         ("Is there a person", False, "Grandma's having a nap. Say when she comes in."),
         ("Is it raining", False, "Watch the washing and tell me if it starts raining."),
     ],

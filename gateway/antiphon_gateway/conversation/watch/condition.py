@@ -46,6 +46,7 @@ _FORMS = {
     rf"(is|are) (.+?) ((?:out )?{HERE}|{PLACE}|\w+ing .+|\w+)": r"\2 \1 \3",
     rf"(has|have) (.+?) ({_DONE}\b.*|\w+)": r"\2 \1 \3",
     r"(?:does|do) (.+)": r"\1",
+    rf"did \w+ leave (.+?) (\w+ing|on|open|lit|out|{PLACE})": r"\1 is \2",
     r".*?\b(?:waiting (?:for|on)|expecting|looking for) (.+)": r"there is \1",
     rf"(.+?) ?[,=] {_POLITELY}{TELL}\b.*": r"there is \1",
     rf"((?:any|some)(?:one|body) {PLACE})": r"there is \1",
@@ -69,7 +70,7 @@ _NAMED = [  # what a pronoun stands for, the likeliest first
 ]
 _PRONOUN = any_of(
     r"^(?:it|he|she|they|one)\b(?! (?:is |st\w+ )?(?:rain|snow|get\w* (?:dark|light)|dark))",
-    rf"(?:(?<=there is |you spot |you find )|(?<=see ))(?:it|him|her|them|one|any)(?=$| {PLACE})",
+    rf"(there is |\b{SEE} )(?:it|him|her|them|one|any)(?=$| {PLACE})",
     r"(?<=s )it(?=$| away| up)",
 )
 
@@ -83,7 +84,9 @@ def condition_in(words: str) -> str | None:
     clause = _bare(re.split(_TAIL, clause)[0])
     before = re.sub(TELL_ME, ".", re.split(rf"\b{WHEN}\b", words)[0])
     named = next((found[1] for each in _NAMED if (found := re.search(each, before))), None)
-    return re.sub(_PRONOUN, lambda _: named, clause, count=1) if named else clause
+    if not named:
+        return clause
+    return re.sub(_PRONOUN, lambda found: (found[1] or "") + named, clause, count=1)
 
 
 def _bare(sentence: str) -> str:

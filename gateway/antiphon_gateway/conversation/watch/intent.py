@@ -75,7 +75,7 @@ _RULES = {
     ),
     Intent.CHECK: _rule(
         rf"{_START}(?:is|are|has|have|does)\b(?! (?:you|i|we|an? \w+ (?:day|one|night))\b)",
-        rf"{_START}(?:do you see|see (?:any|an?)|anyone|anybody)\b",
+        rf"{_START}(?:do you see|see (?:any|an?)|anyone|anybody|did (?:i|we) leave)\b",
     ),
     Intent.OPEN: _rule(
         rf"{_START}(?:what|who|whom|whose|where|which|why|how|when {_ASKS_WHEN})\b",

@@ -92,11 +92,7 @@ def question_for(request: str) -> Question:
 def _asking(clause: str) -> str:
     clause = re.sub(r"\bi am\b", "someone is", clause)
     clause = re.sub(rf"\b{_PERSON}\b", "a person", clause)
-    clause = re.sub(
-        r"\b(?:my|our|your|those)\b|(?:^|(?<=there is )|(?<=see )|(?<=spot |find ))that\b",
-        "the",
-        clause,
-    )
+    clause = re.sub(rf"\b(?:my|our|your|those)\b|(^|there is |\b{SEE} )that\b", r"\1the", clause)
     clause = reworded(_RESULTS, clause) or clause
     if there := re.fullmatch(
         rf"(?:you (?:can |do )?{SEE}|there (?:is|are)) (?:(?:any|a) signs? of )?(.+?)( {PLACE})?",
