@@ -35,10 +35,11 @@ class PhraseSplitter:
         self._text = ""
         self._spoken = 0
 
-    def feed(self, text: str) -> list[str]:
+    def feed(self, text: str, *, hurry: bool = False) -> list[str]:
+        """In a hurry, the whole words so far are a phrase, if they would do for a first one."""
         self._text += text
         phrases = []
-        while end := self._phrase_end():
+        while end := self._phrase_end(hurry):
             phrases.append(self._text[:end])
             self._text = self._text[end:]
             self._spoken += len(speakable(phrases[-1]))
@@ -48,8 +49,8 @@ class PhraseSplitter:
         rest, self._text = self._text, ""
         return [rest] if rest else []
 
-    def _phrase_end(self) -> int:
-        wanted = min(max(_GROWTH * self._spoken, _FIRST_CHARS), _LONGEST_CHARS)
+    def _phrase_end(self, hurry: bool) -> int:
+        wanted, hurried = min(max(_GROWTH * self._spoken, _FIRST_CHARS), _LONGEST_CHARS), 0
         for gap in _BREAK.finditer(self._text, endpos=2 * _LONGEST_CHARS):
             phrase = self._text[: gap.start()]
             size = len(speakable(phrase))
@@ -63,4 +64,6 @@ class PhraseSplitter:
                 or (_CLAUSE_END.search(phrase) and size >= wanted // _GROWTH)
             ):
                 return gap.start()
-        return _LONGEST_CHARS if len(self._text) >= 2 * _LONGEST_CHARS else 0
+            if hurry and size >= _FIRST_CHARS:
+                hurried = gap.start()
+        return _LONGEST_CHARS if len(self._text) >= 2 * _LONGEST_CHARS else hurried

@@ -1,5 +1,6 @@
 """The generate and talk loops of one job: a context in; words, and their sound, out."""
 
+import math
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -20,6 +21,8 @@ from antiphon_engine.work import Work
 from antiphon_protocol import limits, link
 
 _NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
+_HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
+_PRECEDENCE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
 _READING_SECONDS = 0.02  # for each character of a text reply
 
 
@@ -138,7 +141,8 @@ class Reply:
     ) -> None:
         splitter = PhraseSplitter()
         async for text in texts:
-            for phrase in splitter.feed(text):
+            left = math.inf if self._runs_dry is None else self._runs_dry - time.monotonic()
+            for phrase in splitter.feed(text, hurry=left < _HURRY_SECONDS):
                 await self._speak(phrase, speech, resampler, ticket)
         for phrase in splitter.flush():
             await self._speak(phrase, speech, resampler, ticket)
@@ -175,6 +179,7 @@ class Reply:
         for start in range(0, len(samples), format.hertz):  # a second at most in one event
             data = to_bytes(samples[start : start + format.hertz], format.type)
             self._report(link.Sound(*self._address, data=data))
+            ticket.precedence = _PRECEDENCE_SECONDS
             self._sent(len(data), format.seconds(len(data)), ticket)
 
     def _sent(self, size: int, seconds: float, ticket: Ticket) -> None:

@@ -22,6 +22,7 @@ class Ticket:
     lock: SessionLock
     deadline: float | None  # on the monotonic clock; None for work that takes spare time
     patience: float = SPARE_TIME_PATIENCE
+    precedence: float = 0.0  # seconds past its deadline for which it still goes before the less late
     paused: bool = False
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)
@@ -31,4 +32,4 @@ class Ticket:
         if self.deadline is None:
             return self.served + self.patience
         # Late jobs take turns, or one long prompt would silence every reply that is playing.
-        return max(self.deadline, self.served)
+        return self.deadline if self.served < self.deadline + self.precedence else self.served

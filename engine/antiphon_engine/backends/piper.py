@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.utils
+from onnxruntime import InferenceSession
 from piper import PiperConfig, PiperVoice
 from piper.phonemize_espeak import EspeakPhonemizer
 
@@ -19,20 +20,23 @@ from antiphon_engine.scheduler import Scheduler, Steps
 from antiphon_engine.tickets import Ticket
 
 # In latent frames, of about 12 ms each.
-_FIRST_CHUNK = 24
-_LONGEST_CHUNK = 96
-_MARGIN = 14  # how far the vocoder's convolutions reach to each side
+_FIRST_STRETCH, _LONGEST_STRETCH = 32, 192
+_CHUNK = 32  # its activations fit the processor's cache
+_WIDE_MARGIN = 14  # how far the vocoder's convolutions reach to each side
+_MARGIN = 2  # and those after its first stage
+
+_SEAMS = ("dec.conv_pre.weight", "dec.ups.1.weight")
 
 
 class Piper:
-    """The voice's graph is cut in two before its vocoder, which then runs a chunk at a time."""
+    """The voice's graph is cut before its vocoder, which then runs a chunk at a time."""
 
     def __init__(self, file: Path, scheduler: Scheduler) -> None:
         settings = json.loads(Path(f"{file}.json").read_bytes())
         config = PiperConfig.from_dict(settings)
-        planner, vocoder = _split(onnx.load(file))
-        self._planner = open_graph(planner.SerializeToString())
-        self._vocoder = open_graph(vocoder.SerializeToString())
+        self._planner, self._widener, self._vocoder = (
+            open_graph(part.SerializeToString()) for part in _split(onnx.load(file))
+        )
         self._voice = PiperVoice(session=self._planner, config=config)
         self._speaker = {"sid": np.zeros(1, np.int64)} if config.num_speakers > 1 else {}
         self._scheduler = scheduler
@@ -69,14 +73,27 @@ class Piper:
         return latents
 
     def vocode(self, latents: Floats) -> Iterator[Floats]:
-        name, hop = self._vocoder.get_inputs()[0].name, self._voice.config.hop_length
-        start, size = 0, _FIRST_CHUNK
+        """The first stage sees far and costs little, so it takes longer stretches than the rest."""
+        start, size = 0, _FIRST_STRETCH
         while start < latents.shape[2]:
-            lead = min(start, _MARGIN)
-            chunk = latents[:, :, start - lead : start + size + _MARGIN]
-            (samples,) = self._vocoder.run(None, {name: chunk} | self._speaker)
-            yield samples.reshape(-1)[lead * hop : (lead + size) * hop]
-            start, size = start + size, min(2 * size, _LONGEST_CHUNK)
+            lead = min(start, _WIDE_MARGIN)
+            stretch = latents[:, :, start - lead : start + size + _WIDE_MARGIN]
+            (wide,) = self._widener.run(None, {_input(self._widener): stretch} | self._speaker)
+            frames = wide.reshape(*wide.shape[:2], stretch.shape[2], -1)
+            end = min(lead + size, stretch.shape[2])
+            for at in range(lead, end, _CHUNK):
+                yield self._sound(frames, at, min(at + _CHUNK, end))
+            start, size = start + size, min(3 * size, _LONGEST_STRETCH)
+
+    def _sound(self, frames: Floats, start: int, end: int) -> Floats:
+        lead, hop = min(start, _MARGIN), self._voice.config.hop_length
+        chunk = frames[:, :, start - lead : end + _MARGIN].reshape(*frames.shape[:2], -1)
+        samples: Floats = self._vocoder.run(None, {_input(self._vocoder): chunk})[0].reshape(-1)
+        return samples[lead * hop : (lead + end - start) * hop]
+
+
+def _input(graph: InferenceSession) -> str:
+    return str(graph.get_inputs()[0].name)
 
 
 def espeak_phonemes(text: str, accent: str) -> str:
@@ -87,17 +104,19 @@ def espeak_phonemes(text: str, accent: str) -> str:
 _espeak = functools.cache(EspeakPhonemizer)
 
 
-def _split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    seams = [node.input[0] for node in model.graph.node if "dec.conv_pre.weight" in node.input]
-    if not seams:
+def _split(model: onnx.ModelProto) -> list[onnx.ModelProto]:
+    """Up to the vocoder; its first stage; and the rest."""
+    seams = [node.input[0] for each in _SEAMS for node in model.graph.node if each in node.input]
+    if len(seams) != len(_SEAMS):
         raise ValueError("its graph is not one that Piper exports")
-    model.graph.value_info.append(
-        onnx.helper.make_tensor_value_info(seams[0], onnx.TensorProto.FLOAT, None)
+    model.graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(seam, onnx.TensorProto.FLOAT, None) for seam in seams
     )
     inputs = [each.name for each in model.graph.input]
     speaker = ["sid"] if "sid" in inputs else []
     extractor = onnx.utils.Extractor(model)
-    return (
-        extractor.extract_model(inputs, seams),
-        extractor.extract_model([*seams, *speaker], [model.graph.output[0].name]),
-    )
+    return [
+        extractor.extract_model(inputs, seams[:1]),
+        extractor.extract_model([seams[0], *speaker], seams[1:]),
+        extractor.extract_model(seams[1:], [model.graph.output[0].name]),
+    ]
