@@ -22,7 +22,7 @@ class Ticket:
     lock: SessionLock
     deadline: float | None  # on the monotonic clock; None for work that takes spare time
     patience: float = SPARE_TIME_PATIENCE
-    precedence: float = 0.0  # seconds past its deadline for which it still goes before the less late
+    precedence: float = 0.0  # seconds past its deadline for which it keeps its place
     paused: bool = False
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)

@@ -37,6 +37,13 @@ def test_late_jobs_take_turns():
     assert choose([long_prompt, about_to_stall]) == [about_to_stall]
 
 
+def test_a_late_job_with_precedence_keeps_its_place_for_a_while_only():
+    waiting = task(10.2, served=10)
+    playing, long_late = (task(due, served=10.5, precedence=1.0) for due in (10, 9))
+    assert choose([waiting, playing]) == [playing]
+    assert choose([waiting, long_late]) == [waiting]
+
+
 def test_a_locked_or_paused_session_blocks_no_other():
     other = task(9)
     assert choose([task(1, lock=SessionLock(locked=True)), task(2, paused=True), other]) == [other]

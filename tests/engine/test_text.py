@@ -23,6 +23,14 @@ def test_the_first_phrase_is_short_and_later_ones_are_longer():
     ]
 
 
+def test_in_a_hurry_the_whole_words_so_far_are_a_phrase():
+    splitter = PhraseSplitter()
+    assert splitter.feed("The sky is because air sca") == ["The sky is"]
+    assert splitter.feed("tters sh", hurry=True) == [" because air scatters"]
+    assert splitter.feed("ort wa", hurry=True) == []  # one word alone would sound clipped
+    assert splitter.flush() == [" short wa"]
+
+
 def test_decimals_and_titles_do_not_end_a_phrase():
     pieces = ["Here is what I have found out. ", "It weighs 2.", "5 kg, says Dr.", " Li. Buy 3"]
     assert "".join(split(pieces)[-2:]) == " It weighs 2.5 kg, says Dr. Li. Buy 3"
