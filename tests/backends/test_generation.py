@@ -97,4 +97,5 @@ async def test_a_required_call_is_made_though_the_template_has_no_tools(server):
         choice = {"type": "function", "name": "set_thermostat"}
         (made,) = calls_in(await alone(call, "Set the heating to 20.", tool_choice=choice))
         assert json.loads(made["arguments"]) == {"degrees": 20}
-        assert calls_in(await alone(call, "Call Maria.", tool_choice="required"))
+        # A number, since this small model can ramble in a string until its tokens run out.
+        assert calls_in(await alone(call, "Set the heating to 20.", tool_choice="required"))

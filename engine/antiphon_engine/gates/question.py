@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from antiphon_engine.gates.written import written
+from antiphon_engine.gates.written import DESCRIBE, written
 from antiphon_engine.models import Chat, LanguageModel, Message, Picture, Verdict, View
 from antiphon_engine.tickets import Ticket
 from antiphon_protocol.link import Brief, GateInfo, Question
 
 _YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
-_DESCRIBE = "Describe this image in one short sentence."
 # A small model leans one way on a question whatever it is shown. The lean shows on a blank
 # picture, where the odds should be these, and is taken off every frame's odds.
 _BLANK_ODDS = 0.2
@@ -44,7 +43,7 @@ class _Gaze:
         if question := brief.question:
             scores = [await self._score(question, picture, ticket) for picture in pictures]
         if brief.narrates:
-            asked = [Message("user", [pictures[-1], _DESCRIBE])]
+            asked = [Message("user", [pictures[-1], DESCRIBE])]
             text = await written(self._chat, asked, brief.max_tokens, ticket, until=". ")
             text = text and f"{text.rstrip('.')}."
         opening = " No," if self._question.wants_no else " Yes,"

@@ -6,6 +6,8 @@ from contextlib import aclosing
 from antiphon_engine.models import UNSTEERED, Chat, Message, Steering, Token
 from antiphon_engine.tickets import Ticket
 
+DESCRIBE = "Describe this image in one short sentence."
+
 
 async def written(
     chat: Chat,

@@ -10,7 +10,7 @@ from antiphon_engine.backends.remote.answer import Answer
 from antiphon_engine.backends.remote.messages import Json, chat_messages, declared, with_words
 from antiphon_engine.backends.remote.shapes import Completion
 from antiphon_engine.backends.remote.upstream import Upstream
-from antiphon_engine.gates.written import written
+from antiphon_engine.gates.written import DESCRIBE, written
 from antiphon_engine.models import (
     UNSTEERED,
     CallSyntax,
@@ -67,9 +67,9 @@ class RemoteModel:
             schema = {"name": "reply", "schema": steering.grammar.schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # The API has no way to go on from given words. A gate's mark comes of its own accord.
+        # Told to begin with "Yes,", a small model says that and no more.
         if opening and not isinstance(opening, Marked):
-            wish = f'Answer in one full sentence that begins "{opening.strip()}".'
-            messages = with_words(messages, wish)
+            messages = with_words(messages, DESCRIBE)
         answer = Answer(max_tokens, opening, is_json=bool(fields))
         async with aclosing(self._stream(messages, max_tokens, fields, answer, ticket)) as outputs:
             async for output in outputs:
