@@ -27,7 +27,7 @@ async def test_every_tool_choice(server):
         )
         assert await made(both, parallel_tool_calls=False) == [heating]
         assert await made(both, tool_choice="none", max_output_tokens=5) == []
-        assert await made("Thank you, that was helpful.", max_output_tokens=12) == []
+        assert await made("What is the square root of 81?", max_output_tokens=12) == []
         assert await made("Call Maria.", tool_choice="required")
         choice = {"type": "function", "name": "call_contact"}
         assert await made(both, tool_choice=choice) == [("call_contact", {"person": "Maria"})]
