@@ -29,7 +29,7 @@ def capacity(options: ModelOptions) -> int:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
         return limits.CALLS
-    return min(limits.CALLS, limits.CALLS_A_CORE * THREADS)
+    return min(limits.CALLS, int(limits.CALLS_A_CORE * THREADS))
 
 
 def draws_on_first_gpu(options: ModelOptions) -> bool:
