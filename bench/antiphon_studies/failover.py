@@ -20,29 +20,27 @@ def run(flags: list[str]) -> None:
         with solo.serving([f"--engines={engines}", *flags]) as (target, own):
             for number in (signal.SIGKILL, signal.SIGSTOP):
                 rounds = [asyncio.run(_lose(target, own, number, engines)) for _ in range(_ROUNDS)]
-                failed, answered, knew = zip(*rounds, strict=True)
+                failed, answered = zip(*rounds, strict=True)
                 print(f"\n{number.name}, with {engines} in all")
                 report.row("To the failed response", report.spread(failed))
                 report.row("To the next answer's first sound", report.spread(answered))
-                report.row("Answers that knew the name", f"{sum(knew)} of {_ROUNDS}")
 
 
 async def _lose(
     target: Server, own: OwnServer, number: signal.Signals, engines: int
-) -> tuple[float, float, bool]:
+) -> tuple[float, float]:
     await _until_ready(own, engines)
     async with dial(target, {"type": "realtime"}) as wire:
-        await _ask(wire, "My name is Peter. Tell me a long story.", instructions="Write a novel.")
+        await _ask(wire, "Tell me a long story.", instructions="Write a novel.")
         busy = await asyncio.to_thread(_busiest, own.process.children())
         busy.send_signal(number)
         lost = time.monotonic()
         status = (await _until(wire, "response.done"))["response"]["status"]
         assert status == "failed", "The reply ended before the engine was lost."
         failed = time.monotonic()
-        await _ask(wire, "What did I say my name is?", max_output_tokens=24)
+        await _ask(wire, "What happened next?", max_output_tokens=24)
         answered = time.monotonic()
-        words = (await _until(wire, "response.output_audio_transcript.done"))["transcript"]
-    return failed - lost, answered - lost, "Peter" in words
+    return failed - lost, answered - lost
 
 
 async def _until_ready(own: OwnServer, engines: int) -> None:

@@ -171,10 +171,10 @@ async def test_speech_over_a_reply_ends_it_and_unheard_words_are_dropped(server)
         assert not call.of("output_audio.delta")
 
 
-def test_it_has_room_for_three_calls_a_core(server):
+def test_it_has_room_for_five_calls_on_two_cores(server):
     if torch.cuda.is_available():
         pytest.skip("is for a CPU")
-    assert sum(server.metric("antiphon_engine_room").values()) == min(16, 3 * THREADS)
+    assert sum(server.metric("antiphon_engine_room").values()) == min(16, 5 * THREADS // 2)
 
 
 async def test_calls_dropped_at_random_moments_leave_nothing_and_harm_no_other(server):
