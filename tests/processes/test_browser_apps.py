@@ -72,6 +72,7 @@ def lan():
     flags = [
         "--lan",
         "--host=127.0.0.2",
+        "--allow-host=insecure.test",
         f"--allow-origin=http://127.0.0.1:{(port := free_port())}",
     ]
     with running("serve", "--port=0", *flags, *SMALL_MODELS) as server:

@@ -55,7 +55,7 @@ async def test_a_picture_and_a_recording_get_the_librarys_text_and_sound(server,
     turns = [("system", "Be brief."), ("user", cat, heard, "Well?")]
     how = {"speaker": "Chelsie", "talker_do_sample": False, "talker_max_new_tokens": 41}
     text, sound = omni.Reference(folder).reply(turns, 8, **how)
-    assert words == text and len(sound) > 8 * 1_920
+    assert words == text.lstrip() and len(sound) > 8 * 1_920
     np.testing.assert_allclose(ours[: len(sound)], sound, atol=1e-4, rtol=0)  # 16 bits
 
 

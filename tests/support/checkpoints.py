@@ -25,8 +25,11 @@ _HUNGRY_CODE = """
 import torch, transformers
 
 class Model(transformers.Qwen3ForCausalLM):
-    def forward(self, input_ids, attention_mask, **more):
-        if input_ids.shape[1] > 1 and attention_mask.shape[-1] > 1_024:
+    def forward(self, input_ids, attention_mask=None, **more):
+        # `generate` leaves out a mask that hides nothing.
+        is_masked = attention_mask is not None
+        seen = attention_mask.shape[-1] if is_masked else more["cache"].get_seq_length()
+        if input_ids.shape[1] > 1 and seen > 1_024:
             torch.empty(1 << 50, device=input_ids.device)
         return super().forward(input_ids=input_ids, attention_mask=attention_mask, **more)
 """

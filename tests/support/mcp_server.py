@@ -45,7 +45,7 @@ def _build():
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     def get_weather(city: str) -> dict[str, int]:
         """Get the current weather for a city."""
-        if city != "Paris":
+        if not city.startswith("Paris"):  # a model may add the country
             raise ToolError("There is no station there.")
         return {"temperature_c": int(os.environ.get("DEGREES", 23))}
 

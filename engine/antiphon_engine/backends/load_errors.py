@@ -28,12 +28,15 @@ def cause(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"
-    origin = error.__cause__ or error  # transformers wraps the hub's errors
-    if isinstance(origin, GatedRepoError):
+
+    def is_a(*kinds: type[Exception]) -> bool:  # transformers wraps the hub's errors
+        return isinstance(error, kinds) or isinstance(error.__cause__, kinds)
+
+    if is_a(GatedRepoError):
         return "it is gated; accept its terms on the hub, and set HF_TOKEN"
-    if isinstance(origin, RepositoryNotFoundError | RemoteEntryNotFoundError):
+    if is_a(RepositoryNotFoundError, RemoteEntryNotFoundError):
         return "the hub has nothing by that name"
-    if any(isinstance(each, LocalEntryNotFoundError) for each in (error, origin)):
+    if is_a(LocalEntryNotFoundError):
         return "it has not been downloaded, and the hub is out of reach or refuses it"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

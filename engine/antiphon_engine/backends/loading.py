@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from huggingface_hub.constants import HF_HUB_DISABLE_PROGRESS_BARS
 from huggingface_hub.utils.tqdm import enable_progress_bars
 
 from antiphon_engine.backends import files, runtime
@@ -35,7 +36,8 @@ from antiphon_protocol.options import ModelOptions
 def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None, Diffuser | None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    enable_progress_bars()  # for downloads only
+    if not HF_HUB_DISABLE_PROGRESS_BARS:
+        enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     files.go_offline_if_cut_off(options)
     only_draws = not options.remote_url and is_pipeline(options.model)
