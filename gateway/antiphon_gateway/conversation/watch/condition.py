@@ -44,9 +44,9 @@ _FORMS = {
     rf"(?:.*\b{TELL} )?should (?!i\b|we\b)(.+)": r"\1",
     rf"(?:(?:is|are) there|(?:(?:do|can) )?(?:you )?{SEE}) (.+)": r"there is \1",
     rf"(is|are) (.+?) ((?:out )?{HERE}|{PLACE}|\w+ing .+|\w+)": r"\2 \1 \3",
+    rf"(?:did \w+ leave|have (?:i|we) left) (.+?) (\w+ing|on|open|lit|out|{PLACE})": r"\1 is \2",
     rf"(has|have) (.+?) ({_DONE}\b.*|\w+)": r"\2 \1 \3",
     r"(?:does|do) (.+)": r"\1",
-    rf"did \w+ leave (.+?) (\w+ing|on|open|lit|out|{PLACE})": r"\1 is \2",
     r".*?\b(?:waiting (?:for|on)|expecting|looking for) (.+)": r"there is \1",
     rf"(.+?) ?[,=] {_POLITELY}{TELL}\b.*": r"there is \1",
     rf"((?:any|some)(?:one|body) {PLACE})": r"there is \1",
@@ -68,6 +68,8 @@ _NAMED = [  # what a pronoun stands for, the likeliest first
     rf"\b((?:the|my|our|that|those|an?) {_NAME})",
     rf"\b(?:for|about|expecting|on) ({_NAME})",
 ]
+# "One" stands for a kind of thing, and so not for whoever has feelings about it.
+_KIND = rf"\b(?:(?:love|like|adore|hate)s?|(?:afraid|scared|fond) of) ({_NAME})"
 _PRONOUN = any_of(
     r"^(?:it|he|she|they|one)\b(?! (?:is |st\w+ )?(?:rain|snow|get\w* (?:dark|light)|dark))",
     rf"(there is |\b{SEE} )(?:it|him|her|them|one|any)(?=$| {PLACE})",
@@ -83,9 +85,11 @@ def condition_in(words: str) -> str | None:
         return None
     clause = _bare(re.split(_TAIL, clause)[0])
     before = re.sub(TELL_ME, ".", re.split(rf"\b{WHEN}\b", words)[0])
-    named = next((found[1] for each in _NAMED if (found := re.search(each, before))), None)
+    ways = [_KIND, *_NAMED] if re.search(r"\b(?:one|any)\b", clause) else _NAMED
+    named = next((found[1] for each in ways if (found := re.search(each, before))), None)
     if not named:
         return clause
+    named = re.sub(r"^an? ", "the ", named)  # it is known by now
     return re.sub(_PRONOUN, lambda found: (found[1] or "") + named, clause, count=1)
 
 
