@@ -12,19 +12,21 @@ export function showVoice(call) {
   const [mute, hold] = [byId('mute'), byId('hold')]
   /** @type {Microphone | undefined} */ let microphone
   let muted = false
+  let isOpening = false // a press of Mute in that time must still count
   let heldSince = 0
 
   function refresh() {
     const isManual = !call.settings.audio?.input?.turn_detection
     hold.hidden = !(microphone && isManual)
     mute.hidden = !hold.hidden
-    mute.textContent = microphone ? 'Mute' : 'Microphone'
+    mute.textContent = microphone || isOpening ? 'Mute' : 'Microphone'
     press(mute, muted)
     press(hold, heldSince > 0)
     if (microphone) microphone.muted = isManual ? !heldSince : muted
   }
 
   async function open() {
+    isOpening = true
     try {
       microphone = await call.startMicrophone({ muted: true })
       microphone.stream.getAudioTracks()[0].addEventListener('ended', lose)
@@ -32,6 +34,7 @@ export function showVoice(call) {
       const why = whyNoDevice('microphone', /** @type {Error} */ (error))
       if (why) notify(`${why} You can still type.`)
     }
+    isOpening = false
     refresh()
   }
 
@@ -66,7 +69,7 @@ export function showVoice(call) {
   }
 
   mute.onclick = () => {
-    if (!microphone) return open()
+    if (!(microphone || isOpening)) return open()
     muted = !muted
     return refresh()
   }
