@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import logging
+import os
 import sys
 
 from antiphon_gateway import flags
@@ -38,11 +39,13 @@ def main() -> None:
     command = commands[given["command"]]
     try:
         known = flags.fields_of([group for each in commands.values() for group in each.options])
-        config = flags.read_config(given["config"], known) if given["config"] else {}
+        config = {}
+        if path := given["config"]:
+            config = flags.read_config(path, known)
+            os.environ["ANTIPHON_CONFIG"] = path  # for the server that `bench` starts
         command.run(*(flags.resolve(group, given, config) for group in command.options))
     except CommandError as error:
-        if error.args:
-            print(printable.indented(str(error)), file=sys.stderr)
+        print(printable.indented(str(error)), file=sys.stderr)
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

@@ -23,7 +23,8 @@ from antiphon_protocol.options import (
 )
 
 _NAME = r"^[a-z0-9-]{1,32}\Z"
-_KEY = r"^[!-~]+\Z"  # what a header can carry
+_NAME_FORM = "of up to 32 small letters, digits and hyphens"
+_KEY = r"^[!-+\--~]+\Z"  # what a header can carry, less the comma that parts a list
 _RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 
 
@@ -33,7 +34,8 @@ class FrontOptions(Struct, kw_only=True):
     api_key: Annotated[
         list[Annotated[str, Meta(pattern=_KEY)]],
         with_aliases(
-            "the key that clients must give; several keep their users apart", "--auth-token"
+            "a key for clients, in ASCII with no space or comma; several keep users apart",
+            "--auth-token",
         ),
     ] = []
     no_auth: Annotated[bool, about("admit anyone, on any address")] = False
@@ -50,7 +52,7 @@ class FrontOptions(Struct, kw_only=True):
     served_model_name: Annotated[str | None, about("the model's name as clients see it")] = None
     gateway_name: Annotated[
         Annotated[str, Meta(pattern=_NAME)] | None,
-        about("ends each session's id, so that a proxy can route a resume here"),
+        about(f"a name {_NAME_FORM}, by which a proxy routes a resume"),
     ] = None
     max_sessions: Annotated[
         Annotated[int, Meta(ge=1)] | None,
@@ -75,7 +77,7 @@ class GatewayOptions(FrontOptions, kw_only=True):
 class RayOptions(Struct, kw_only=True):
     engines: Annotated[int, about("how many engines to run", ge=0, le=10_000)] = 1
     ray: _RayAddress = None
-    ray_group: Annotated[str, about("a name for these engines on Ray", pattern=_NAME)] = "default"
+    ray_group: Annotated[str, about(f"a name on Ray, {_NAME_FORM}", pattern=_NAME)] = "default"
     ray_cpus: Annotated[int, about("the cores that Ray gives each engine", ge=1)] = 2
     ray_gpus: Annotated[
         Annotated[float, Meta(ge=0)] | None,

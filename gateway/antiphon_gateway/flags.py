@@ -92,8 +92,11 @@ def resolve(
 
 def _convert(value: Any, field: FieldInfo, source: str) -> Any:
     kind, meta = typing.get_args(field.type)
-    if typing.get_origin(kind) is list and isinstance(value, str):
+    takes_first = "first" in (meta.extra or {})
+    if (takes_first or typing.get_origin(kind) is list) and isinstance(value, str):
         value = [each.strip() for each in value.split(",")]
+    if takes_first and isinstance(value, list):
+        value = value[0] if value else ""
     if type(None) in typing.get_args(kind):  # None is only ever the default
         kind = typing.get_args(kind)[0]
     try:
@@ -101,7 +104,9 @@ def _convert(value: Any, field: FieldInfo, source: str) -> Any:
             value = msgspec.json.decode(value)
         return msgspec.convert(value, typing.Annotated[kind, meta], strict=False)
     except msgspec.DecodeError as error:
-        raise CommandError(f"{source} is not valid: {error}.") from None
+        in_words = "matching regex" in str(error) and not isinstance(value, dict)
+        cause = f"Expected {meta.description}" if in_words else error
+        raise CommandError(f"{source} is not valid: {cause}.") from None
 
 
 def _flag(name: str) -> str:

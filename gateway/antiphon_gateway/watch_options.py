@@ -25,7 +25,7 @@ class WatchOptions(Struct, kw_only=True):
         float, about("a remark this like the last one is not made", gt=0, le=1)
     ] = 1.0
     no_force_silence: Annotated[bool, about("let ticks be answered before any query")] = False
-    chunk_frames: Annotated[int, about("frames in one summary; 0 never closes a chunk")] = 100
+    chunk_frames: Annotated[int, about("frames in one summary; 0 never closes a chunk", ge=0)] = 100
     no_memory: Annotated[bool, about("take no notes of what a watch sees")] = False
     idle_timeout: Annotated[
         float, about("seconds after which a silent Mage-VL socket closes", gt=0)

@@ -50,7 +50,8 @@ DrainTimeout = Annotated[
 ]
 LinkKeysFile = Annotated[str | None, about("for a tcp:// link: a file from `antiphon keys`")]
 ServerUrl = Annotated[str, about("the server, as ws://, wss://, http:// or https://")]
-ClientKey = Annotated[str | None, about("the server's API key")]
+# A server's list of keys, in a file or a variable that both read, gives a client its first.
+ClientKey = Annotated[str | None, Meta(description="the server's API key", extra={"first": True})]
 
 
 class ModelOptions(Struct, kw_only=True):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from antiphon_bench.command import BenchOptions
 from antiphon_gateway import flags
 from antiphon_gateway.commands import FrontOptions
 from antiphon_protocol.errors import CommandError
@@ -39,6 +40,18 @@ def test_a_bad_value_is_traced_to_its_source(monkeypatch):
     monkeypatch.setenv("ANTIPHON_PORT", "eighty")
     with pytest.raises(CommandError, match="ANTIPHON_PORT is not valid"):
         options()
+
+
+@pytest.mark.parametrize("key", ["", "a b", "a,b", "clé"])
+def test_a_key_that_a_header_or_a_list_cannot_carry_is_explained(key):
+    with pytest.raises(CommandError, match=r"--api-key is not valid: .* no space or comma"):
+        options("--api-key", key)
+
+
+def test_a_client_takes_the_first_of_a_servers_keys(monkeypatch):
+    assert flags.resolve(BenchOptions, {}, {"api_key": ["one", "two"]}).api_key == "one"
+    monkeypatch.setenv("ANTIPHON_API_KEY", "three, four")
+    assert flags.resolve(BenchOptions, {}, {}).api_key == "three"
 
 
 def test_a_config_file_saved_on_windows_is_read(tmp_path):
