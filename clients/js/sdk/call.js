@@ -29,6 +29,7 @@ export class Call {
   /** @param {Api.ConnectOptions} options */
   constructor(options) {
     this.#context = options.audioContext
+    this.#tools.declared = options.settings?.tools
     if (options.speaker ?? 'AudioContext' in globalThis) {
       this.speaker = new Speaker(this.#audio())
       this.#playback = new Playback(this.speaker, this, (event) => this.#emit(event))
@@ -76,6 +77,7 @@ export class Call {
 
   /** @param {Api.Settings} session */
   update(session) {
+    this.#tools.declared = session.tools ?? this.#tools.declared
     this.send({ type: 'session.update', session })
   }
 

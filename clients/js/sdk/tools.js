@@ -1,12 +1,14 @@
-/** @import { AnyEvent, Call, Item, ToolOptions } from '../types/index.js' */
+/** @import { AnyEvent, Call, Item, Settings, ToolOptions } from '../types/index.js' */
 import { newId } from './frames.js'
 
 const LONGEST_OUTPUT = 65_536
 
 /** Runs the functions that a response calls, sends their results, and asks for the answer. */
 export class Tools {
-  /** @type {Map<string, { run: (input: unknown) => unknown, declared: object }>} */
+  /** @type {Map<string, (input: unknown) => unknown>} */
   #tools = new Map()
+  /** @type {Settings['tools']} The last list sent, which the server may not have echoed yet. */
+  declared
   #askId = ''
   #owesAnswer = false
   #followUp = {}
@@ -19,8 +21,9 @@ export class Tools {
 
   /** @param {(input: unknown) => unknown} run @param {ToolOptions} options */
   add(run, { name = run.name, description, parameters }) {
-    this.#tools.set(name, { run, declared: { type: 'function', name, description, parameters } })
-    this.#call.update({ tools: [...this.#tools.values()].map((tool) => tool.declared) })
+    this.#tools.set(name, run)
+    const others = (this.declared ?? this.#call.settings.tools ?? []).filter((t) => t.name !== name)
+    this.#call.update({ tools: [...others, { type: 'function', name, description, parameters }] })
   }
 
   /** @param {AnyEvent} event Returns whether it is for this alone. */
@@ -46,10 +49,10 @@ export class Tools {
 
   /** @param {Item} item */
   #start(item) {
-    const tool = item.type === 'function_call' && this.#tools.get(item.name)
-    if (!tool) return undefined
+    const run = item.type === 'function_call' && this.#tools.get(item.name)
+    if (!run) return undefined
     return Promise.resolve()
-      .then(() => tool.run(JSON.parse(item.arguments)))
+      .then(() => run(JSON.parse(item.arguments)))
       .then((result) => (typeof result === 'string' ? result : JSON.stringify(result ?? null)))
       .catch((error) => JSON.stringify({ error: String(error) }))
       .then((text) => {

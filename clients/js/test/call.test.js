@@ -118,6 +118,18 @@ test('tools report results and failures, and the answer waits its turn', async (
   assert.equal(types(socket).at(-1), 'conversation.item.create')
 })
 
+for (const from of ['connect', 'update', 'secret']) {
+  test(`addTool keeps the tools that came by ${from}`, async (context) => {
+    const session = { tools: [{ type: 'mcp' }, { type: 'function', name: 'old' }] }
+    const { call, sockets } = await opened(context, from === 'connect' && { settings: session })
+    if (from === 'update') call.update(session)
+    if (from === 'secret') sockets[0].say('session.updated', { session })
+    for (const name of ['old', 'new']) call.addTool(() => {}, { name })
+    const names = sockets[0].sent.at(-1).session.tools.map((tool) => tool.name ?? tool.type)
+    assert.deepEqual(names, ['mcp', 'old', 'new'])
+  })
+}
+
 test('a bad secret is named but not shown', async () => {
   const WebSocket = () => assert.fail('opened')
   const call = connect({ url: 'http://127.0.0.1:1', WebSocket, secret: async () => '<html> ek_1' })

@@ -12,6 +12,7 @@ export interface Settings {
     }
     output?: { voice?: string; speed?: number }
   }
+  tools?: { type: string; name?: string; [field: string]: unknown }[]
   timings?: boolean
   watch?: Watch | null
   [other: string]: unknown
@@ -45,7 +46,15 @@ export type Item = { id: string; status: string } & (
   | { type: 'message'; role: 'system' | 'user' | 'assistant'; content: Part[] }
   | { type: 'function_call'; call_id: string; name: string; arguments: string }
   | { type: 'function_call_output'; call_id: string; output: string }
+  | { type: 'mcp_list_tools'; server_label: string; tools: McpTool[] }
+  | ({ type: 'mcp_call'; output: string | null; error: McpError | null } & McpRequest)
+  | ({ type: 'mcp_approval_request' } & McpRequest)
+  | { type: 'mcp_approval_response'; approval_request_id: string; approve: boolean }
 )
+
+type McpRequest = { server_label: string; name: string; arguments: string }
+type McpTool = { name: string; description: string | null; input_schema: object }
+type McpError = { type: string; message: string; code?: number }
 
 export interface Problem {
   type: string
@@ -78,6 +87,9 @@ interface ServerFields {
   error: { error: Problem }
   'session.created': { session: Settings }
   'session.updated': { session: Settings }
+  'session.closed': { session_id: string; reason: string }
+  'session.expired': { session_id: string; reason: string }
+  'session.replaced': { session_id: string }
   'input_audio_buffer.speech_started': OfItem & { audio_start_ms: number }
   'input_audio_buffer.speech_stopped': OfItem & { audio_end_ms: number }
   'input_audio_buffer.committed': OfItem & { previous_item_id: string | null }
@@ -111,6 +123,14 @@ interface ServerFields {
     name: string
     arguments: string
   }
+  'mcp_list_tools.in_progress': OfItem
+  'mcp_list_tools.completed': OfItem
+  'mcp_list_tools.failed': OfItem & { error: McpError }
+  'response.mcp_call_arguments.delta': OfOutput & { delta: string }
+  'response.mcp_call_arguments.done': OfOutput & { arguments: string }
+  'response.mcp_call.in_progress': OfItem & { output_index: number }
+  'response.mcp_call.completed': OfItem & { output_index: number }
+  'response.mcp_call.failed': OfItem & { output_index: number }
   'response.timings': { response_id: string; drafted: boolean } & Record<
     `${'quiet' | 'transcribe' | 'prefill' | 'phrase' | 'talk' | 'held'}_ms`,
     number
