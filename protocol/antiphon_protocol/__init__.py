@@ -1,4 +1,4 @@
 """What the gateway, the engine and the clients agree on.
 
-`client_events`, `server_events`, `items` and `errors` are public. The rest is private.
+The structs of `client_events`, `server_events` and `items` are public. The rest is private.
 """

@@ -10,6 +10,7 @@ import msgspec
 import websockets
 from websockets.asyncio.client import ClientConnection
 
+from antiphon_client._decoding import known_event
 from antiphon_protocol import client_events as client
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
@@ -21,8 +22,6 @@ _RESUME_SECONDS = limits.RESUME_GRACE_SECONDS
 _CLOSE_SECONDS = 5.0
 _KEPT_BYTES = 64 * limits.MIB
 _MEANT_CLOSES = (1000, 1008, 1009, 1012, 1013)
-
-_events: msgspec.json.Decoder[server.ServerEvent] = msgspec.json.Decoder(server.ServerEvent)
 
 
 class ConnectionFailed(ConnectionError):
@@ -119,13 +118,9 @@ class Connection:
         data, media = frames.split(message)
         envelope = msgspec.json.decode(data, type=_Envelope)
         self._last_seen = envelope.server_event_seq or self._last_seen
-        try:
-            event = frames.joined(_events.decode(data), media)
-        except msgspec.ValidationError as error:
-            if str(error).endswith("at `$.type`"):
-                return None
-            raise
-        match event:
+        if (known := known_event(data)) is None:
+            return None
+        match event := frames.joined(known, media):
             case server.SessionCreated() | server.SessionUpdated() if envelope.resume_token:
                 self._session_id, self._token = event.session["id"], envelope.resume_token
             case server.Error() if self._asking and event.error.event_id == self._asking:
@@ -188,7 +183,7 @@ class Connection:
         try:
             async with asyncio.timeout(limits.FIRST_EVENT_SECONDS):
                 await socket.send(msgspec.json.encode(request), text=True)
-                answer = _events.decode(await socket.recv(decode=False))
+                answer = known_event(await socket.recv(decode=False))
             if isinstance(answer, server.Error):
                 return answer.error.message
             if not isinstance(answer, server.SessionResumed):
