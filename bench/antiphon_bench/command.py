@@ -8,6 +8,8 @@ from antiphon_protocol.options import ClientKey, Subcommand, about
 
 Scenario = Literal["voice", "camera", "watch", "video", "soak"]
 MOST_SESSIONS = 100_000
+SILENCE_MS = 500
+REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
 
 
 class BenchOptions(Struct, kw_only=True):
@@ -23,8 +25,8 @@ class BenchOptions(Struct, kw_only=True):
     ] = None
     ramp: Annotated[bool, about("find how many calls meet the targets")] = False
     target: Annotated[list[str], about("a figure's ceiling, such as wait_p95=2000")] = []
-    silence_ms: Annotated[int, about("the silence that ends a turn", ge=1)] = 500
-    reply_tokens: Annotated[int, about("the most tokens in a reply", ge=1)] = 48
+    silence_ms: Annotated[int, about("the silence that ends a turn", ge=1)] = SILENCE_MS
+    reply_tokens: Annotated[int, about("the most tokens in a reply", ge=1)] = REPLY_TOKENS
     interruptions: Annotated[float, about("the share of replies spoken over", ge=0, le=1)] = 0.15
     recordings: Annotated[list[str], about("sound files or folders: a turn in each file")] = []
     video: Annotated[str | None, about("a video or photograph for the camera")] = None

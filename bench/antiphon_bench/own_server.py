@@ -16,6 +16,10 @@ class OwnServer:
     url: str
     process: psutil.Process
 
+    @property
+    def http(self) -> str:
+        return self.url.replace("ws", "http", 1).removesuffix("/v1/realtime")
+
     def memory_mib(self) -> tuple[float, float]:
         """The resident size of the gateway, and of the engine."""
         engine = sum(child.memory_info().rss for child in self.process.children())

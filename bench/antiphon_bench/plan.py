@@ -4,11 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from antiphon_bench.command import Scenario
+from antiphon_bench.command import REPLY_TOKENS, SILENCE_MS, Scenario
 from antiphon_bench.speech import Utterance
-
-SILENCE_MS = 500
-REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
 
 
 class Server(Struct, frozen=True):

@@ -28,9 +28,10 @@ def cost(process: psutil.Process, work: Callable[[], object]) -> Cost:
     return time.perf_counter() - began, _peak_mib(process) - before
 
 
-def told(costs: Sequence[Cost]) -> str:
+def told(costs: Sequence[Cost], most_seconds: float = 1.0) -> str:
     """The most memory, since later runs reuse what the first one took."""
     seconds, mib = zip(*costs, strict=True)
+    assert max(seconds) < most_seconds, f"It took {max(seconds):.1f} s."
     median, longest = statistics.median(seconds) * 1000, max(seconds) * 1000
     return f"median {median:.1f} ms, longest {longest:.1f} ms, {max(mib):.1f} MiB"
 

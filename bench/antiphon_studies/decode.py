@@ -25,7 +25,7 @@ def run(flags: list[str]) -> None:
     parts = (model.model.text_model.layers, model.lm_head)
     size = sum(weight.numel() for part in parts for weight in part.parameters())  # a byte each
     with solo.serving(flags) as (_, own), others.llama_server(name) as llama:
-        ours = own.url.replace("ws", "http", 1).removesuffix("/v1/realtime")
+        ours = own.http
         ways = {
             "Antiphon": lambda: _served(ours),
             "Reading the weights once": _reader(size),

@@ -7,7 +7,9 @@ import zmq
 
 from antiphon_protocol import limits, link, wire
 
-_INFO = link.EngineInfo("echo", False, ["en"], capacity=100_000, history_tokens=100_000)
+_INFO = link.EngineInfo(
+    "echo", True, ["en"], capacity=100_000, history_tokens=100_000, gate=link.GateInfo(0.5)
+)
 
 
 def serve(address: str) -> None:
@@ -30,7 +32,7 @@ class _Echo:
         match command:
             case link.Audio(session=session, data=data):
                 yield link.Sound(session, self._jobs[session], data=data)
-                self._consumed[session] += len(data)
+                self._consumed[session] += command.credit
                 if self._consumed[session] >= limits.INPUT_CREDIT_BYTES // 4:
                     yield link.Consumed(session, self._consumed.pop(session))
             case link.Ping():

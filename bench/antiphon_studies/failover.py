@@ -44,7 +44,7 @@ async def _lose(
 
 
 async def _until_ready(own: OwnServer, engines: int) -> None:
-    url = own.url.replace("ws", "http", 1).replace("/v1/realtime", "/metrics")
+    url = f"{own.http}/metrics"
     async with httpx.AsyncClient() as client:
         while True:
             lines = (await client.get(url)).text.splitlines()

@@ -1,6 +1,6 @@
 """What input past a limit costs, and whether other calls notice. It needs Linux.
 
-The gateway and the engine's decoders run under a cap on their address space.
+A refusal is made under a cap on the address space, and the study fails if one takes a second.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ from antiphon_protocol import limits
 from antiphon_studies import capped, echo_engine, limits_media, report
 
 _REPEATS, _FLOOD_SECONDS = 3, 4
+_CHAT = "/v1/chat/completions"
 _ANSWER = b"session.heartbeat_ack"
 
 
@@ -60,6 +61,21 @@ def _audio(group: str) -> str:
     return _event("input_audio_buffer.append", audio=group * (limits.MEDIA_BYTES // 3 + 1))
 
 
+def _query(count: int) -> str:
+    """Every other character begins a sentence, which is the hardest for the wording rules."""
+    return _settings(watch={"query": "? " * (count // 2)})
+
+
+def _chat_of_calls(count: int) -> bytes:
+    calls = [{"id": f"call{n}", "function": {"name": "f"}} for n in range(limits.TOOLS)]
+    messages = [{"role": "assistant", "tool_calls": calls}] * (count // limits.TOOLS)
+    return json.dumps({"messages": messages}).encode()
+
+
+def _spaces(size: int) -> bytes:
+    return b"{}".ljust(size)
+
+
 def _padded(size: int) -> str:
     return _event("session.update", session={}, unknown="x" * size)
 
@@ -81,6 +97,7 @@ _USUAL: dict[str, tuple[int, Callable[[int], str]]] = {
     "Values": (9_000, _values),
     "Tools": (12, _tools),
     "Characters of text": (6_000, _text),
+    "Characters of a watch's query": (50, _query),
 }
 
 
@@ -112,14 +129,15 @@ def run(flags: list[str]) -> None:
     print(f"Past a limit, with {capped.ROOM_MIB} MiB to spare: time, and peak memory gained")
     for name, (cause, make) in _PAST.items():
         row(name, _on_socket, make(), cause)
-    row("An HTTP body", _over_http, "/reset", limits.BODY_BYTES + 1, 413)
-    row("A chat's body", _over_http, "/v1/chat/completions", limits.SOCKET_MESSAGE_BYTES + 1, 413)
+    row("An HTTP body", _over_http, "/reset", _spaces(limits.BODY_BYTES + 1), 413)
+    row("A chat's body", _over_http, _CHAT, _spaces(limits.SOCKET_MESSAGE_BYTES + 1), 413)
+    row("A chat's tool calls, thirty thousand", _over_http, _CHAT, _chat_of_calls(30_000), 400)
     print("\nA usual size, and ten times that")
     for name, (usual, make_sized) in _USUAL.items():
         for size in usual, 10 * usual:
             row(f"{name}: {size:,}", _on_socket, make_sized(size), "session.updated")
     for size in 100_000, 1_000_000:
-        row(f"Bytes of an HTTP body: {size:,}", _over_http, "/reset", size, 200)
+        row(f"Bytes of an HTTP body: {size:,}", _over_http, "/reset", _spaces(size), 200)
     print("\nAnother call's heartbeat: p50, p99, longest")
     with _gateway(flags) as own:
         report.row("Alone", _heartbeats(own))
@@ -158,9 +176,8 @@ def _on_socket(own: OwnServer, message: str, mark: str) -> str:
     return capped.told(costs)
 
 
-def _over_http(own: OwnServer, path: str, size: int, status: int) -> str:
+def _over_http(own: OwnServer, path: str, body: bytes, status: int) -> str:
     """With no stated length, so that the server has to read it to find out."""
-    body = b"{}".ljust(size)
 
     def post() -> None:
         connection = http.client.HTTPConnection("127.0.0.1", urlsplit(own.url).port, timeout=30)

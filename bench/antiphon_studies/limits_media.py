@@ -1,4 +1,4 @@
-"""The engine's part of the study of limits: its decoders, each in a capped process of its own."""
+"""The engine's part of the study of limits: its decoders, each in a process of its own."""
 
 import io
 import math
@@ -24,6 +24,8 @@ def run() -> None:
     _row(f"A picture of {side:,} pixels a side", decode_picture, _picture(side, "1"), refused=True)
     _row("A picture of 20,000 pixels a side", decode_picture, _picture(20_000, "1"), refused=True)
     _row(f"A clip of {frames:,} frames", decode_clip, _clip(frames), refused=True)
+    print("\nThe costliest picture that is taken")
+    _row(f"{side - 1:,} pixels a side, transparent", decode_picture, _picture(side - 1, "RGBA"))
     print("\nA usual size, and ten times that")
     for side in 1_400, 4_427:
         _row(f"Pixels of a picture: {side**2:,}", decode_picture, _picture(side, "RGB"))
@@ -46,8 +48,10 @@ def _measured(decode: _Decoder, data: bytes, refused: bool) -> str:
         else:
             assert not refused, "It was not refused."
 
-    capped.cap(process := psutil.Process())
-    return capped.told([capped.cost(process, work) for _ in range(3)])
+    process = psutil.Process()
+    if refused:
+        capped.cap(process)
+    return capped.told([capped.cost(process, work) for _ in range(3)], 1 if refused else math.inf)
 
 
 def _picture(side: int, mode: str) -> bytes:

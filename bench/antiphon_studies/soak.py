@@ -130,8 +130,7 @@ class _Soak:
         return round(statistics.median(sizes) / 2**20, 1)
 
     async def _counts_at_rest(self) -> dict[str, float]:
-        root = self._own.url.replace("ws", "http", 1).removesuffix("/v1/realtime")
-        async with httpx.AsyncClient(base_url=root, trust_env=False) as client:
+        async with httpx.AsyncClient(base_url=self._own.http, trust_env=False) as client:
             while (ready := (await client.get("/ready")).json()).get("engines") != 2:  # noqa: ASYNC110
                 await asyncio.sleep(1)
             families = text_string_to_metric_families((await client.get("/metrics")).text)

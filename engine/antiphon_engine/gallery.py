@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from PIL.Image import Image
@@ -11,6 +12,8 @@ from antiphon_engine.arrays import Floats
 from antiphon_engine.models import Gate, Message, Picture, View
 from antiphon_engine.sounds import Sounds
 from antiphon_protocol import link
+
+_IN_TURN = ThreadPoolExecutor(1)  # for large pictures, so that their memory does not add up
 
 
 class Gallery:
@@ -26,8 +29,7 @@ class Gallery:
             if show.kind in ("clip", "video"):
                 images = await asyncio.to_thread(pictures.decode_clip, show.data)
             else:
-                decode = partial(pictures.decode_picture, as_mask=show.kind == "mask")
-                images = [await asyncio.to_thread(decode, show.data)]
+                images = [await _decoded(show)]
         except pictures.MediaError as error:
             return link.MediaRead(show.session, show.id, error=str(error))
         read = link.MediaRead(show.session, show.id)
@@ -72,3 +74,9 @@ class Gallery:
         if self._scene is None or self._scene[0] not in self._pictures:
             return True
         return pictures.has_changed(self._scene[1], scene)
+
+
+async def _decoded(show: link.Show) -> Image:
+    threads = _IN_TURN if await asyncio.to_thread(pictures.is_large, show.data) else None
+    decode = partial(pictures.decode_picture, show.data, as_mask=show.kind == "mask")
+    return await asyncio.get_running_loop().run_in_executor(threads, decode)

@@ -1,11 +1,13 @@
 """Decodes what clients show, and tells a changed scene from a still one."""
 
 import bisect
+import contextlib
 import io
+from collections.abc import Iterator
 
 import av
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.files import open_inline
@@ -19,6 +21,7 @@ _LEAST_CHANGE, _SURE_CHANGE = 8, 16  # of 255, in one cell
 _NOISE_PEAK = 7.5  # times the mean change: 6 deviations, which noise does not reach in any cell
 _LOOK = (16, 12)
 _STILL_SIDE = 512
+_LARGE_PIXELS = 10_000_000  # more than a 4K frame
 
 
 class MediaError(Exception):
@@ -26,11 +29,27 @@ class MediaError(Exception):
 
 
 def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
+    with _opened(data) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        small = (_mask if as_mask else _flattened)(image)
+        small.info.clear()  # or the other tags would be written again, and a camera's may be amiss
+        small.getexif()[ExifTags.Base.Orientation] = orientation
+        return ImageOps.exif_transpose(small)
+
+
+def is_large(data: bytes) -> bool:
+    """Whether decoding this picture takes much memory, which a small file may."""
+    with _opened(data) as image:
+        return image.width * image.height > _LARGE_PIXELS
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image:
             _check_pixels(*image.size, limits.PICTURE_PIXELS)
             image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
-            return (_mask if as_mask else _flattened)(ImageOps.exif_transpose(image))
+            yield image
     except UnidentifiedImageError:
         raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
     except Image.DecompressionBombError:
@@ -130,7 +149,8 @@ def _flattened(image: Image.Image) -> Image.Image:
     """RGB of a bounded size, with anything transparent laid on white."""
     if image.mode == "I;16":
         image = image.point(lambda level: level / 257)
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
+        image = image.convert(mode)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")

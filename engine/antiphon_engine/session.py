@@ -75,7 +75,7 @@ class Session:
                 if isinstance(command, link.Show | link.Recording):
                     self._report(link.MediaRead(self._id, command.id, error="It cannot be read"))
             if isinstance(command, link.WithMedia):
-                self._return_credit(len(command.data))
+                self._return_credit(command.credit)
 
     async def _take(self, command: link.InputCommand) -> None:
         if isinstance(command, link.Show):

@@ -18,6 +18,7 @@ from antiphon_gateway.rest.drawing import Drawing, data_url
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits
+from antiphon_protocol.control_text import USUAL_TOKENS, broken_up
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.options import is_http_url
 from antiphon_protocol.sampling import Sampling
@@ -118,7 +119,8 @@ class Delegates:
         return Outcome(errand.id, digest[: limits.DELEGATED_CHARS])
 
     async def _image(self, errand: Errand) -> Outcome:
-        body = {"prompt": errand.question, "size": "1024x1024", "response_format": "b64_json"}
+        prompt = broken_up(errand.question, USUAL_TOKENS)
+        body = {"prompt": prompt, "size": "1024x1024", "response_format": "b64_json"}
         answer = await self._post("image", "/images/generations", body, _Images)
         media = f"data:image/png;base64,{answer.data[0].b64_json}"
         return Outcome(errand.id, _HANDED_OVER["image"], media)
@@ -174,7 +176,7 @@ def _frame_to_edit(errand: Errand) -> bytes:
 
 
 def _text(text: str) -> dict[str, Any]:
-    return {"type": "text", "text": text}
+    return {"type": "text", "text": broken_up(text, USUAL_TOKENS)}
 
 
 def _picture(jpeg: bytes) -> dict[str, Any]:

@@ -53,6 +53,8 @@ class Door:
         # A public server cannot know its own names, unless it is told them.
         is_public = options.no_auth or not (options.lan or is_loopback(options.host))
         self._hosts = set(map(_host_name, options.allow_host or ["*"] * is_public))
+        if options.lan:  # its link and its certificate are for this name
+            self._hosts.add(options.host.lower())
         self._takes_addresses = bool(options.api_key or options.no_auth)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,5 +1,6 @@
 """How much of the server all clients, and those of one key, may have."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from antiphon_gateway.engines.pool import EnginePool
@@ -25,3 +26,8 @@ class Quota:
         if self.is_used_up(held):
             message = f"This API key already has {held} {what}, its --max-sessions-per-key."
             raise RequestError(ErrorCode.RATE_LIMITED, message)
+
+
+def has_room(held: Counter[int], owner: int, limit: int, more: int = 0) -> bool:
+    """In something that all keys draw on. A key that holds little is not shut out by another."""
+    return held.total() + more <= limit or held[owner] + more <= limit // limits.KEY_SHARE

@@ -22,6 +22,7 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 _PREFIX = "ek_"
 _NONCE_BYTES = 12
+_VERSION = b"1"  # sealed in, so that a secret of another layout is not misread
 
 
 class _Entry(NamedTuple):
@@ -42,7 +43,7 @@ class SecretStore:
         """A secret, and when it expires. Sessions that it opens start with these settings."""
         expires, data = int(time.time()) + seconds, zlib.compress(msgspec.json.encode(settings))
         nonce, contents = secrets.token_bytes(_NONCE_BYTES), msgspec.msgpack.encode((expires, data))
-        sealed = nonce + self._seals[owner].encrypt(nonce, contents, None)
+        sealed = nonce + self._seals[owner].encrypt(nonce, contents, _VERSION)
         # A subprotocol's name cannot hold "=".
         secret = _PREFIX + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
         if len(secret) > limits.SEALED_SECRET_CHARS:
@@ -76,7 +77,7 @@ class SecretStore:
         for owner, seal in enumerate(self._seals):
             with contextlib.suppress(ValueError, InvalidTag):
                 sealed = base64.urlsafe_b64decode(secret.removeprefix(_PREFIX) + "==")
-                contents = seal.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+                contents = seal.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], _VERSION)
                 return _Entry(*msgspec.msgpack.decode(contents, type=tuple[int, bytes]), owner)
         return None
 

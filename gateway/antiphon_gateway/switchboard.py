@@ -1,6 +1,7 @@
 """Gives each new socket its dialect and its call: a new one, or one that it resumes."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -20,6 +21,7 @@ from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import DRAWER, Need
 from antiphon_gateway.line import NORMAL, TRY_LATER, Line
+from antiphon_gateway.quota import has_room
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
@@ -39,16 +41,16 @@ class Switchboard:
     ) -> None:
         self._id_suffix = f".{name}" if name else ""
         self._services, self._secrets = services, secrets
-        self._unopened = 0  # sockets that have yet to say which session they are for
+        self._unopened = Counter[int]()  # sockets that have yet to name their session, by owner
         self._calls: dict[str, Call] = {}
 
     async def connect(self, socket: WebSocket) -> None:
         query, dialect, line = socket.query_params, _dialect(socket), Line(socket)
         offered = socket.scope["subprotocols"]
         waits = _awaits_first_event(query, dialect)
-        call = None
-        if waits and self._unopened >= limits.UNOPENED_SOCKETS:
-            message = f"{self._unopened} sockets have yet to send their first event."
+        call, owner = None, admission(socket).owner
+        if waits and not has_room(self._unopened, owner, limits.UNOPENED_SOCKETS, more=1):
+            message = f"{self._unopened.total()} sockets have yet to send their first event."
             response = refusals.http_refusal(503, ErrorCode.SERVER_FULL, message)
             return await socket.send_denial_response(response)
         try:
@@ -108,9 +110,9 @@ class Switchboard:
                 call.line_closed(line)
 
     async def _answer_first_event(self, socket: WebSocket, line: Line, dialect: Ga) -> Call | None:
-        event_id = None
+        event_id, owner = None, admission(socket).owner
         try:
-            message = await self._first_message(line)
+            message = await self._first_message(line, owner)
             if type_of(message) == "session.resume":
                 (request,) = Ga().decode(message)
                 event_id = request.event_id
@@ -118,7 +120,7 @@ class Switchboard:
                     cause = request.error
                     raise RequestError(ErrorCode.INVALID_RESUME, cause.message, cause.param)
                 assert isinstance(request, SessionResume)
-                return self._resume(admission(socket).owner, line, dialect, request)
+                return self._resume(owner, line, dialect, request)
             call = self._begin(socket, line, dialect)
             call.receive(message)
             return call
@@ -130,12 +132,12 @@ class Switchboard:
         _turn_away(line, dialect, refusal(error, event_id), dialect.close_code(error))
         return None
 
-    async def _first_message(self, line: Line) -> str | bytes:
-        self._unopened += 1
+    async def _first_message(self, line: Line, owner: int) -> str | bytes:
+        self._unopened[owner] += 1
         try:
             return await asyncio.wait_for(line.next_message(), limits.FIRST_EVENT_SECONDS)
         finally:
-            self._unopened -= 1
+            self._unopened[owner] -= 1
 
     def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:
         query, (owner, secret) = socket.query_params, admission(socket)

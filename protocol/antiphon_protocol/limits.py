@@ -106,6 +106,7 @@ SEALED_SECRET_CHARS = 6_000  # a longer one would not fit a header line of 8 KiB
 WAITING_REQUESTS = 64  # over HTTP, beyond those that are being answered
 BODIES_BYTES = 1_024 * MIB  # of all HTTP requests that have not been answered
 UNOPENED_SOCKETS = 1_024  # that have yet to send their first event
+KEY_SHARE = 16  # past either of those two, a key may still have one part in so many
 SECRETS_BYTES = 16 * MIB  # of one key's live client secrets, with their settings
 
 # The link

@@ -78,6 +78,11 @@ class Addressed(Struct, tag=True):
 class WithMedia(Addressed, kw_only=True):
     data: bytes = b""
 
+    @property
+    def credit(self) -> int:
+        """What it uses of a session's input credit. An empty one takes room too."""
+        return max(len(self.data), 128)
+
 
 # What a job is asked
 

@@ -144,12 +144,14 @@ async def test_a_server_that_goes_away_fails_the_job(scheduler):
 
 def test_a_transcription_server_may_have_only_plain_json(upstream):
     upstream.next_answers((400, {}), path=TRANSCRIPTIONS)
-    connecting.connect_transcriber(ModelOptions(asr_url=upstream.url, asr="mine"))
+    upstream.key = "open"
+    connecting.connect_transcriber(ModelOptions(asr_url=upstream.url, asr_key="open", asr="mine"))
     assert b"mine" in (last := upstream.bodies(TRANSCRIPTIONS)[-1]) and b"verbose" not in last
 
 
 def test_each_voice_is_tried_under_the_servers_own_name(upstream):
     options = ModelOptions(tts_url=upstream.url, tts_model="mine", voice=["marin=bella", "adam"])
+    upstream.key = options.tts_key = "open"
     assert connecting.connect_voices(options, None).choose("marin", None).name == "bella"
     tried = [(body["model"], body["voice"]) for body in upstream.bodies(SPEECH)]
     assert tried == [("mine", "bella"), ("mine", "adam")]

@@ -1,11 +1,16 @@
+import asyncio
+import threading
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from antiphon_engine import pictures
 from antiphon_engine.gallery import Gallery
 from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
 from antiphon_protocol import link
 from tests.support.media import clip, encoded, photograph
+from tests.support.waiting import until
 
 
 def test_a_phone_photograph_is_turned_upright_and_scaled_down():
@@ -71,3 +76,26 @@ async def test_sensor_noise_is_a_still_scene_and_a_small_object_is_not():
     assert [await unchanged(name, scene) for name in "abc"] == [False, True, True]
     scene[100:120, 300:310] = 0
     assert not await unchanged("d", scene)
+
+
+async def test_large_pictures_are_decoded_in_turn_and_small_ones_do_not_wait(monkeypatch):
+    monkeypatch.setattr(pictures, "_LARGE_PIXELS", 100)
+    begun, go_on = [], threading.Event()
+
+    def held_up(data, as_mask):
+        if (image := decode_picture(data)).width > 10:
+            begun.append(image)
+            go_on.wait(30)
+        return image
+
+    def add(width):
+        data = encoded(Image.new("RGB", (width, 10)))
+        return asyncio.create_task(Gallery().add(link.Show("s", "0", "picture", data=data)))
+
+    monkeypatch.setattr(pictures, "decode_picture", held_up)
+    large = [add(11) for _ in range(8)]
+    await until(lambda: begun)
+    assert not (await add(10)).error and len(begun) == 1
+    go_on.set()
+    await asyncio.gather(*large)
+    assert len(begun) == 8

@@ -3,7 +3,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from antiphon_engine.backends import presets
 from antiphon_engine.backends.presets import with_preset
+from antiphon_protocol import limits
 from antiphon_protocol.options import EngineOptions
 from antiphon_protocol.presets import PRESETS
 
@@ -38,3 +40,17 @@ def test_a_flag_beats_the_preset_for_its_own_part_only(monkeypatch):
     chosen = settled(monkeypatch, 79.2, model=PRESETS["cpu"].model, voice=["mine.onnx"])
     assert (chosen.model, chosen.voice) == (PRESETS["cpu"].model, ["mine.onnx"])
     assert (chosen.asr, chosen.bind) == (PRESETS["80gb"].asr, "ipc://engine")
+
+
+@pytest.mark.parametrize(
+    ("cores", "gib", "options", "calls"),
+    [
+        (2, 0, {}, 2 * limits.CALLS_A_CORE),
+        (64, 0, {}, limits.CALLS),
+        (2, 22, {}, limits.CALLS),
+        (2, 0, {"engine_sessions": 40}, 40),
+    ],
+)
+def test_the_hardware_sets_the_number_of_calls(monkeypatch, cores, gib, options, calls):
+    monkeypatch.setattr(presets, "THREADS", cores)
+    assert presets.capacity(settled(monkeypatch, gib, **options)) == calls

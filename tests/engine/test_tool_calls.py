@@ -15,6 +15,7 @@ from antiphon_engine.tools import grammars
 from antiphon_engine.tools.author import open_author
 from antiphon_engine.tools.trained import TrainedCaller, _Speech
 from antiphon_engine.tools.writing import Call, Writing
+from antiphon_protocol import limits
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 from antiphon_protocol.options import ModelOptions
@@ -95,6 +96,13 @@ async def test_calls_are_found_in_the_models_own_syntax_which_is_never_spoken(wa
     one = Toolbox(TOOLS, required=True, parallel=False)
     assert await written(recited(way, "", calls), one) == ("", calls[:1])
     assert await written(recited(way, "It is 1 <", []), Toolbox(TOOLS)) == ("It is 1 <", [])
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+async def test_no_calls_are_made_past_the_limit(extra):
+    calls = [("get_time", {"city": str(n)}) for n in range(limits.CALLS_IN_A_RESPONSE + extra)]
+    _, made = await written(recited("tags", "", calls), Toolbox(TOOLS))
+    assert made == calls[: limits.CALLS_IN_A_RESPONSE]
 
 
 async def test_a_call_that_is_cut_short_or_is_still_running_is_not_made():

@@ -1,6 +1,7 @@
 """Files as phones, editors and browsers write them."""
 
 import io
+import struct
 from fractions import Fraction
 
 import av
@@ -44,6 +45,12 @@ def _turned(orientation, kind="JPEG", **options):
     return encoded(scene(orientation), kind, exif=exif, quality=95, **options)
 
 
+def _with_a_mistyped_tag():
+    """Its resolution is text, where the standard has a fraction."""
+    tags = struct.pack("<H" + 2 * "HHI4s" + "I", 2, 0x0112, 3, 1, b"\6", 0x011A, 2, 3, b"72", 0)
+    return encoded(scene(6), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags, quality=95)
+
+
 def _logo(mode):
     """Its last quarter is black, and wholly transparent."""
     logo = scene().convert("RGBA")
@@ -53,6 +60,7 @@ def _logo(mode):
 
 PICTURES = {
     **{f"orientation {number}": _turned(number) for number in _STORED},
+    "mistyped tag": _with_a_mistyped_tag(),
     "MPO": _turned(6, "MPO", save_all=True, append_images=[Image.new("RGB", (24, 16))]),
     "turned PNG": _turned(8, "PNG"),
     "turned WebP": _turned(6, "WEBP"),

@@ -167,3 +167,11 @@ def test_a_fast_sender_is_held_by_credit_and_then_by_a_bound():
     call.engine(link.Consumed, limits.INPUT_CREDIT_BYTES)
     assert len(call.all(link.Audio)) > sent
     assert not call.conversation.is_full
+
+
+def test_empty_frames_use_credit_too(monkeypatch):
+    monkeypatch.setattr(limits, "INPUT_CREDIT_BYTES", 1_280)
+    call = Script()
+    for _ in range(20):
+        call.send("input_video_buffer.append", image="")
+    assert len(call.all(link.Show)) == 10

@@ -15,6 +15,7 @@ from antiphon_gateway.commands import FrontOptions
 from antiphon_gateway.conversation.mcp.errands import McpErrand
 from antiphon_gateway.mcp.options import McpServer
 from antiphon_gateway.mcp.servers import McpServers
+from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from tests.support.mcp_server import OVER_STDIO, free_port, over_http
 from tests.support.waiting import until
@@ -151,3 +152,12 @@ def test_the_sdk_is_needed_only_when_a_server_is_configured():
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.stderr.endswith("pip install '.[mcp]'.\n")
+
+
+@pytest.mark.slow
+async def test_the_size_of_a_list_of_tools(monkeypatch):
+    tools = (await (ask := asker(OVER_STDIO))()).tools
+    monkeypatch.setattr(limits, "MCP_LIST_BYTES", size := len(msgspec.json.encode(tools)))
+    assert (await ask()).tools == tools
+    monkeypatch.setattr(limits, "MCP_LIST_BYTES", size - 1)
+    assert f"longer than {size - 1} bytes" in (await ask()).error.message

@@ -117,3 +117,10 @@ async def test_only_the_one_session_common_to_two_crashes_is_expelled(pool, star
     assert not any(caller.expelled for caller in callers.values())
     pool.blame(["y", "z"])
     assert [name for name, caller in callers.items() if caller.expelled] == ["y"]
+
+
+async def test_an_engine_of_another_version_is_named_once(start, caplog):
+    engine = start("newer")
+    for _ in range(3):
+        engine._note(link.Status(link.VERSION + 1, "epoch", engine.info, 0.0, 1.0, [], 0, 0))
+    assert caplog.text.count(f"speaks link version {link.VERSION + 1}") == 1

@@ -132,7 +132,7 @@ class Rig:
     """`POST /size` answers with the size of its body."""
 
     def __init__(self, ready=True, **quota):
-        self.engine, self.connections = Engine(ready), []
+        self.engine, self.connections, self.owner = Engine(ready), [], 0
         board = Switchboard(
             Services(self.engine, None, Policy(), quota=Quota(**quota)), SecretStore()
         )
@@ -146,7 +146,7 @@ class Rig:
         )
 
         async def admitted(scope, receive, send):
-            await app(scope | {"admission": Admission(0, None)}, receive, send)
+            await app(scope | {"admission": Admission(self.owner, None)}, receive, send)
 
         self._config = _config(admitted, ws_ping_interval=None)
 

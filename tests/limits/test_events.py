@@ -9,10 +9,10 @@ from functools import partial
 import msgspec
 import pytest
 
-from antiphon_gateway.conversation.media import inline_bytes
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
+from antiphon_gateway.inline import inline_bytes
 from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol import limits, link
 from tests.gateway.test_bad_input import item, text, update

@@ -165,3 +165,11 @@ async def test_a_quiet_tick_session_gives_way_and_an_idle_one_ends(clock):
     assert len(engine.callers) == 1
     await clock.wait(0.2)
     assert not engine.callers
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_secret_that_is_too_long_is_good_only_where_it_was_issued(monkeypatch, extra):
+    here, there = SecretStore(["key"]), SecretStore(["key"])
+    monkeypatch.setattr(limits, "SEALED_SECRET_CHARS", len(here.issue(0, {}, 60)[0]) - extra)
+    secret, _ = here.issue(0, {}, 60)
+    assert (here.settings(secret), there.settings(secret)) == ({}, None if extra else {})

@@ -62,6 +62,13 @@ def functions(count):
     return chat(tools=[{"function": {"name": t["name"]}} for t in tools(count)], tool_choice="none")
 
 
+def with_calls(count):
+    """So many items, in far fewer messages."""
+    calls = [{"id": f"call{n}", "function": {"name": "f"}} for n in range(99)]
+    replies = [{"role": "assistant", "tool_calls": calls}] * ((count - 1) // 100)
+    return chat(messages=replies + [user("x")] * (count - 100 * len(replies)))
+
+
 # The limit, the route, the refusal's status and what it names, and a body of a given size.
 BODIES = [
     ("BODY_BYTES", "/reset", 413, "body", lambda n: padded({}, n)),
@@ -70,6 +77,7 @@ BODIES = [
     ("NAME_CHARS", "/reset", 400, "session_id", lambda n: {"session_id": x(n)}),
     ("TEXT_CHARS", CHAT, 400, "messages[0].content", lambda n: chat(x(n))),
     ("ITEMS", CHAT, 400, "messages", lambda n: chat(messages=[user("x")] * n)),
+    ("ITEMS", CHAT, 400, "messages and tool calls", with_calls),
     ("TOOLS", CHAT, 400, "tools", functions),
     ("STOP_SEQUENCES", CHAT, 400, "stop", lambda n: chat(stop=["x"] * n)),
     ("STOP_CHARS", CHAT, 400, "stop", lambda n: chat(stop=x(n))),
@@ -96,6 +104,14 @@ def test_a_request(server, name, path, status, cause, make):
     )
     assert (taken.status_code, refused.status_code) == (200, status), taken.text[:300]
     assert cause in refused.text and str(limit) in refused.text
+
+
+def test_a_session_id_in_a_header(server):
+    taken, refused = (
+        server.post("/reset", {}, headers=auth() | {"X-Session-Id": x(limits.NAME_CHARS + extra)})
+        for extra in (0, 1)
+    )
+    assert taken.status_code == 200 and "session_id: The limit is 256" in refused.text
 
 
 def test_the_shortest_life_of_a_secret(server):

@@ -97,3 +97,13 @@ async def test_bodies_share_a_bound_and_give_their_room_back(rig, clock, monkeyp
     else:
         await clock.wait(PAUSE + 1)
     assert statuses(await answer(1_000)) == [200]
+
+
+async def test_a_key_has_its_share_of_bodies_whatever_another_holds(rig, monkeypatch):
+    monkeypatch.setattr(limits, "BODIES_BYTES", 1_600)
+    server, share = rig(), 1_600 // limits.KEY_SHARE
+    await (await server.post(1_601)).send(bytes(1_600))
+    for owner, size, status in (0, 1, 503), (1, share, 200), (1, share + 1, 503):
+        server.owner = owner
+        await (connection := await server.post(size)).send(bytes(size))
+        assert statuses(connection) == [status]

@@ -89,6 +89,15 @@ async def test_sockets_with_no_session_are_counted_until_they_leave(
     assert [(await server.call(UNOPENED)).response.status_code for _ in range(2)] == [101, 503]
 
 
+async def test_a_key_has_its_share_of_such_sockets_whatever_another_holds(rig, monkeypatch):
+    monkeypatch.setattr(limits, "UNOPENED_SOCKETS", limits.KEY_SHARE)
+    server = rig()
+    for owner, count in (0, limits.KEY_SHARE), (1, 1):
+        server.owner = owner
+        answers = [(await server.call(UNOPENED)).response.status_code for _ in range(count + 1)]
+        assert answers == [101] * count + [503]
+
+
 async def test_calls_with_no_engine_to_say_how_many_fit_are_bounded(rig):
     server = rig(ready=False)
     *admitted, refused = [(await server.call()).response for _ in range(limits.CALLS + 1)]

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import socket
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -36,8 +38,11 @@ def server(gateway):
 async def statuses(server, route, headers):
     path = re.sub(r"\{.*\}", "x", route.path)
     if isinstance(route, WebSocketRoute):
+        address, headers = urlsplit(server.url), dict(headers)
+        url = f"ws://{headers.pop('Host', address.netloc)}{path}"
+        loopback = socket.create_connection((address.hostname, address.port))
         try:
-            async with calling(server, path=path, additional_headers=headers):
+            async with websockets.connect(url, sock=loopback, additional_headers=headers):
                 return {101}
         except websockets.InvalidStatus as error:
             return {error.response.status_code}
@@ -63,7 +68,7 @@ async def test_every_route_is_locked_but_the_probes_and_the_studios_files(server
             bearing("ek_AAAA"),
         ):
             assert await statuses(server, route, headers) == locked, route
-        for headers in foreign[: 1 if isinstance(route, WebSocketRoute) else 2]:
+        for headers in foreign:
             assert await statuses(server, route, headers | bearing("first")) == {403}, route
         with_secret = await statuses(server, route, bearing(secret["value"]))
         assert (with_secret != locked) == (route.path in FOR_SECRETS), route
@@ -72,7 +77,17 @@ async def test_every_route_is_locked_but_the_probes_and_the_studios_files(server
 
 @pytest.mark.parametrize("path", ["/no/such/route", "/health/../metrics", "/sdk/%2e%2e/metrics"])
 def test_a_path_that_is_no_route_is_locked_too(server, path):
-    assert server.get(path).status_code == 401
+    as_typed = {"target": path.encode()}  # httpx would resolve the dots
+    with httpx.Client(trust_env=False) as client:
+        assert client.get(server.http, extensions=as_typed).status_code == 401
+
+
+async def test_the_name_in_a_phones_link_is_answered_to():
+    options = FrontOptions(lan=True, host="Studio.local", api_key=["first"])
+    app = httpx.ASGITransport(create_app(options, WatchOptions(), EnginePool(), Drain(0)))
+    async with httpx.AsyncClient(transport=app, headers=bearing("first")) as client:
+        answers = [await client.get(f"http://{name}.local/load") for name in ("studio", "other")]
+    assert [each.status_code for each in answers] == [200, 403]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 
-from antiphon_engine.backends.control_tokens import GATE_MARKS
+from antiphon_protocol.control_text import GATE_MARKS
 from tools.random_models import byte_tokenizer
 
 TEMPLATE = (

@@ -58,7 +58,11 @@ def timed_frames(path: str, fps: float) -> Iterator[tuple[float, bytes]]:
         with contextlib.suppress(UnidentifiedImageError):
             photograph = Image.open(path, formats=["JPEG", "PNG", "WEBP"])
             with photograph:
-                yield 0.0, _jpeg(ImageOps.exif_transpose(photograph))
+                photograph.getexif()
+                # Once read, the tags must not be written again: a camera's may be amiss.
+                photograph.info.pop("exif", None)
+                ImageOps.exif_transpose(photograph, in_place=True)
+                yield 0.0, _jpeg(photograph)
                 return
         count = 0
         with _opened(path) as file:

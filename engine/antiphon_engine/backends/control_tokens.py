@@ -8,20 +8,11 @@ from typing import Any
 import msgspec
 
 from antiphon_engine.models import Marked
-
-# Not every tokenizer that knows these has them as tokens of their own.
-GATE_MARKS = ("</silence>", "</response>", "</delegation>", "<delegation>")
+from antiphon_protocol.control_text import GATE_MARKS, broken_up
 
 
 def defused(text: str, control: re.Pattern[str], meant: Collection[str] = ()) -> str:
-    """A control token in a user's words is broken by a space, and read as text."""
-    kept = GATE_MARKS if isinstance(text, Marked) else meant
-
-    def broken(found: re.Match[str]) -> str:
-        mark = found[0]  # which may have another inside it
-        return mark if mark in kept else f"{mark[0]} {defused(mark[1:], control)}"
-
-    return control.sub(broken, text)
+    return broken_up(text, control, GATE_MARKS if isinstance(text, Marked) else meant)
 
 
 def defused_json(value: dict[str, Any], control: re.Pattern[str]) -> dict[str, Any]:

@@ -14,7 +14,6 @@ import numpy as np
 from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.call_syntax import call_syntax
 from antiphon_engine.backends.control_tokens import (
-    GATE_MARKS,
     any_of,
     arguments_of,
     defused,
@@ -22,6 +21,7 @@ from antiphon_engine.backends.control_tokens import (
 )
 from antiphon_engine.models import UNSTEERED, CallSyntax, Message, Picture, Steering
 from antiphon_engine.prefixes import shared_prefix
+from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 

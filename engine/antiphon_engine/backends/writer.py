@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from antiphon_engine.backends.constraint import Constraint, Grammars
-from antiphon_engine.backends.control_tokens import GATE_MARKS, any_of
+from antiphon_engine.backends.control_tokens import any_of
 from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.backends.reasoning import ReasoningFilter
 from antiphon_engine.backends.repetition import is_looping
 from antiphon_engine.models import UNSTEERED, Marked, Steering, Token
+from antiphon_protocol.control_text import GATE_MARKS
 
 
 class Writers:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from antiphon_engine.backends.control_tokens import GATE_MARKS, any_of, defused
+from antiphon_engine.backends.control_tokens import any_of, defused
 from antiphon_engine.gates.written import written
 from antiphon_engine.models import (
     Chat,
@@ -16,6 +16,7 @@ from antiphon_engine.models import (
     View,
 )
 from antiphon_engine.tickets import Ticket
+from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.link import Brief, GateInfo, Moment
 
 _SILENCE, _RESPONSE, _DELEGATION = "</silence>", "</response>", "</delegation>"

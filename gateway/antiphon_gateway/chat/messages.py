@@ -5,10 +5,10 @@ import re
 from antiphon_gateway.chat.bodies import Message, Part, url_of
 from antiphon_gateway.chat.voicing import Transcripts
 from antiphon_gateway.conversation.inputs import InputVideo
-from antiphon_gateway.conversation.media import inline_bytes
+from antiphon_gateway.inline import inline_bytes
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.rest.transcriptions import passages
-from antiphon_protocol import items
+from antiphon_protocol import items, limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _ITEM_PATH = re.compile(r"response\.input\[(\d+)\](\.call_id)?")
@@ -30,6 +30,9 @@ class Messages:
             made = await self._items(each, path := f"messages[{at}]")
             self.items += made
             self._paths += [path] * len(made)
+            if len(self.items) > limits.ITEMS:
+                message = f"messages: The limit is {limits.ITEMS} messages and tool calls in all."
+                raise RequestError(ErrorCode.TOO_LARGE, message, "messages")
 
     def in_chat_terms(self, error: RequestError) -> RequestError:
         """The same error, about the field that the client sent."""

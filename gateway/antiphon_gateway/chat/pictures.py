@@ -7,7 +7,7 @@ from msgspec import Struct
 from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.completions import Drawn, Ending, Pieces
-from antiphon_gateway.conversation.media import inline_bytes
+from antiphon_gateway.inline import inline_bytes
 from antiphon_gateway.rest.drawing import Count, Drawing, DrawingFields, data_url
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError

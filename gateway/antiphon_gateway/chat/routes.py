@@ -23,6 +23,7 @@ from antiphon_gateway.engines.needs import DRAWER, WATCHER, Need
 from antiphon_gateway.rest.endpoint import Posted, json_response, post
 from antiphon_gateway.rest.load import Load
 from antiphon_protocol import limits
+from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Persona
 
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
@@ -93,5 +94,8 @@ def _named(request: Request) -> str | None:
 def _key(request: Request, body: SessionBody) -> Key:
     """Clients that give no id share a session only if they share an address."""
     name = _named(request) or body.session_id or body.user or "default"
+    if len(name) > limits.NAME_CHARS:
+        message = f"session_id: The limit is {limits.NAME_CHARS} characters, in a header too."
+        raise RequestError(ErrorCode.TOO_LARGE, message, "session_id")
     address = request.client.host if request.client and name == "default" else ""
     return Key(admission(request).owner, address, name)

@@ -29,7 +29,7 @@ def context_of(
     if host is None:
         messages.append(_showing(frame))
     runs = itertools.groupby((m for m in messages if m.parts), lambda message: message.role)
-    merged = [link.Message(role, sum((m.parts for m in run), ())) for role, run in runs]
+    merged = [link.Message(role, tuple(p for m in run for p in m.parts)) for role, run in runs]
     return tuple(merged) or (link.Message("user", ("",)),)
 
 

@@ -11,11 +11,12 @@ from antiphon_gateway.conversation import inputs, orders
 from antiphon_gateway.conversation import settings as rules
 from antiphon_gateway.conversation.abilities import require_language, require_sight
 from antiphon_gateway.conversation.history import Entry
-from antiphon_gateway.conversation.media import Sight, checked, inline_bytes
+from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.outbox import Hushed
 from antiphon_gateway.conversation.parts import Parts
 from antiphon_gateway.conversation.video.director import Order
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
+from antiphon_gateway.inline import checked, inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import link
 from antiphon_protocol import server_events as server

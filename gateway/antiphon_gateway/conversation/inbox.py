@@ -38,7 +38,7 @@ class Inbox:
         return self._current[0]
 
     def send_media(self, command: link.Audio | link.Show | link.Recording) -> None:
-        self.credit -= len(command.data)
+        self.credit -= command.credit
         self.engine_is_behind = True
         self._out.command(command)
 

@@ -9,7 +9,8 @@ from antiphon_gateway.conversation.abilities import require_sight
 from antiphon_gateway.conversation.history import Entry, History, size_of
 from antiphon_gateway.conversation.inbox import Inbox
 from antiphon_gateway.conversation.inputs import InputVideo
-from antiphon_gateway.conversation.media import Media, checked, inline_bytes
+from antiphon_gateway.conversation.media import Media
+from antiphon_gateway.inline import checked, inline_bytes
 from antiphon_protocol import items, limits, link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -89,7 +90,7 @@ class Intake:
                 item.call_id = item.call_id or new_id("call")
                 entry.use = link.ToolUse(item.call_id, item.name, item.arguments, None)
             case items.FunctionCallOutput():
-                uses = (each.use for each in reversed([*self._history.entries, *earlier]))
+                uses = (e.use for run in (earlier, self._history.entries) for e in reversed(run))
                 if not (use := next((u for u in uses if u and u.id == item.call_id), None)):
                     message = f"{path}.call_id: There is no call {item.call_id!r}."
                     raise RequestError(ErrorCode.UNKNOWN_CALL, message, f"{path}.call_id")

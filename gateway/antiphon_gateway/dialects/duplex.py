@@ -1,8 +1,6 @@
 """vLLM-Omni's duplex dialect: GA's events, with more fields and a few events of its own."""
 
-import io
 import secrets
-import wave
 
 import msgspec
 
@@ -12,6 +10,7 @@ from antiphon_gateway.conversation.inputs import Reconfigure, Unreadable
 from antiphon_gateway.conversation.outbox import Notice, Output, PlaybackNoted, StayedSilent
 from antiphon_gateway.dialects import duplex_commands, duplex_settings
 from antiphon_gateway.dialects.ga import Decoded, Ga
+from antiphon_gateway.rest.sound_files import wav_header
 from antiphon_protocol import limits
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode
@@ -107,7 +106,8 @@ class Duplex(Ga):
         event["format"], event["sample_rate_hz"] = format.name, format.hertz
         event["metadata"] = {}
         if self._wav and format.name == "pcm16":
-            event["format"], event["delta"] = "wav", _as_wav(event["delta"], format.hertz)
+            header = wav_header(format.hertz, len(event["delta"]))
+            event["format"], event["delta"] = "wav", header + event["delta"]
 
     def _told(self, notice: Notice) -> Json | None:
         match notice:
@@ -137,11 +137,3 @@ def _translate(error: Json) -> None:
         error["code"] = "unknown_event" if param == "type" else "bad_event"
     else:
         error["code"] = _CODES.get(code, code)
-
-
-def _as_wav(pcm: bytes, rate: int) -> bytes:
-    file = io.BytesIO()
-    with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, rate, 0, "NONE", ""))
-        writer.writeframes(pcm)
-    return file.getvalue()

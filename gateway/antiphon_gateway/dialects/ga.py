@@ -8,10 +8,10 @@ import msgspec
 
 from antiphon_gateway.bodies import UNREADABLE, Json, check_values
 from antiphon_gateway.conversation.inputs import Input, Unreadable
-from antiphon_gateway.conversation.media import bare_base64
 from antiphon_gateway.conversation.outbox import Notice, Output
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
+from antiphon_gateway.inline import bare_base64
 from antiphon_gateway.line import REFUSED, TRY_LATER
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server

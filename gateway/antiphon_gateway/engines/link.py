@@ -29,7 +29,7 @@ class EngineLink:
         self.name, self.address, self._keys, self._owner = name, address, keys, owner
         self._id, self._socket = new_id("link"), self._connect()
         self._outgoing = wire.Batcher(self._send_frame, asyncio.get_running_loop().call_soon)
-        self._unanswered_pings = 0
+        self._unanswered_pings, self._complaint = 0, ""
         self.status: link.Status | None = None  # None unless a warm engine is there
         self.info: link.EngineInfo | None = None  # of the last that was
         self.times_ready = 0
@@ -122,7 +122,7 @@ class EngineLink:
             try:
                 reports = wire.unpack_reports(await socket.recv())
             except msgspec.DecodeError:
-                _log.error("%s does not speak link version %d", self.name, link.VERSION)
+                self._complain(f"does not speak link version {link.VERSION}")
                 continue
             for report in reports:
                 if socket.closed:  # by an earlier one
@@ -135,7 +135,7 @@ class EngineLink:
     def _note(self, status: link.Status) -> None:
         self._unanswered_pings = 0
         if status.version != link.VERSION:
-            _log.error("%s speaks link version %d, not %d", self.name, status.version, link.VERSION)
+            self._complain(f"speaks link version {status.version}, not {link.VERSION}")
         elif status.step_seconds > status.step_limit_seconds:
             if self.status:
                 self._owner.blame(status.working_for)
@@ -144,5 +144,10 @@ class EngineLink:
             self.lose("it no longer has our sessions")
         else:
             self.times_ready += self.status is None
-            self.status, self.info = status, status.info
+            self.status, self.info, self._complaint = status, status.info, ""
             self._owner.noted(self, status)
+
+    def _complain(self, complaint: str) -> None:
+        if complaint != self._complaint:  # it would be made again at every ping
+            _log.error("%s %s", self.name, complaint)
+        self._complaint = complaint

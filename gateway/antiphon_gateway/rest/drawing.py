@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from antiphon_gateway.conversation.abilities import drawable, require_diffusion
-from antiphon_gateway.conversation.media import checked
+from antiphon_gateway.inline import checked
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError, refuse_given

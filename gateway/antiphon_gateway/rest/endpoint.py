@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
+from antiphon_gateway.door import admission
 from antiphon_gateway.refusals import http_refusal, refusal
 from antiphon_gateway.rest.uploads import Upload
 from antiphon_protocol import limits
@@ -40,9 +41,10 @@ class _Endpoint:
         self._answer, self._most_bytes = answer, most_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with contextlib.closing(Upload(self._most_bytes)) as upload:
+        request = Request(scope, receive)
+        with contextlib.closing(Upload(self._most_bytes, admission(request).owner)) as upload:
             try:
-                data = await upload.read(Request(scope, receive))
+                data = await upload.read(request)
             except ClientDisconnect:
                 return
             except RequestError as error:

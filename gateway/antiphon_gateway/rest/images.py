@@ -12,8 +12,8 @@ from starlette.responses import Response
 
 from antiphon_gateway.bodies import Json, converted, decoded
 from antiphon_gateway.conversation.abilities import require_diffusion
-from antiphon_gateway.conversation.media import inline_bytes
 from antiphon_gateway.engines.needs import DRAWER
+from antiphon_gateway.inline import inline_bytes
 from antiphon_gateway.rest.drawing import Count, Drawing, DrawingFields, data_url
 from antiphon_gateway.rest.endpoint import Posted, json_response
 from antiphon_gateway.rest.forms import Form, read_form

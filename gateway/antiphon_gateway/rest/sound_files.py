@@ -31,7 +31,7 @@ class SoundFile:
         is_first, self._begun = not self._begun, True
         whole, format = is_first and last, self._format
         if format == "wav" and is_first:
-            return _wav_header(self._rate, len(pcm) if whole else None) + pcm
+            return wav_header(self._rate, len(pcm) if whole else None) + pcm
         if format == "wav" or format == "pcm":
             return pcm
         data, step = b"", limits.MIB
@@ -44,7 +44,7 @@ class SoundFile:
         return data
 
 
-def _wav_header(rate: int, size: int | None) -> bytes:
+def wav_header(rate: int, size: int | None) -> bytes:
     """The standard library's writer cannot leave the length open."""
     outer, inner = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if size is None else (size + 36, size)
     form = (b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)

@@ -29,7 +29,6 @@ async def event_stream(
     *,
     failure: Callable[[], Json] = dict,
     ends_with_done: bool = False,
-    headers: dict[str, str] | None = None,
 ) -> Response:
     """`failure` gives the fields of an event that tells of an error, beside the error itself."""
     events = await begun(events)
@@ -44,7 +43,7 @@ async def event_stream(
         if ends_with_done:
             yield b"data: [DONE]\n\n"
 
-    headers = {"Cache-Control": "no-store", **(headers or {})}
+    headers = {"Cache-Control": "no-store"}
     return StreamingResponse(lines(), headers=headers, media_type="text/event-stream")
 
 

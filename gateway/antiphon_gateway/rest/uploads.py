@@ -1,19 +1,21 @@
 """Reads a request's body within its bounds of size and time."""
 
 import asyncio
+from collections import Counter
 from typing import ClassVar
 
 from starlette.requests import Request
 
+from antiphon_gateway.quota import has_room
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 class Upload:
-    _held_by_all: ClassVar[int] = 0  # bytes, in this process
+    _held: ClassVar = Counter[int]()  # bytes in this process, by owner
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._size = most_bytes, 0
+    def __init__(self, most_bytes: int, owner: int) -> None:
+        self._most_bytes, self._owner, self._size = most_bytes, owner, 0
 
     async def read(self, request: Request) -> bytes:
         self._check(int(request.headers.get("content-length", 0)))
@@ -32,13 +34,13 @@ class Upload:
         return b"".join(pieces)
 
     def close(self) -> None:
-        Upload._held_by_all -= self._size
+        self._held[self._owner] -= self._size
 
     def _count(self, size: int) -> None:
         self._size += size
-        Upload._held_by_all += size
+        self._held[self._owner] += size
         self._check(self._size)
-        if Upload._held_by_all > limits.BODIES_BYTES:
+        if not has_room(self._held, self._owner, limits.BODIES_BYTES):
             message = f"The server already holds {limits.BODIES_BYTES} bytes of requests."
             raise RequestError(ErrorCode.SERVER_FULL, message)
 

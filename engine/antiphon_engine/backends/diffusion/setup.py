@@ -12,6 +12,7 @@ import diffusers
 import msgspec
 import torch
 
+from antiphon_engine.backends.choice import json_object
 from antiphon_engine.backends.files import adapter_file
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.options import ModelOptions
@@ -63,7 +64,7 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
     diffusers.utils.logging.set_verbosity_error()
     diffusers.utils.logging.disable_progress_bar()
     folder = _folder_settings(Path(name) / _SETTINGS_FILE)
-    asked = _json(options.default_sampling_params, "--default-sampling-params")
+    asked = json_object(options.default_sampling_params, "--default-sampling-params")
     device = options.diffusion_device or default_device
     pipeline = diffusers.DiffusionPipeline.from_pretrained(
         name,
@@ -81,7 +82,7 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
     cache = None
     if options.cache_backend not in (None, "none"):
         cache = _enable_cache(
-            pipeline, options.cache_backend, _json(options.cache_config, "--cache-config")
+            pipeline, options.cache_backend, json_object(options.cache_config, "--cache-config")
         )
     worker = "cuda" if device in ("balanced", "cuda:0") else device
     most = options.max_generated_image_size
@@ -126,13 +127,6 @@ def _folder_settings(file: Path) -> _FolderSettings:
     if settings.one_size and not settings.sampling.keys() >= {"width", "height"}:
         raise ValueError(f"its {_SETTINGS_FILE} has one_size, but no width and height")
     return settings
-
-
-def _json(text: str | None, flag: str) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(text or "{}", type=dict[str, Any])
-    except msgspec.DecodeError as error:
-        raise ValueError(f"{flag} is not a JSON object: {error}") from None
 
 
 def _load_loras(pipeline: Any, entries: list[str]) -> tuple[list[str], list[str]]:

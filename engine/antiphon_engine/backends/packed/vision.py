@@ -21,7 +21,6 @@ class PackedVision:
         width, fold = config.hidden_size, model.config.scale_factor
         side = config.image_size // config.patch_size // fold
         self.tokens: int = side * side
-        self.pixels: int = config.image_size
 
         graph = Graph()
         patch = tower.embeddings.patch_embedding

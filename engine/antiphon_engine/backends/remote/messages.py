@@ -5,24 +5,19 @@ import base64
 import io
 import itertools
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.control_tokens import GATE_MARKS, arguments_of, defused, defused_json
+from antiphon_engine.backends.control_tokens import arguments_of, defused, defused_json
 from antiphon_engine.backends.prompt import pictures_in, short_id, two_sided
 from antiphon_engine.models import Message, Picture
+from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse
 
 Json = dict[str, Any]
 
-# Servers read control tokens in any text, and do not list theirs. These are the usual forms.
-_CONTROL = re.compile(
-    r"<[|｜][^<>\s]+>|<\w+\|>|</?[^\W_]*_\w+>|\[/?(?:INST|ARGS|THINK|IMG|gMASK|[A-Z]+_[A-Z_]+)]|"
-    r"</?(?:seed:\w+|s|bos|eos|sop|think|SYS|image|video|audio)>|" + "|".join(GATE_MARKS)
-)
 _NO_WORDS = "..."
 
 
@@ -34,11 +29,11 @@ async def chat_messages(messages: Sequence[Message]) -> list[Json]:
 
 
 def as_text(words: str) -> str:
-    return defused(words, _CONTROL)
+    return defused(words, USUAL_TOKENS)
 
 
 def declared(tool: Tool) -> Json:
-    parameters = defused_json(json.loads(tool.parameters), _CONTROL)
+    parameters = defused_json(json.loads(tool.parameters), USUAL_TOKENS)
     function = {
         "name": tool.name,
         "description": as_text(tool.description),
@@ -99,7 +94,7 @@ def _content(parts: Sequence[object]) -> str | list[Json]:
 
 
 def _call(use: ToolUse) -> Json:
-    arguments = json.dumps(arguments_of(use.arguments, _CONTROL), ensure_ascii=False)
+    arguments = json.dumps(arguments_of(use.arguments, USUAL_TOKENS), ensure_ascii=False)
     function = {"name": use.name, "arguments": arguments}
     return {"id": short_id(use), "type": "function", "function": function}
 

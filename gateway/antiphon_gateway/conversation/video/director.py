@@ -6,10 +6,11 @@ from antiphon_gateway.conversation.abilities import drawable, require_diffusion,
 from antiphon_gateway.conversation.history import Entry
 from antiphon_gateway.conversation.inbox import Inbox
 from antiphon_gateway.conversation.inputs import Shoot
-from antiphon_gateway.conversation.media import Media, inline_bytes
+from antiphon_gateway.conversation.media import Media
 from antiphon_gateway.conversation.outbox import Notice, Outbox
 from antiphon_gateway.conversation.video.reel import Plan, Reel
 from antiphon_gateway.conversation.video.track import DEFAULT_TRANSITION, Steer
+from antiphon_gateway.inline import inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError

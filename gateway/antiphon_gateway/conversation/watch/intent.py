@@ -34,7 +34,8 @@ def _rule(*choices: str) -> re.Pattern[str]:
 
 
 _FILLERS = r"please|ok|okay|hey|hi|oh|now|and|so|just|alright|actually|thanks|thank you"
-_START = rf"(?:^|[.!?] )\W*(?:(?:{_FILLERS}|(?:can|could|would|will) you)\b\W*)*"
+_GAP = r"(?:(?![.!?] )\W)*"  # if it crossed sentences, each would read all those after it again
+_START = rf"(?:^|[.!?] ){_GAP}(?:(?:{_FILLERS}|(?:can|could|would|will) you)\b{_GAP})*"
 _EARLIER = r"\b(?:earlier|ago|so far|just now|while i was)\b"
 _PAST = any_of(
     rf".*{_EARLIER}|(?:did|was|were|you saw|you have seen)\b",
