@@ -25,7 +25,7 @@ _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.Conn
 
 def _is_counted(event: Decoded, message: str | bytes) -> bool:
     if isinstance(event, Unreadable):
-        return type_of(message) not in _UNCOUNTED
+        return len(message) > limits.OTHER_EVENT_BYTES or type_of(message) not in _UNCOUNTED
     return not isinstance(event, client.ConnectionEvent)
 
 

@@ -62,6 +62,10 @@ class Ga:
         message, media = frames.split(message) if self.binary else (message, None)
         try:
             check_values(message)
+        except RequestError as error:  # even to skip millions of values would hold up other calls
+            is_short = len(message) <= 4 * limits.MIB
+            return [Unreadable(error, event_id=_event_id(message) if is_short else None)]
+        try:
             try:
                 events = self._read(message)
             except (msgspec.ValidationError, RequestError) as error:
