@@ -106,7 +106,8 @@ def _read_for_ever(
             cause = f"nothing came for {_SILENCE_SECONDS:.0f} seconds"
         except (av.FFmpegError, OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-        yield SourceFailed(f"Cannot read {shown(source)}: {cause}.")
+        kind = "webcam " if _is_webcam(source) else ""
+        yield SourceFailed(f"Cannot read {kind}{shown(source)}: {cause}.")
         stop.wait(_RETRY_SECONDS)
 
 
