@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JS := clients/js
+LIGHT := tests/gateway tests/limits tests/faults tests/fuzz
 # Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
 VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
 VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint lint-vllm test test-full test-gpu test-js bench bench-gpu soak study tiny-diffusion
+.PHONY: run install lint lint-vllm test test-light test-full test-gpu test-js bench bench-gpu soak study tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -46,8 +47,13 @@ $(VLLM_SOURCE): | .venv/installed
 	rm $@.part/*.whl
 	mv $@.part $@
 
-test: lint test-js
-	$(BIN)/pytest -m 'not slow'
+# The tests that load no real model share the cores with the linters.
+test:
+	$(MAKE) --jobs=2 --output-sync lint test-light test-js
+	$(BIN)/pytest -m 'not slow' $(addprefix --ignore=,$(LIGHT))
+
+test-light: .venv/installed-dev
+	$(BIN)/pytest -m 'not slow' $(LIGHT)
 
 test-full: lint lint-vllm test-js tiny-diffusion
 	$(BIN)/pytest

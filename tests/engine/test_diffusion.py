@@ -79,6 +79,7 @@ async def test_a_blend_is_the_weighted_sum_of_the_embeddings(helios, scheduler):
     assert np.abs(await filmed(diffuser, seeded, 1, blend={"red": 1.0}) - expected).max() > 1
 
 
+@pytest.mark.slow
 async def test_videos_at_once_do_not_disturb_each_other(helios, scheduler):
     diffuser = load(helios, scheduler)
     both = Sampling(seed=1), Sampling(seed=2, num_inference_steps=2, width=96, height=32)

@@ -37,7 +37,7 @@ def whisper():
 @pytest.mark.parametrize(
     ("network", "short", "least_agreement", "most_divergence"),
     [
-        (TorchWhisper, False, 1.0, 1e-4),
+        pytest.param(TorchWhisper, False, 1.0, 1e-4, marks=pytest.mark.slow),
         pytest.param(PackedWhisper, False, 0.95, 0.02, marks=pytest.mark.slow),
         pytest.param(TorchWhisper, True, 0.9, 0.05, marks=pytest.mark.slow),
         (PackedWhisper, True, 0.9, 0.05),

@@ -48,6 +48,7 @@ def test_the_package_installs_type_checks_and_is_small(tmp_path):
     assert 1_000 < size < 15_000
 
 
+@pytest.mark.slow
 async def test_the_studio_says_that_models_are_loading_and_then_that_the_server_has_gone(tmp_path):
     with contextlib.ExitStack() as stack:
         flags = ["--port=0", f"--engine=ipc://{tmp_path}/none", "--api-key=k"]

@@ -11,6 +11,8 @@ from PIL import Image
 from tests.support.media import b64, clip
 from tests.support.servers import SMALL_SPEECH, Wire, running
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def started(mage):

@@ -39,6 +39,7 @@ def test_text_is_the_same_streamed_or_not_and_ends_at_a_stop(chat):
     assert chat("Tell a story.", max_tokens=2).choices[0].finish_reason == "length"
 
 
+@pytest.mark.slow
 def test_pictures_clips_and_speech_are_taken_in(chat):
     video = {"url": f"data:video/mp4;base64,{b64(clip([photograph('chelsea')] * 3))}"}
     assert (

@@ -121,6 +121,7 @@ async def test_a_tone_arrives_in_binary_frames_with_no_clicks(server, blank, rat
     assert np.abs(surprise).max() < 0.004
 
 
+@pytest.mark.slow
 async def test_an_interruption_stops_the_sound_and_truncates_where_it_stopped(server, blank):
     async with visiting(blank, AUTOPLAY) as page:
         told = await page.evaluate(INTERRUPTION, [server.http, b64(speech("Wait a moment."))])

@@ -145,6 +145,7 @@ async def test_a_refused_microphone_is_told_and_typing_still_works(server):
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.slow
 async def test_a_microphone_that_goes_is_told_and_can_be_opened_again(server, tmp_path):
     async with visiting(server.http, *devices(tmp_path), script=UNPLUG) as page:
         await start(page)

@@ -120,6 +120,7 @@ async def test_the_twiml_connects_the_call_to_the_media_route():
     assert stream.get("url") == f"wss://{address}/media"
 
 
+@pytest.mark.slow
 async def test_a_caller_is_answered_and_can_interrupt(server, seen, caplog):
     async with phoning(server) as twilio:
         await twilio.say("What is the capital of France?")
