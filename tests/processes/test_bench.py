@@ -68,6 +68,12 @@ def test_a_ramp_finds_where_calls_are_refused(bench):
     assert result.returncode == 0 and result.data["entrants"][0]["capacity"] == 3, result.stdout
 
 
+def test_a_config_file_reaches_the_server_that_the_bench_starts(tmp_path):
+    (tmp_path / "a.toml").write_text('no_memory = "perhaps"')
+    result = antiphon("bench", "--config=a.toml", "--seconds=1", cwd=tmp_path)
+    assert result.returncode == 2 and "no_memory" in result.stderr, result.stderr
+
+
 @pytest.mark.slow
 def test_a_video_is_steered(helios, tmp_path):
     with running("serve", "--port=0", f"--model={helios}") as server:

@@ -32,11 +32,13 @@ def audio(server):
     [(openai.omit, "mp3"), ("opus", "ogg"), ("aac", "aac"), ("flac", "flac"), ("wav", "wav")],
 )
 def test_what_is_spoken_is_heard_again(audio, format, container):
+    # The voice varies from run to run, so a clip of a few words is sometimes misheard.
+    words = "Good morning, everyone. The meeting starts in the large room after breakfast."
     data = audio.speech.create(
-        model="tts-1", voice="nova", input=WORDS, response_format=format
+        model="tts-1", voice="nova", input=words, response_format=format
     ).read()
     heard = audio.transcriptions.create(model="whisper-1", file=data)
-    assert sound_in(data)[0] == container and {"train", "noon"} & set(plain(heard.text).split())
+    assert sound_in(data)[0] == container and jiwer.wer(plain(words), plain(heard.text)) < 0.4
     assert heard.usage.seconds == pytest.approx(sound_in(data)[1], abs=0.1)
 
 
