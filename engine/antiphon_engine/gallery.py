@@ -8,8 +8,8 @@ from functools import partial
 from PIL.Image import Image
 
 from antiphon_engine import pictures
-from antiphon_engine.arrays import Floats
 from antiphon_engine.models import Gate, Message, Picture, View
+from antiphon_engine.scenes import Scene
 from antiphon_engine.sounds import Sounds
 from antiphon_protocol import link
 
@@ -21,7 +21,7 @@ class Gallery:
         self._keeps_clips = gate is not None and gate.reads_clips
         self._most_pixels = gate.most_pixels if gate else None
         self._pictures: dict[str, list[Picture]] = {}
-        self._scene: tuple[str, Floats] | None = None  # the last camera frame kept
+        self._scene: tuple[str, Scene] | None = None  # the last camera frame kept
         self.sounds = Sounds()
 
     async def add(self, show: link.Show) -> link.MediaRead:
@@ -34,7 +34,7 @@ class Gallery:
             return link.MediaRead(show.session, show.id, error=str(error))
         read = link.MediaRead(show.session, show.id)
         if show.kind in ("frame", "clip"):
-            scene = pictures.outline(images[-1])
+            scene = Scene(images[-1])
             if len(images) == 1 and not self._is_new(scene):
                 return link.MediaRead(show.session, show.id, unchanged=True)
             self._scene, read.look = (show.id, scene), pictures.look(images[-1])
@@ -70,10 +70,10 @@ class Gallery:
     def views(self, moments: Sequence[link.Moment]) -> list[View]:
         return [View(each, self._pictures.get(each.picture, [])) for each in moments]
 
-    def _is_new(self, scene: Floats) -> bool:
+    def _is_new(self, scene: Scene) -> bool:
         if self._scene is None or self._scene[0] not in self._pictures:
             return True
-        return pictures.has_changed(self._scene[1], scene)
+        return scene.differs_from(self._scene[1])
 
 
 async def _decoded(show: link.Show) -> Image:

@@ -1,4 +1,4 @@
-"""Decodes what clients show, and tells a changed scene from a still one."""
+"""Decodes what clients show."""
 
 import bisect
 import contextlib
@@ -6,19 +6,15 @@ import io
 from collections.abc import Iterator
 
 import av
-import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.files import open_inline
+from antiphon_engine.scenes import Scene
 from antiphon_protocol import limits
 
 LONGEST_SIDE = 1_024
 FRAMES_OF_A_CLIP = 3
 
-_GRID = (80, 60)  # of a 640 by 480 frame, a cell is 8 pixels square
-_LEAST_CHANGE, _SURE_CHANGE = 8, 16  # of 255, in one cell
-_NOISE_PEAK = 7.5  # times the mean change: 6 deviations, which noise does not reach in any cell
 _LOOK = (16, 12)
 _STILL_SIDE = 512
 _LARGE_PIXELS = 10_000_000  # more than a 4K frame
@@ -71,19 +67,9 @@ def decode_clip(data: bytes) -> list[Image.Image]:
     for frame in frames:
         image = Image.fromarray(frame.to_ndarray(format="rgb24"))
         image = _flattened(image.rotate(frame.rotation, expand=True))
-        if not kept or has_changed(outline(kept[-1]), outline(image)):
+        if not kept or Scene(kept[-1]).differs_from(Scene(image)):
             kept.append(image)
     return kept
-
-
-def outline(image: Image.Image) -> Floats:
-    return np.asarray(image.resize(_GRID, Image.Resampling.BOX), np.float32)
-
-
-def has_changed(before: Floats, after: Floats) -> bool:
-    change = np.abs(after - before)
-    noise = _NOISE_PEAK * change.mean()
-    return bool(change.max() > np.clip(noise, _LEAST_CHANGE, _SURE_CHANGE))
 
 
 def look(image: Image.Image) -> bytes:

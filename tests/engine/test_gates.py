@@ -12,7 +12,8 @@ from antiphon_engine.gallery import Gallery
 from antiphon_engine.gates.joyvl import JoyGate, parse
 from antiphon_engine.gates.mage import MageGate
 from antiphon_engine.models import Marked, Message, Picture, View
-from antiphon_engine.pictures import has_changed, outline
+from antiphon_engine.pictures import decode_picture
+from antiphon_engine.scenes import Scene
 from antiphon_engine.tickets import SessionLock, Ticket
 from antiphon_protocol.link import Brief, Moment, Show
 from antiphon_protocol.options import ModelOptions
@@ -39,13 +40,38 @@ def served(folder, scheduler, **options):
 @pytest.mark.parametrize("noise", [0, 4, 12])
 def test_noise_is_no_change_and_a_distant_figure_is_one_wherever_it_stands(noise):
     rng, scene = random.Random(0), photograph("rocket").resize((640, 480))
-    first = outline(filmed(scene, rng, noise=noise))
+    first = Scene(filmed(scene, rng, noise=noise))
     for _ in range(20):
-        assert not has_changed(first, outline(filmed(scene, rng, noise=noise)))
+        assert not first.differs_from(Scene(filmed(scene, rng, noise=noise)))
         figure, left, top = scene.copy(), rng.randrange(630), rng.randrange(460)
         box = (left, top, left + 6, top + 14)
         figure.paste(figure.crop(box).point(lambda level: (level + 128) % 256), box)
-        assert has_changed(first, outline(filmed(figure, rng, noise=noise)))
+        assert first.differs_from(Scene(filmed(figure, rng, noise=noise)))
+
+
+def test_jpegs_steps_of_colour_are_no_change_and_a_change_of_hue_alone_is_one():
+    rng, scene = random.Random(0), photograph("rocket").resize((640, 480))
+    seen = [Scene(decode_picture(encoded(filmed(scene, rng, noise=6)))) for _ in range(20)]
+    assert not any(one.differs_from(other) for one in seen for other in seen)
+    red, green = scene.copy(), scene.copy()
+    red.paste((200, 40, 40), (100, 100, 108, 108))
+    green.paste((40, 122, 40), (100, 100, 108, 108))  # as bright as the red
+    assert Scene(red).differs_from(Scene(green))
+
+
+@pytest.mark.parametrize("name", ["rocket", "chelsea"])
+@pytest.mark.parametrize("gain", [0, 0.5, 0.85, 1.15, 2])
+def test_drifting_light_is_no_change_but_a_switch_a_lamp_or_a_figure_is(name, gain):
+    rng, scene = random.Random(0), photograph(name).resize((640, 480))
+    first, lit = Scene(filmed(scene, rng)), scene.point(lambda level: level * gain)
+    assert first.differs_from(Scene(filmed(lit, rng))) == (gain not in (0.85, 1.15))
+    for box, repaint in [
+        ((0, 0, 320, 480), lambda level: level * 1.4),
+        ((100, 100, 106, 114), lambda level: (level + 128) % 256),
+    ]:
+        changed = lit.copy()
+        changed.paste(lit.crop(box).point(repaint), box)
+        assert first.differs_from(Scene(filmed(changed, rng)))
 
 
 @pytest.mark.parametrize(
