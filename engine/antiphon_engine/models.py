@@ -146,6 +146,7 @@ class Chat(Protocol):
 class LanguageModel(Protocol):
     sees: bool
     history_tokens: int
+    window: int | None  # in tokens; None if a remote server does not say
     call_syntax: CallSyntax | None  # None if its template knows nothing of tools
 
     def open(self) -> Chat: ...

@@ -50,4 +50,5 @@ def _describe(
         voices=models.voices.names if models else [],
         diffusion=diffuser.info if diffuser else None,
         only_draws=models is None,
+        window=language.window if language else None,
     )

@@ -92,7 +92,12 @@ class EngineServer:
         elif isinstance(command, link.Open):
             self._close(gateway, command.session)
             gateway.sessions[command.session] = Session(
-                command.session, self._models, self._scheduler, gateway.outgoing.add, self._diffuser
+                command.session,
+                self._models,
+                self._scheduler,
+                gateway.outgoing.add,
+                self._diffuser,
+                command.cache_salt,
             )
         elif isinstance(command, link.Close):
             self._close(gateway, command.session)

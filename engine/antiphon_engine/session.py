@@ -26,9 +26,10 @@ class Session:
         scheduler: Scheduler,
         report: Callable[[link.SessionReport], None],
         diffuser: Diffuser | None = None,
+        cache_salt: str = "",
     ) -> None:
         self._id, self._report, self._trail = session_id, report, scheduler.trail
-        self._work = work = Work(scheduler, session_id)
+        self._work = work = Work(scheduler, session_id, cache_salt)
         self._gallery = gallery = Gallery(models.gate if models else None)
         self._ledger = ledger = Ledger(session_id, report)
         self._jobs = Jobs(models, gallery, work, ledger) if models else None

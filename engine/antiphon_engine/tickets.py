@@ -26,6 +26,11 @@ class Ticket:
     paused: bool = False
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)
+    cache_salt: str = ""  # its session's, for any cache that sessions share
+
+    @property
+    def takes_spare_time(self) -> bool:
+        return self.deadline is None
 
     @property
     def due(self) -> float:

@@ -24,8 +24,8 @@ class Job(Generic[_T]):
 
 
 class Work:
-    def __init__(self, scheduler: Scheduler, session: str = "") -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, session: str = "", cache_salt: str = "") -> None:
+        self._scheduler, self._cache_salt = scheduler, cache_salt
         self._lock = SessionLock(session)
         self._jobs: set[Job[Any]] = set()
 
@@ -35,7 +35,7 @@ class Work:
         deadline: float | None = None,
         patience: float = SPARE_TIME_PATIENCE,
     ) -> Job[_T]:
-        ticket = Ticket(self._lock, deadline, patience)
+        ticket = Ticket(self._lock, deadline, patience, cache_salt=self._cache_salt)
         job = Job(asyncio.create_task(run(ticket)), ticket)
         self._jobs.add(job)
         job.task.add_done_callback(lambda _: self._jobs.discard(job))

@@ -10,7 +10,7 @@ from antiphon_protocol.items import Role
 from antiphon_protocol.sampling import Encoding, Sampling
 from antiphon_protocol.session import Eagerness, Persona
 
-VERSION = 1
+VERSION = 2
 
 # A frame or a clip is from a camera, and is dropped if it shows no change.
 Shown = Literal["picture", "video", "mask", "frame", "clip"]
@@ -53,6 +53,7 @@ class EngineInfo(Struct):
     voices: list[str] = []
     diffusion: DiffusionInfo | None = None
     only_draws: bool = False
+    window: int | None = None  # the longest prompt and reply, in tokens, where that is known
 
 
 class Status(Struct, tag=True):
@@ -180,7 +181,7 @@ class Brief(Struct, frozen=True):
 
 
 class Open(Addressed):
-    pass
+    cache_salt: str = ""  # sessions share cached prompts only if this is the same
 
 
 class Close(Addressed):
@@ -240,6 +241,13 @@ class Prefill(Addressed):
     job: int
     context: Context
     toolbox: Toolbox | None = None
+    standby: bool = False  # into a second cache, which leaves the conversation's alone
+
+
+class DropStandby(Addressed):
+    """Free the second cache; or, with `promote`, the one that it then replaces."""
+
+    promote: bool
 
 
 class Generate(Addressed):
@@ -458,7 +466,8 @@ class Ended(JobReport):
 
 InputCommand = Listen | Audio | Glimpse | Commit | Clear | Recording | Show | Sync
 DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
-JobCommand = Prefill | Generate | Judge | Transcribe | Compress | DrawingCommand | Cancel | Credit
+_ModelCommand = Prefill | DropStandby | Generate | Judge | Transcribe
+JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit
 SessionCommand = InputCommand | JobCommand | Open | Close | Forget
 Command = SessionCommand | Ping
 

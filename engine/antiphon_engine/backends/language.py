@@ -15,6 +15,7 @@ from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.packed import chat as packed
 from antiphon_engine.backends.paged import chat as paged
 from antiphon_engine.backends.plain_chat import PlainModel
+from antiphon_engine.backends.presets import history_tokens
 from antiphon_engine.backends.processor import load_processor
 from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.backends.remote.chat import RemoteModel
@@ -30,7 +31,6 @@ from antiphon_protocol.options import ModelOptions
 LocalModel = packed.PackedModel | PlainModel | OmniModel | VllmModel
 
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
-_HISTORY_TOKENS = {"cpu": 1_024, "cuda": 16_384}  # attention's cost grows with the context
 
 
 def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel:
@@ -58,7 +58,7 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
         template = template.get("tool_use") or template["default"]
     window = getattr(config.get_text_config(), "max_position_embeddings", None) or 2_048
     prompter = Prompter(tokenizer, template, min(window, _LONGEST_WINDOW[device]), sees=sees)
-    history = options.history_tokens or min(_HISTORY_TOKENS[device], window // 2)
+    history = history_tokens(options, config.get_text_config(), prompter.window, device)
 
     if choose_backend(options, device, needs_torch=mage or is_omni(config)) == "vllm":
         return start_vllm(options, config, prompter, history, scheduler)

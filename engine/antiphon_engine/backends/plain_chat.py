@@ -33,6 +33,7 @@ class PlainModel:
         scheduler: Scheduler,
     ) -> None:
         self.sees, self.history_tokens = processor is not None, history_tokens
+        self.window: int | None = prompter.window
         self.network, self.processor = model.requires_grad_(False), processor
         self.prompter, self._scheduler = prompter, scheduler
         size = model.get_output_embeddings().weight.shape[0]

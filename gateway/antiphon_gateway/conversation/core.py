@@ -118,7 +118,7 @@ class Conversation:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
             self._mcp.list_tools(self.settings)
-        self._out.command(link.Open(self.id))
+        self._out.command(link.Open(self.id, self._policy.cache_salt))
         for command in self._turns.replay(self.settings):
             if isinstance(command, link.Audio):
                 self._inbox.send_media(command)

@@ -17,6 +17,7 @@ class Policy:
     in_spare_time: bool = False  # calls come before it
     draws: bool = False  # the engine has a pipeline
     mcp_servers: tuple[str, ...] = ()  # their labels
+    cache_salt: str = ""
 
     @property
     def delegates(self) -> list[str]:

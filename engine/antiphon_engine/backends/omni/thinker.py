@@ -29,6 +29,7 @@ class OmniModel:
     ) -> None:
         self.network, self.prompter = network.requires_grad_(False), prompter
         self.history_tokens, self._scheduler = history_tokens, scheduler
+        self.window: int | None = prompter.window
         self.senses = Senses(network.thinker, processor, prompter)
         ends = transformers.GenerationConfig(eos_token_id=network.config.im_end_token_id)
         self.writers = Writers(prompter, ends, network.thinker.lm_head.out_features)

@@ -1,7 +1,7 @@
 """The tuned language model: sliced prefill, a cache that rolls back, and batched decoding."""
 
 import itertools
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,7 @@ class PackedModel:
         scheduler: Scheduler,
     ) -> None:
         self.sees, self.history_tokens = processor is not None, history_tokens
+        self.window: int | None = prompter.window
         self.prompter, self.scheduler, self._processor = prompter, scheduler, processor
         decoder = model.model.text_model if self.sees else model.model
         self.network = llama.PackedLlama(decoder, model.lm_head, prompter.window)
@@ -149,9 +150,8 @@ class PackedChat:
         ticket: Ticket,
         steering: Steering = UNSTEERED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        size = _SPARE_TIME_SLICE if ticket.deadline is None else _PREFILL_SLICE
         return self._model.scheduler.stream(
-            self._generate(messages, max_tokens, steering, size), ticket
+            self._generate(messages, max_tokens, steering, ticket), ticket
         )
 
     async def weigh(
@@ -173,7 +173,7 @@ class PackedChat:
         labels = model.labels(model.prompter.render(messages), pictures) + list(fork.shared)
         model.prompter.room_after(len(labels))
         kept = shared_prefix(self._cache.labels, labels[:-1])
-        hidden = yield from self._read(labels, kept, pictures, _GATE_SLICE, _GATE_BATCH)
+        hidden = yield from self._read(labels, kept, pictures, lambda: _GATE_SLICE, _GATE_BATCH)
         yield fork.chance(model.network.logits(hidden)[0])
 
     def _prefill(self, messages: Sequence[Message], steering: Steering) -> Steps[None]:
@@ -181,10 +181,10 @@ class PackedChat:
         labels = model.labels(model.prompter.render_unfinished(messages, steering), pictures)
         model.prompter.room_after(len(labels))
         kept = shared_prefix(self._cache.labels, labels)
-        yield from self._read(labels, kept, pictures, _SPARE_TIME_SLICE)
+        yield from self._read(labels, kept, pictures, lambda: _SPARE_TIME_SLICE)
 
     def _generate(
-        self, messages: Sequence[Message], max_tokens: int, steering: Steering, size: int
+        self, messages: Sequence[Message], max_tokens: int, steering: Steering, ticket: Ticket
     ) -> Steps[PromptRead | Token]:
         model, pictures = self._model, pictures_in(messages)
         prompt = model.prompter.render(messages, steering)
@@ -193,6 +193,9 @@ class PackedChat:
         kept = shared_prefix(self._cache.labels, labels[:-1])  # the last must run, for its logits
         seen = [not isinstance(label, int) for label in labels]
         yield PromptRead(len(labels), sum(seen), kept, sum(seen[:kept]))
+
+        def size() -> int:
+            return _SPARE_TIME_SLICE if ticket.takes_spare_time else _PREFILL_SLICE
 
         logits = model.network.logits((yield from self._read(labels, kept, pictures, size)))[0]
         writer = model.writers.open(prompt, min(max_tokens, room), steering)
@@ -210,7 +213,7 @@ class PackedChat:
         labels: list[_Label],
         kept: int,
         pictures: Sequence[Picture],
-        size: int,
+        size: Callable[[], int],
         batch: int = 1,
     ) -> Generator[Batched | None, Any, Floats]:
         """Make the cache hold `labels`, of which it has the first `kept`."""
@@ -220,8 +223,7 @@ class PackedChat:
         network, cache = self._model.network, self._cache
         del cache.labels[kept:]
         hidden = np.zeros(0, np.float32)
-        for start in range(kept, len(labels), size):
-            piece = labels[start : start + size]
+        while piece := labels[(start := len(cache.labels)) : start + size()]:
             rows = [
                 network.embed([label])[0]
                 if isinstance(label, int)

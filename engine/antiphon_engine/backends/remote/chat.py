@@ -44,6 +44,7 @@ class RemoteModel:
     sees: bool
     scores: bool  # it gives log probabilities
     reads_ahead: bool
+    window: int | None = None
     call_syntax: CallSyntax | None = None
 
     def open(self) -> "RemoteModel":

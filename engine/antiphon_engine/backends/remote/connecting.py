@@ -64,6 +64,7 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         scores=scores,
         # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
         reads_ahead=card.window is not None,
+        window=card.window,
     )
 
 

@@ -31,6 +31,7 @@ class VllmModel:
     sampling: dict[str, Any]
     adapters: dict[str, Path]  # by job
     history_tokens: int
+    window: int | None
     sees: bool
     call_syntax: CallSyntax | None
     job: str = "reply"

@@ -41,6 +41,7 @@ def start_vllm(
         _sampling(generation) | {"stop_token_ids": sorted(writers.stops)},
         loras,
         history_tokens=options.history_tokens or min(history_tokens, engine.window // 2),
+        window=engine.window,
         sees=prompter.sees,
         call_syntax=writers.call_syntax,
     )
