@@ -149,18 +149,21 @@ class Scheduler:
         spare_from = 0.0
         while batch := self._take(device, spare_from):
             sessions = [task.ticket.lock.session for task in batch]
-            self._running[device] = (time.monotonic(), batch[0].step_limit, sessions)
+            self._running[device] = (began := time.monotonic(), batch[0].step_limit, sessions)
             with self.trail.working_for(sessions):
                 ends = self._step(batch)
             del self._running[device]
-            if batch[0].ticket.deadline is not None:
+            share = (time.monotonic() - began) / len(batch)
+            for task in batch:
+                task.ticket.spent = 0.0 if task.gave_output else task.ticket.spent + share
+            if (ticket := batch[0].ticket).deadline is not None and not ticket.takes_spare_time:
                 spare_from = time.monotonic() + HANDOVER_SECONDS
-                if batch[0].ticket.deadline < spare_from + _AWAITED_SECONDS:
+                if ticket.deadline < spare_from + _AWAITED_SECONDS:
                     self.expect_urgent()
             self._release(batch, ends)
             if any(task.gave_output for task in batch):
                 self._let_readers_react()
-            del batch, ends  # an idle worker must not keep a closed session alive
+            del batch, ends, task, ticket  # an idle worker must not keep a closed session alive
 
     def _let_readers_react(self) -> None:
         """A token may finish a phrase, and speaking it should not queue behind the next token."""
@@ -179,7 +182,7 @@ class Scheduler:
                     )
                 if not batch:
                     self._changed.wait()
-                elif batch[0].ticket.deadline is None and not batch[0].cancelled and delay > 0:
+                elif batch[0].ticket.takes_spare_time and not batch[0].cancelled and delay > 0:
                     self._changed.wait(delay)
                 else:
                     for task in batch:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 SPARE_TIME_PATIENCE = 2.0
 BACKGROUND_PATIENCE = 2.5  # gates, drawing and HTTP requests take turns
 NOTE_PATIENCE = 3.5
+# Seconds of a device that a job may use for one output. A usual turn needs less.
+_FAIR_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -26,15 +28,19 @@ class Ticket:
     paused: bool = False
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)
+    spent: float = 0.0  # seconds of its steps since its last output
     cache_salt: str = ""  # its session's, for any cache that sessions share
 
     @property
     def takes_spare_time(self) -> bool:
-        return self.deadline is None
+        """A long prompt does too, or every other call would wait for it."""
+        return self.deadline is None or self.spent > _FAIR_SECONDS
 
     @property
     def due(self) -> float:
         if self.deadline is None:
             return self.served + self.patience
-        # Late jobs take turns, or one long prompt would silence every reply that is playing.
+        if self.takes_spare_time:
+            return max(self.deadline, self.served + min(self.spent - _FAIR_SECONDS, self.patience))
+        # Late jobs take turns.
         return self.deadline if self.served < self.deadline + self.precedence else self.served

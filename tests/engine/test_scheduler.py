@@ -2,6 +2,7 @@ import asyncio
 import gc
 import random
 import threading
+import time
 import weakref
 from collections import Counter
 
@@ -35,6 +36,27 @@ def test_the_earliest_deadline_goes_first_and_spare_work_ages():
 def test_late_jobs_take_turns():
     long_prompt, about_to_stall = task(1, served=10), task(9.9, served=8)
     assert choose([long_prompt, about_to_stall]) == [about_to_stall]
+
+
+async def test_a_long_prompt_is_its_own_callers_cost(scheduler, monkeypatch):
+    monkeypatch.setattr("antiphon_engine.tickets._FAIR_SECONDS", 0.01)
+    order, long = [], Ticket(SessionLock(), 0, patience=600)
+
+    def steps(name, count, seconds):
+        for _ in range(count):
+            time.sleep(seconds)
+            order.append(name)
+            yield None if name == "long" else name
+            yield None
+
+    async def run(name, ticket, *shape):
+        return [each async for each in scheduler.stream(steps(name, *shape), ticket)]
+
+    reading = asyncio.create_task(run("long", long, 10_000, 0.05))
+    await until(lambda: long.spent > 0.5)
+    await run("short", Ticket(SessionLock(), time.monotonic()), 10, 0)
+    reading.cancel()
+    assert order[order.index("short") :][:10] == ["short"] * 10
 
 
 def test_a_late_job_with_precedence_keeps_its_place_for_a_while_only():
