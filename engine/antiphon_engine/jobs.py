@@ -24,6 +24,8 @@ class Jobs:
         self._models, self._gallery, self._work, self._ledger = models, gallery, work, ledger
         self._author = open_author(models.language)
         self._author_job = -1
+        self._standby: Author | None = None
+        self._standby_job = -1
         # Out-of-band responses tend to repeat one prompt, so they keep a cache between them.
         self._spare, self._spare_job = open_author(models.language), -1
         self._gaze, self._gaze_job = models.gate.open() if models.gate else None, -1
@@ -36,6 +38,8 @@ class Jobs:
                 self._generate(command)
             case link.Prefill():
                 self._prefill(command)
+            case link.DropStandby():
+                self._drop_standby(promote=command.promote)
             case link.Judge():
                 self._judge(command)
             case link.Transcribe():
@@ -46,7 +50,8 @@ class Jobs:
                 reply.add_credit(command.size, self._ledger.running[command.job].ticket)
 
     def _prefill(self, command: link.Prefill) -> None:
-        author, messages = self._take_author(command.job), self._gallery.resolve(command.context)
+        author = (self._take_standby if command.standby else self._take_author)(command.job)
+        messages = self._gallery.resolve(command.context)
         job = self._work.start(lambda ticket: author.prefill(messages, command.toolbox, ticket))
         self._ledger.track(command.job, job)
 
@@ -105,6 +110,20 @@ class Jobs:
         self._ledger.cancel(self._author_job)
         self._author_job = job_id
         return self._author
+
+    def _take_standby(self, job_id: int) -> Author:
+        self._ledger.cancel(self._standby_job)
+        self._standby, self._standby_job = (
+            self._standby or open_author(self._models.language),
+            job_id,
+        )
+        return self._standby
+
+    def _drop_standby(self, *, promote: bool) -> None:
+        self._ledger.cancel(self._standby_job)
+        if promote and self._standby:
+            self._author = self._standby
+        self._standby = None
 
     def _aside(self, command: link.Generate) -> Author:
         if command.due_ms is None or self._spare_job in self._ledger.running:

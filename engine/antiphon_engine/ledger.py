@@ -26,12 +26,8 @@ class Ledger:
             on_end(ended := link.Ended(self._session, job_id, "done"))
             if job.task.cancelled():
                 ended.outcome = "cancelled"
-            elif isinstance(error := job.task.exception(), RequestError):
-                ended.outcome, ended.code, ended.message = "failed", error.code, error.message
-            elif error:
-                _log.error("A job failed", exc_info=error)
-                ended.outcome, ended.code = "failed", ErrorCode.ENGINE_ERROR
-                ended.message = f"The model raised {type(error).__name__}; see the server's log."
+            elif error := job.task.exception():
+                _blame(ended, error)
             self.report(ended)
 
         self.running[job_id] = job
@@ -40,3 +36,20 @@ class Ledger:
     def cancel(self, job_id: int) -> None:
         if job := self.running.get(job_id):
             job.cancel()
+
+    def fail(self, job_id: int, error: Exception) -> None:
+        """End a job whose command raised."""
+        _blame(ended := link.Ended(self._session, job_id, "failed"), error)
+        if job_id in self.running:
+            self.cancel(job_id)
+        else:
+            self.report(ended)
+
+
+def _blame(ended: link.Ended, error: BaseException) -> None:
+    if isinstance(error, RequestError):
+        ended.outcome, ended.code, ended.message = "failed", error.code, error.message
+    else:
+        _log.error("A job failed", exc_info=error)
+        ended.outcome, ended.code = "failed", ErrorCode.ENGINE_ERROR
+        ended.message = f"The model raised {type(error).__name__}; see the server's log."

@@ -70,7 +70,8 @@ class Intake:
             then(entries)
 
         if sent or self._inbox.engine_is_behind:
-            self._inbox.after_engine(finish)
+            # The engine reports a later turn after the pictures, so the item still comes first.
+            self._inbox.after_engine(finish, lets_sound_by=bool(pictures))
         else:
             finish()
 

@@ -43,6 +43,11 @@ class Media:
         return self.newest.picture if self.newest else None
 
     @property
+    def last_sent_frame(self) -> str | None:
+        """It may not have been read yet."""
+        return next(reversed(self._sights), self.newest_frame)
+
+    @property
     def is_reading(self) -> bool:
         return bool(self._unread)
 
