@@ -1,7 +1,6 @@
-"""What the model is shown: items, frames, and summaries."""
+"""What the model is shown: items and frames."""
 
 from antiphon_protocol import limits, link
-from antiphon_protocol.errors import ErrorCode
 from tests.support.scripted import Script
 
 
@@ -85,89 +84,6 @@ def test_a_still_scene_is_shown_once_and_clear_forgets_it():
     assert call.context()[0] == ("user", "One.")
 
 
-def test_a_long_call_moves_old_turns_into_a_summary_in_blocks():
-    call, sizes, summaries = Script(), [], 0
-    for turn in range(60):
-        call.write(f"Question {turn:02}, which is of a usual length for a question.")
-        call.send("response.create")
-        sizes.append(len(call.context()))
-        call.answer("An answer, also of a usual length.", prompt_tokens=25 * sizes[-1])
-        if len(jobs := call.all(link.Generate, aside=True)) > summaries:
-            summaries += 1
-            call.engine(link.Words, jobs[-1].job, f"Summary {summaries}.", 3)
-            call.engine(link.Ended, jobs[-1].job, "done")
-    assert max(sizes) < 50
-    assert 2 <= summaries <= 5
-    assert "Question 00" in jobs[0].request.context[0].parts[0]
-    assert "Summary 1." in jobs[1].request.context[0].parts[0]
-    assert "Summary" in call.context()[0][1]
-
-
-def outgrown(call, outcome):
-    """Two turns, the first of which is due to be summarised as the second ends."""
-    for text in ("My PIN is 1234.", "Two.", "Three."):
-        call.write(text, id=text)
-        call.send("response.create")
-        if jobs := call.all(link.Generate, aside=True):
-            call.engine(link.Words, jobs[0].job, "The PIN is 1234.", 3)
-            call.engine(link.Ended, jobs[0].job, outcome)
-        call.answer("Yes.", prompt_tokens=50_000)
-
-
-def test_a_deleted_item_leaves_the_summary_too():
-    call = Script()
-    outgrown(call, "done")
-    call.send("conversation.item.delete", item_id="My PIN is 1234.")
-    call.send("response.create")
-    call.answer("Yes.")
-    assert "1234" not in str(call.context())
-    assert "1234" not in str(call.last(link.Generate, aside=True).request)
-
-
-def test_turns_stay_until_their_summary_has_been_made():
-    call = Script()
-    outgrown(call, "failed")
-    call.send("response.create")
-    assert call.context()[0] == ("user", "My PIN is 1234.")
-
-
-def test_one_responses_long_instructions_cost_later_ones_nothing():
-    call = Script()
-    call.write("My name is Bo.")
-    call.write("Hello.", "assistant")
-    call.write("Who am I?")
-    call.send("response.create", response={"instructions": "word " * 9_000})
-    overflow(call)
-    call.answer("Nobody.")
-    call.send("response.create")
-    assert call.context()[0] == ("user", "My name is Bo.")
-
-
-def overflow(call):
-    job = call.last(link.Generate).job
-    call.engine(link.Ended, job, "failed", code=ErrorCode.CONTEXT_TOO_LONG, message="Too long.")
-
-
-def test_a_message_too_long_for_the_model_fails_alone():
-    call = Script()
-    call.write("My name is Ada.")
-    call.write("Hello.", "assistant")
-    call.write("word " * 10_000)
-    call.send("response.create")
-    overflow(call)
-    overflow(call)
-    error = call.one("response.done")["response"]["status_details"]["error"]
-    assert error["code"] == "context_length_exceeded"
-    call.write("Who am I?")
-    call.send("response.create")
-    overflow(call)
-    assert call.context() == [
-        ("user", "My name is Ada."),
-        ("assistant", "Hello."),
-        ("user", "Who am I?"),
-    ]
-
-
 def test_the_pictures_in_a_context_are_bounded():
     call = Script()
     for _ in range(3 * limits.PICTURES):
@@ -183,3 +99,30 @@ def test_the_pictures_in_a_context_are_bounded():
         ]
         assert shown[-1] == frame
         assert len(shown) <= limits.PICTURES + 1
+
+
+def test_a_turn_takes_the_picture_that_was_still_being_decoded_when_it_began():
+    call = Script()
+    finish_prefill(call)
+    call.show()
+    finish_prefill(call)
+    call.send("input_video_buffer.append", image="AAAA")
+    call.engine(link.SpeechBegan, 0)
+    call.engine(link.MediaRead, photo := call.last(link.Show).id)
+    call.engine(link.Transcript, 0, "Look.", final=False)
+    assert call.context() == [("user", link.PictureRef(photo), "Look.")]
+
+
+def test_sound_goes_on_to_the_engine_while_an_items_picture_is_decoded():
+    call = Script(auto_sync=False)
+    content = [{"type": "input_image", "image_url": "AAAA"}]
+    item = {"type": "message", "role": "user", "content": content}
+    call.send("conversation.item.create", item=item)
+    call.send("input_audio_buffer.append", audio="AAAA")
+    call.send("input_audio_buffer.clear")
+    call.send("input_audio_buffer.append", audio="AAAA")
+    assert len(call.all(link.Audio)) == 1 and not call.all(link.Clear)
+    call.engine(link.MediaRead, call.last(link.Show).id)
+    call.engine(link.Synced)
+    assert call.types() == ["conversation.item.added", "conversation.item.done"]
+    assert len(call.all(link.Audio)) == len(call.all(link.Clear)) == 1

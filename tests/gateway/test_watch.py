@@ -126,6 +126,7 @@ def test_remarks_without_end_leave_the_context_too():
         call.frame(0), call.score(0.1), call.frame(0), call.score(0.9)
         call.say("The kettle on the left is boiling now.")
         for job in call.all(link.Generate, due_ms=None)[-1:]:
+            call.engine(link.Words, job.job, "A kettle was watched.", 1)
             call.engine(link.Ended, job.job, "done")
     call.ask("Well?")
     assert str(call.context()).count("boiling") < 50

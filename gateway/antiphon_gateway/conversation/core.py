@@ -62,7 +62,11 @@ class Conversation:
     def wakes_at(self) -> float | None:
         """When the driver should call `wake`."""
         due, watcher = self._responder.idle.due, self._parts.watcher
-        for each in (watcher.due if watcher else None, self._director.due):
+        for each in (
+            watcher.due if watcher else None,
+            self._director.due,
+            self._responder.drafts.due,
+        ):
             if each is not None and (due is None or each < due):
                 due = each
         return due if self._engine and not self._restoring else None
@@ -110,7 +114,8 @@ class Conversation:
         self._engine = None
 
     def attach(self, engine: link.EngineInfo, now: float) -> None:
-        self._engine, self._responder.history_tokens = engine, engine.history_tokens
+        self._engine = engine
+        self._responder.attach(engine)
         self._policy = dataclasses.replace(self._policy, draws=engine.diffusion is not None)
         self._responder.keeps_remarks = self._policy.converses and not engine.only_draws
         self._media.wants_stills = bool(self._policy.delegates)

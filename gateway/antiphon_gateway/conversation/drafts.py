@@ -5,7 +5,7 @@ takes over the draft only if it would have asked the engine for exactly the same
 """
 
 from antiphon_gateway.conversation import orders
-from antiphon_gateway.conversation.context import context_of, unsaid
+from antiphon_gateway.conversation.context import cannot_fit, context_of, unsaid
 from antiphon_gateway.conversation.history import History
 from antiphon_gateway.conversation.media import Media
 from antiphon_gateway.conversation.outbox import Outbox
@@ -15,12 +15,18 @@ from antiphon_gateway.conversation.turns import Turns
 from antiphon_protocol import link
 from antiphon_protocol.session import Session
 
+# To build a context takes time in step with its items. With more than a few it is built less often,
+# so that a client which sends a long history does not have that done for each item.
+_FEW_ITEMS, _REST_SECONDS_AN_ITEM = 100, 1e-4
+
 
 class Drafts:
     def __init__(self, out: Outbox, history: History, media: Media, turns: Turns) -> None:
         self._out, self._history, self._turns = out, history, turns
         self._readahead = Readahead(out, history, media)
         self._draft: Job | None = None
+        self._rests_until = 0.0
+        self.due: float | None = None  # when to call `prepare` again
 
     @property
     def frames(self) -> list[str | None]:
@@ -30,18 +36,28 @@ class Drafts:
         # Frames that arrive during a draft join the next turn.
         return self._draft.frame if self._draft else self._readahead.frame_for_turn()
 
-    def prepare(self, settings: Session) -> None:
+    @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
+    def prepare(self, settings: Session, model_tokens: int | None, now: float) -> None:
         """Use the time in which no response is under way."""
         pause, vad = self._turns.pause, settings.audio.input.turn_detection
-        if pause and pause.text and (vad is None or vad.create_response):
+        drafts = bool(pause and pause.text and (vad is None or vad.create_response))
+        if now < self._rests_until and drafts == self.has_draft:
+            self.due = self._rests_until
+            return
+        self._rests_until = now + (len(self._history.live) - _FEW_ITEMS) * _REST_SECONDS_AN_ITEM
+        if pause and drafts:
             silence_ms = orders.listening(settings).silence_ms or 0
             due_ms = min(max(0, silence_ms - pause.quiet_ms - pause.transcribe_ms), 500)
             frame = self.frame_for_turn()
             request = self._request(settings, pause, frame)
-            self._draft = self._job(request, frame, due_ms)
+            if not cannot_fit(request.context, model_tokens):
+                self._draft = self._job(request, frame, due_ms)
         elif not self._awaits_create(settings):
             self.drop()
-            self._readahead.advance(settings, speaking=self._turns.speaking)
+            self._readahead.advance(settings, model_tokens, speaking=self._turns.speaking)
 
     def take(self, request: link.Request, frame: str | None) -> Job:
         """The draft if it fits, or else a new job."""
@@ -79,7 +95,7 @@ class Drafts:
         self, settings: Session, pause: link.Transcript | None, frame: str | None
     ) -> link.Request:
         entries = [*self._history.live, *([unsaid(pause.text, pause.sound)] if pause else [])]
-        context = context_of(settings.instructions, self._history.summary, entries, frame)
+        context = context_of(settings.instructions, self._history.window.summary, entries, frame)
         language = (pause.language if pause else None) or self._turns.language
         return orders.request(settings, context, language)
 

@@ -17,15 +17,16 @@ class Editor:
         self._out, self._history, self._mcp = out, history, mcp
 
     def add(self, entry: Entry, previous_id: str | None) -> None:
-        entries, index = self._history.entries, None
-        if any(each.id == entry.id for each in entries):
+        history, index = self._history, None
+        history.check_room()
+        if history.get(entry.id):
             message = f"item.id: There is already an item {entry.id!r}."
             raise RequestError(ErrorCode.DUPLICATE_ITEM, message, "item.id")
         if previous_id == "root":
             index = 0
         elif previous_id:
             code = ErrorCode.UNKNOWN_PREVIOUS_ITEM
-            index = entries.index(self._history.find(previous_id, code, "previous_item_id")) + 1
+            index = history.index(history.find(previous_id, code, "previous_item_id")) + 1
         answer = entry.item if isinstance(entry.item, McpApprovalResponse) else None
         call = answer and self._mcp.awaiting(answer)
         self._history.add(entry, index)
@@ -52,7 +53,7 @@ class Editor:
     def played(self, event: Played, replies: Sequence[str]) -> None:
         """`replies` are the ids of recent responses' first items, which may have no sound yet."""
         item_id = event.item_id or next(reversed(replies), "")
-        entry = next((each for each in self._history.entries if each.id == item_id), None)
+        entry = self._history.get(item_id)
         if entry is None and item_id not in replies:
             message = f"item_id: There is no reply {item_id!r}."
             raise RequestError(ErrorCode.PLAYBACK_NOT_FOUND, message, "item_id")

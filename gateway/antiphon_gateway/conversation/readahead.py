@@ -1,7 +1,7 @@
 """Has the engine read the next prompt, with the newest frame, before anyone waits for it."""
 
 from antiphon_gateway.conversation import orders
-from antiphon_gateway.conversation.context import context_of, unsaid
+from antiphon_gateway.conversation.context import cannot_fit, context_of, unfinished, unsaid
 from antiphon_gateway.conversation.history import History
 from antiphon_gateway.conversation.media import Media
 from antiphon_gateway.conversation.outbox import Outbox
@@ -25,16 +25,16 @@ class Readahead:
     def frames(self) -> list[str | None]:
         return [self._encoded, self._encoding]
 
-    def advance(self, settings: Session, *, speaking: bool) -> None:
+    def advance(self, settings: Session, model_tokens: int | None, *, speaking: bool) -> None:
         if self.job is not None:
             return  # or a camera faster than the vision tower would never get a frame through
         # A watch has the vision tower busy, and a turn may be an hour away.
         frame = None if settings.watch and not speaking else self._media.newest_frame
         entries = [*self._history.live, unsaid("")] if speaking else self._history.live
-        context = context_of(settings.instructions, self._history.summary, entries, frame)
-        if context[-1].role != "user":
-            context += (link.Message("user", ()),)
-        if (wanted := (context, orders.toolbox(settings))) != self._read:
+        summary = self._history.window.summary
+        context = unfinished(context_of(settings.instructions, summary, entries, frame))
+        wanted = context, orders.toolbox(settings)
+        if wanted != self._read and not cannot_fit(context, model_tokens):
             self.job, self._read, self._encoding = self._out.new_job(), wanted, frame
             self._out.command(link.Prefill(self._out.session, self.job, *wanted))
 
@@ -50,7 +50,7 @@ class Readahead:
         self.job = self._read = None
 
     def speech_began(self) -> None:
-        self._at_onset = self._media.newest_frame
+        self._at_onset = self._media.last_sent_frame
         if self._encoding != self._at_onset:
             self.stop()
 

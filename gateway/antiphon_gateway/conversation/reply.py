@@ -152,7 +152,7 @@ class Reply:
 
     def _close(self, entry: Entry) -> None:
         sent = msgspec.structs.replace(entry.item, id=entry.id)  # all that was sent, heard or not
-        if self._history and entry in self._history.entries:
+        if self._history and entry in self._history:
             self._out.emit(server.ItemDone(sent, self._history.previous_id(entry)))
         self._out.emit(server.OutputItemDone(self.id, sent, len(self._output)))
         self._output.append(sent)

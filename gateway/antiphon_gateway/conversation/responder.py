@@ -6,9 +6,9 @@ from collections.abc import Callable
 import msgspec
 
 from antiphon_gateway.conversation import orders
-from antiphon_gateway.conversation.context import context_of, frame_host
+from antiphon_gateway.conversation.context import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.drafts import Drafts
-from antiphon_gateway.conversation.history import Entry, History
+from antiphon_gateway.conversation.history import ContextWindow, Entry, History
 from antiphon_gateway.conversation.idle import IdleWatch
 from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.media import Media
@@ -28,7 +28,7 @@ class Responder:
         self, out: Outbox, history: History, media: Media, turns: Turns, mcp: McpTools
     ) -> None:
         self._out, self._history, self._media, self._turns = out, history, media, turns
-        self._memory, self._mcp = Memory(out, history), mcp
+        self._memory, self._mcp = Memory(out, history.window), mcp
         self._active: Run | None = None
         self._asides: list[Run] = []
         self.drafts = Drafts(out, history, media, turns)
@@ -36,7 +36,7 @@ class Responder:
         self.recent: deque[str] = deque(maxlen=64)  # the ids of responses
         self.recent_items: deque[str] = deque(maxlen=64)  # of the conversation's responses
         self.has_spoken = False
-        self.history_tokens = 0
+        self._has_replied = False  # since the memory was last told
         self.keeps_remarks = True  # in the history, and so has a next turn to prepare for
         self.in_spare_time = False
         # Sees a user's turn before it is answered, and may put that off by returning False.
@@ -69,6 +69,13 @@ class Responder:
     @property
     def _runs(self) -> list[Run]:
         return [self._active, *self._asides] if self._active else list(self._asides)
+
+    @property
+    def _memories(self) -> list[Memory]:
+        return [self._memory, *(run.own_memory for run in self._runs if run.own_memory)]
+
+    def attach(self, engine: link.EngineInfo) -> None:
+        self._memory.attach(engine)
 
     def create(
         self, settings: Session, options: ResponseOptions, given: list[Entry] | None, now: float
@@ -139,7 +146,8 @@ class Responder:
 
     def engine_lost(self) -> None:
         self.drafts.engine_lost()
-        self._memory.engine_lost()
+        for memory in self._memories:
+            memory.engine_lost()
         for run in self._runs:
             if run.job:  # one that only awaits a transcript has lost nothing
                 run.fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
@@ -160,9 +168,7 @@ class Responder:
                 if run.ended:
                     self._sweep()
                 return
-        if report.job == self._memory.job:
-            self._memory.handle(report)
-        else:
+        if not any(memory.handle(report) for memory in self._memories):
             self.drafts.handle(report, now)
 
     def settle(self, settings: Session, now: float) -> None:
@@ -171,15 +177,33 @@ class Responder:
         waiting = self._history.awaits_transcript
         if not (waiting or self._active or (turns.speaking and vad and vad.interrupt_response)):
             self._answer_turns(settings)
+        self._tend_memory(settings)
         while not waiting and (run := next(filter(self._can_start, self._runs), None)):
-            self._start(run, now)
+            if run.overflow:
+                self._make_room(run, *run.overflow, settings)
+            else:
+                self._start(run, now)
             self._sweep()
+        self._tend_memory(settings)
+        self.drafts.due = None
         if not (waiting or self._active) and settings.type == "realtime" and self.keeps_remarks:
-            self.drafts.prepare(self._mcp.offer(settings).settings)
+            offered = self._mcp.offer(settings).settings
+            if not (turns.has_floor or self.drafts.has_draft):
+                self._memory.prepare(offered)
+            self.drafts.prepare(offered, self._memory.model_tokens, now)
         busy = waiting or turns.speaking or self._active is not None or self._history.awaits_output
         self.idle.update(settings, now, busy=busy, playing=self._history.seconds_to_play(now))
 
+    def _tend_memory(self, settings: Session) -> None:
+        if self._has_replied:
+            self._has_replied = False
+            self._memory.after_reply(self._mcp.offer(settings).settings)
+        for memory in self._memories:
+            memory.advance()
+
     def _can_start(self, run: Run) -> bool:
+        if run.awaited and run.awaited.is_busy:
+            return False
         if self._mcp.holds_up(run.reply.settings, own_tools=run.own_tools):
             return False
         if run.job or run.own_input or run is not self._active:
@@ -189,7 +213,7 @@ class Responder:
 
     def _answer_turns(self, settings: Session) -> None:
         owed, heard = self._turns.unanswered, self._turns.last_heard
-        if any(entry.text and entry in self._history.entries for entry in owed):
+        if any(entry.text and entry in self._history for entry in owed):
             self._open(settings).heard = heard
         elif owed and heard and heard.failure:
             self._open(settings).fail(ErrorCode.ENGINE_ERROR, heard.failure)
@@ -208,7 +232,7 @@ class Responder:
     ) -> Run:
         history = self._history if self.keeps_remarks and not aside else None
         reply = Reply(self._out, history, settings, metadata)
-        sources = self._history.live if given is None else given
+        sources = list(self._history.live) if given is None else given
         run = Run(
             self._out, self._history, self._mcp.calls, reply, sources, own_input=given is not None
         )
@@ -227,17 +251,24 @@ class Responder:
         if cause := orders.unmet_tool_choice(settings):
             run.fail(ErrorCode.INVALID_TOOL_CHOICE, cause)
             return
+        if run.awaited and (cause := run.awaited.failure):
+            message = f"The context is too long for the model, and its summary failed. {cause}"
+            run.fail(ErrorCode.CONTEXT_TOO_LONG, message)
+            return
         frame = self.drafts.frame_for_turn() if run.heard else self._media.newest_frame
         if run.own_input or (entries and entries[-1].use):
             frame = None  # the answer is to that input, or about that tool's output
-        summary = "" if run.own_input else self._history.summary
-        context = context_of(settings.instructions, summary, entries, frame)
+        context = context_of(settings.instructions, run.summary, entries, frame)
         request = orders.request(settings, context, self._turns.language)
         if run is self._active and entries and entries[-1].script is not None:
             request = msgspec.structs.replace(request, context=(), script=entries[-1].script)
             frame = None
         elif run.reply.unprompted:
             request = msgspec.structs.replace(request, opening=entries[-1].opening)
+        run.awaited = None
+        if cannot_fit(request.context, self._memory.model_tokens):
+            run.overflow = request, "The prompt is far longer than the model takes."
+            return
         if run.own_input or run is not self._active:
             run.job = Job(self._out.new_job(), request, frame)
             order = link.Generate(self._out.session, run.job.id, request, aside=True)
@@ -247,10 +278,43 @@ class Responder:
             return
         run.job = job = self.drafts.take(request, frame)
         if frame and not any(frame in entry.shown for entry in entries):
-            (frame_host(entries) or run.reply).frame = frame
+            if host := frame_host(entries):
+                self._history.show(host, frame)
+            else:
+                run.reply.frame = frame
         for report, arrived in job.held:
             run.deliver(report, now, held=now - arrived)
         job.held.clear()
+
+    def _make_room(self, run: Run, refused: link.Request, cause: str, session: Session) -> None:
+        """Have a response that does not fit wait for a summary, or else fail it."""
+        run.overflow, entries, memory = None, run.entries, run.own_memory or self._memory
+        settings = self._mcp.offer(run.reply.settings).settings
+        if settings.truncation == "disabled":
+            run.fail(ErrorCode.CONTEXT_TOO_LONG, cause)
+            return
+        is_apart = run.own_input or run.own_settings
+        if not memory.too_long(entries, run.summary, refused):
+            if not (run.own_input or run.own_memory) and memory.make_room(
+                self._mcp.offer(session).settings, None if is_apart else refused
+            ):
+                run.awaited = memory
+            elif is_apart:
+                notes = () if run.own_input else memory.window.notes
+                run.own_memory = run.own_memory or memory.fork(ContextWindow(entries, notes))
+                if run.own_memory.make_room(settings, refused):
+                    run.awaited = run.own_memory
+        if run.awaited:
+            return
+        largest = [] if run.own_input else memory.largest(entries, refused)
+        if run.own_settings:  # its own instructions may be what is too long
+            largest = [entry for entry in largest if entry.size > len(settings.instructions)]
+        for entry in largest:
+            entry.too_long = True
+        if largest:
+            named = ", ".join(entry.id for entry in largest[:8])
+            cause += f" Later responses will have only a summary of the longest items: {named}."
+        run.fail(ErrorCode.CONTEXT_TOO_LONG, cause)
 
     def _sweep(self) -> None:
         """Let go of the responses that have ended."""
@@ -260,8 +324,6 @@ class Responder:
             self._active = None
             self.idle.replied()
             reply = run.reply
-            if reply.unprompted or not run.own_input:
-                read = reply.prompt.tokens and not run.own_input
-                tokens = reply.prompt.tokens + reply.tokens if read else None
-                offered = self._mcp.offer(reply.settings).settings  # its tools are in `tokens`
-                self._memory.after_reply(tokens, offered, self.history_tokens)
+            if run.job and reply.prompt.tokens and not run.own_input:
+                self._memory.count(run.job.request, reply.prompt.tokens)
+            self._has_replied = self._has_replied or reply.unprompted or not run.own_input

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.mcp.calls import Calls
 from antiphon_gateway.conversation.mcp.offer import Route
-from antiphon_gateway.conversation.memory import first_to_go
+from antiphon_gateway.conversation.memory import Memory
 from antiphon_gateway.conversation.outbox import Outbox, Stage
 from antiphon_gateway.conversation.reply import Reply
 from antiphon_protocol import limits, link
@@ -33,7 +33,7 @@ class Run:
     reply: Reply
     sources: list[Entry]  # the history as it stood when the response began, or its own input
     own_input: bool = False
-    own_settings: bool = False  # then what is dropped to make the prompt fit may fit next time
+    own_settings: bool = False  # then what does not fit now may fit next time
     own_tools: bool = False
     heard: link.Transcript | None = None  # the turn that called for it, if the client did not
     answers: list[Entry] = field(default_factory=list)  # the spoken turns that it was owed to
@@ -42,16 +42,28 @@ class Run:
     ended: bool = False
     gave_way: bool = False  # to the user, who did not mean to be rid of it
     error: RequestError | None = None
+    overflow: tuple[link.Request, str] | None = None  # what did not fit the model, and the cause
+    awaited: Memory | None = None  # it is making room
+    own_memory: Memory | None = None
     _calls: list[link.Called] = field(default_factory=list)
-    _dropped: list[Entry] = field(default_factory=list)
 
     @property
     def entries(self) -> list[Entry]:
+        if self.own_memory:
+            return self.own_memory.window.live
         kept = set(self.sources if self.own_input else self.history.live)
         calls = {e.id for e in kept if isinstance(e.item, McpCall)}  # a new entry, once it ends
-        return [e for e in self.sources if (e in kept or e.id in calls) and e not in self._dropped]
+        return [e for e in self.sources if e in kept or e.id in calls]
+
+    @property
+    def summary(self) -> str:
+        if self.own_memory:
+            return self.own_memory.window.summary
+        return "" if self.own_input else self.history.window.summary
 
     def cancel(self, reason: str, now: float) -> None:
+        if self.own_memory:
+            self.own_memory.stop()
         if self.job:
             self.out.cancel(self.job.id)
         self.reply.cancel(reason, now)
@@ -79,8 +91,6 @@ class Run:
                 reply.add_sound(report.data, now)
             case link.Prompted():
                 reply.prompt = report
-                for entry in () if self.own_input or self.own_settings else self._dropped:
-                    entry.retired = entry.role != "system"
             case link.Stages():
                 self._tell_wait(self._timings(job, report, held))
             case link.Words():
@@ -88,9 +98,8 @@ class Run:
                 reply.add_words(report)
             case link.Called():
                 self._calls.append(report)
-            case link.Ended(code=ErrorCode.CONTEXT_TOO_LONG) if lost := self._to_drop():
-                self._dropped += lost
-                self.job = None
+            case link.Ended(code=ErrorCode.CONTEXT_TOO_LONG) if not reply.tokens:
+                self.overflow, self.job = (job.request, report.message), None
             case link.Ended(outcome="done"):
                 # Calls go out with the end: a client that answers one at once, and asks for the
                 # next response, must not find this one still active.
@@ -104,9 +113,6 @@ class Run:
             case link.Ended():
                 reply.tokens = report.tokens
                 self.fail(report.code or ErrorCode.ENGINE_ERROR, report.message)
-
-    def _to_drop(self) -> list[Entry]:
-        return [] if self.reply.settings.truncation == "disabled" else first_to_go(self.entries)
 
     def _tell_wait(self, timings: server.ResponseTimings) -> None:
         for stage in typing.get_args(Stage):

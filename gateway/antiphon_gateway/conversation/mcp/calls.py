@@ -74,7 +74,7 @@ class Calls:
             error=error,
         )
         self._out.emit(server.McpCallFailed(*where) if error else server.McpCallCompleted(*where))
-        if call.entry in self._history.entries:
+        if call.entry in self._history:
             read = f"It failed. {error.message}" if error else outcome.output
             entry = self._replace(call.entry, item, read)
             self._out.emit(server.ItemDone(item, self._history.previous_id(entry)))
@@ -104,7 +104,7 @@ class Calls:
         entries, use = self._history.entries, msgspec.structs.replace(old.use, output=output)
         index = entries.index(old)
         was_passed = any(isinstance(each.item, items.Message) for each in entries[index:])
-        entries.remove(old)
+        self._history.delete(old)
         new = Entry(old.id, item, frame=old.frame, use=use)
         self._history.add(new, None if was_passed else index)
         return new

@@ -68,7 +68,7 @@ class Listings:
             listing.tools = outcome.tools
             entry.item = msgspec.structs.replace(entry.item, status="completed", tools=tools)
             self._out.emit(server.McpListingCompleted(entry.id))
-        if entry in self._history.entries:
+        if entry in self._history:
             self._out.emit(server.ItemDone(entry.snapshot(), self._history.previous_id(entry)))
 
 
