@@ -9,6 +9,7 @@ from antiphon_protocol.errors import CommandError
 _STUDIES = [
     "baseline",
     "browser",
+    "context",
     "decode",
     "drawing",
     "failover",

@@ -11,13 +11,14 @@ from antiphon_studies import people, report, solo
 Busy = Callable[[], Coroutine[Any, Any, object]]
 
 
-def compare(target: Server, name: str, busy: Busy) -> None:
-    """`busy` keeps the server working until it is cancelled."""
+def compare(target: Server, name: str, busy: Busy) -> float:
+    """`busy` keeps the server working until it is cancelled. Gives the wait without it."""
     print("\nA caller alone")
     alone = asyncio.run(_call(target, asyncio.Event().wait))
     print(f"\nA caller beside {name}")
     beside = asyncio.run(_call(target, busy))
     report.row(f"Wait beside {name}", f"{beside / alone:.2f} x")
+    return alone
 
 
 async def _call(target: Server, busy: Busy) -> float:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from antiphon_bench.caller import Caller
@@ -11,7 +11,7 @@ from antiphon_bench.own_server import OwnServer, own_server
 from antiphon_bench.plan import Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.speech import Utterance
-from antiphon_bench.wire import dial
+from antiphon_bench.wire import Wire, dial
 from antiphon_client._pacing import until_first
 from antiphon_studies import report
 
@@ -25,10 +25,16 @@ def serving(flags: Sequence[str]) -> Iterator[tuple[Server, OwnServer]]:
 
 
 async def converse(
-    server: Server, script: Sequence[Utterance], changes: dict[str, Any], interrupts: bool = False
+    server: Server,
+    script: Sequence[Utterance],
+    changes: dict[str, Any],
+    interrupts: bool = False,
+    first: Callable[[Wire], Awaitable[None]] | None = None,
 ) -> Samples:
     samples = Samples()
     async with dial(server, merged(voice_settings(), changes | {"timings": True})) as wire:
+        if first:
+            await first(wire)
         caller = Caller(wire, samples, time.monotonic(), {})
 
         async def talk() -> None:

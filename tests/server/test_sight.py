@@ -77,4 +77,5 @@ async def test_speech_and_frames_without_end_are_compacted_while_another_call_go
             await asyncio.sleep(2)  # summaries are written in spare time
         else:
             raise AssertionError(sizes)
-    assert sizes[-1] < 0.7 * len(sizes) * (sizes[1] - sizes[0]), sizes
+    # Beyond the budget it may hold the first turn's fixed text, a summary, and two more turns.
+    assert max(sizes) <= sizes[0] + 250 + 2 * (sizes[1] - sizes[0]), sizes
