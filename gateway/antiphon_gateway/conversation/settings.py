@@ -17,7 +17,7 @@ _MERGED = {"audio", "input", "output", "transcription", "turn_detection", "watch
 _NULLABLE = {
     *("transcription", "turn_detection", "noise_reduction", "idle_timeout_ms"),
     *("language", "languages", "keywords", "tracing", "include", "prompt"),
-    *("watch", "query"),
+    "watch",
 }
 _OVERRIDES = (
     *("instructions", "output_modalities", "max_output_tokens", "audio"),
@@ -153,9 +153,14 @@ def _merge(old: dict[str, Any], patch: dict[str, Any], path: str) -> dict[str, A
             merged[name] = _merge(before if same_type else {}, new, f"{path}.{name}")
         elif name == "format" and new is not None:
             merged[name] = _format(new, f"{path}.format")
-        elif new is not None or (name in _NULLABLE and name in old):
+        elif new is not None or (name in old and _is_nullable(name, path)):
             merged[name] = new
     return merged
+
+
+def _is_nullable(name: str, path: str) -> bool:
+    """Null restores any field of a watch. Turn detection has a `threshold` too, which it leaves."""
+    return name in _NULLABLE or path.endswith(".watch")
 
 
 def _format(given: Any, param: str) -> Any:
