@@ -1,6 +1,7 @@
 """Which back end is chosen, and what is learnt of a server at start-up."""
 
 import importlib.util
+import re
 import socket
 
 import pytest
@@ -12,6 +13,7 @@ from antiphon_engine.models import Message
 from antiphon_engine.tickets import SessionLock, Ticket
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.options import ModelOptions
+from tests.engine.test_templates import CONTEXT
 from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_server, says
 
 URL = "http://127.0.0.1:1"  # never opened
@@ -155,3 +157,32 @@ def test_each_voice_is_tried_under_the_servers_own_name(upstream):
     assert connecting.connect_voices(options, None).choose("marin", None).name == "bella"
     tried = [(body["model"], body["voice"]) for body in upstream.bodies(SPEECH)]
     assert tried == [("mine", "bella"), ("mine", "adam")]
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        lambda messages: messages,
+        lambda messages: [each for each in messages if each["role"] != "system"],
+        lambda messages: [each for each in messages if each["role"] != "tool"],
+        lambda messages: messages[-1:],
+        lambda messages: messages if all(each["role"] != "system" for each in messages) else None,
+    ],
+    ids=["everything", "no system", "no tool outputs", "last message", "refuses system"],
+)
+async def test_every_message_gets_through_a_servers_template(upstream, scheduler, shown):
+    def templated(path, body):
+        if path != CHAT or body.get("stream"):
+            return None
+        if (messages := shown(body["messages"])) is None:
+            return 400, {"error": "System role not supported"}
+        return 200, {"usage": {"prompt_tokens": len(str(messages).split())}}
+
+    upstream.answer = templated
+    model = connecting.connect_model(ModelOptions(remote_url=upstream.url), scheduler)
+    async for _ in model.generate(CONTEXT, 8, Ticket(SessionLock(), 0)):
+        pass
+    sent = upstream.bodies()[-1]["messages"]
+    assert re.findall(r"w(\d)", str(shown(sent))) == list("0123456789")
+    if shown(probe := [{"role": role} for role in ("system", "tool", "user")]) == probe:
+        assert {"system", "tool"} < {each["role"] for each in sent}

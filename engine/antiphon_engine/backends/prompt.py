@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import re
+import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from antiphon_engine.backends.control_tokens import (
     defused,
     defused_json,
 )
+from antiphon_engine.backends.layouts import layouts
 from antiphon_engine.models import UNSTEERED, CallSyntax, Message, Picture, Steering
 from antiphon_engine.prefixes import shared_prefix
 from antiphon_protocol.control_text import GATE_MARKS
@@ -26,6 +28,8 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 
 _UNFINISHED = "\ue000unfinished\ue000"
+_NUMBER_MARK = f"{secrets.randbits(64)}"  # in digits, which no template changes or escapes
+_NUMBERED = re.compile(rf"{_NUMBER_MARK}(\d{{9}})")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,42 @@ class Fork:
     def chance(self, logits: Floats) -> float:
         yes, no = (np.logaddexp.reduce(logits[side]) for side in (self.yes, self.no))
         return float(np.exp(yes - np.logaddexp(yes, no)))
+
+
+class _Outline:
+    """A context with a number for each text, which shows what a template leaves out or moves.
+
+    The texts themselves would not: one may be part of another, or of the template's own words.
+    """
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._count = 0
+        self._in_turns: list[int] = []
+        self.messages = [
+            # Instructions have a place of their own, such as beside the user's last words.
+            Message(each.role, [self._part(p, at > 0 or each.role != "system") for p in each.parts])
+            for at, each in enumerate(messages)
+        ]
+
+    def is_shown_in(self, prompt: str) -> bool:
+        places = {int(found[1]): found.start() for found in _NUMBERED.finditer(prompt)}
+        if len(places) < self._count:
+            return False
+        return all(places[a] < places[b] for a, b in itertools.pairwise(self._in_turns))
+
+    def _part(self, part: str | Picture | ToolUse, is_turn: bool) -> str | Picture | ToolUse:
+        if isinstance(part, ToolUse):
+            arguments = json.dumps({"key": self._number()})
+            return ToolUse(part.id, part.name, arguments, part.output and self._number())
+        if isinstance(part, Picture) or not part:
+            return part
+        if is_turn:
+            self._in_turns.append(self._count)
+        return self._number()
+
+    def _number(self) -> str:
+        self._count += 1
+        return f"{_NUMBER_MARK}{self._count - 1:09}"
 
 
 class Prompter:
@@ -65,18 +105,7 @@ class Prompter:
         if steering.tools and first is not None and messages[first].role == "assistant":
             # Some templates put the tools in the first message, and take it to be the user's.
             messages = [*messages[:first], Message("user", [""]), *messages[first:]]
-        try:
-            prompt = self._apply(messages, steering.tools)
-        except jinja2.TemplateError:
-            prompt = ""
-        # Some have no system role, show it only beside a user's last words, or want strict turns.
-        instructions = messages[0].parts[:1] if messages[0].role == "system" else ()
-        if not prompt or any(
-            self._defused(text).strip() not in prompt
-            for text in instructions
-            if isinstance(text, str)
-        ):
-            prompt = self._apply(_as_strict_turns(messages), steering.tools)
+        prompt = self._whole(messages, steering.tools)
         # With tools, an opening is the model's own. It means a call's marks, and may echo others.
         meant = self._call_marks if steering.tools else ()
         return prompt + defused(steering.opening, self._control, meant)
@@ -107,6 +136,19 @@ class Prompter:
                 f"The prompt has {prompt_tokens} tokens, and the model takes {self.window}.",
             )
         return self.window - prompt_tokens
+
+    def _whole(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        """The prompt in the first layout of which the template shows every message."""
+        failure: Exception
+        for layout in layouts(messages):
+            try:
+                if (outline := _Outline(layout)).is_shown_in(self._apply(outline.messages, tools)):
+                    return self._apply(layout, tools)
+                cause = "The chat template leaves out the user's words."
+                failure = RequestError(ErrorCode.ENGINE_ERROR, cause)
+            except (jinja2.TemplateError, TypeError) as error:
+                failure = error
+        raise failure
 
     def _apply(
         self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = True
@@ -180,22 +222,3 @@ def pictures_in(messages: Sequence[Message]) -> list[Picture]:
 def short_id(use: ToolUse) -> str:
     """Some templates insist on nine letters and digits."""
     return hashlib.sha256(use.id.encode()).hexdigest()[:9]
-
-
-def two_sided(messages: Sequence[Message]) -> list[Message]:
-    """Joined so that the assistant's turns alternate with the user's, which take all the rest."""
-    return [
-        Message("assistant" if theirs else "user", [part for each in run for part in each.parts])
-        for theirs, run in itertools.groupby(messages, lambda each: each.role == "assistant")
-    ]
-
-
-def _as_strict_turns(messages: Sequence[Message]) -> list[Message]:
-    if messages[0].role == "assistant":
-        messages = [Message("user", [""]), *messages]
-    turns = two_sided(messages)
-    # A call and its output do not count as the assistant's turn.
-    for at, turn in enumerate(turns[:-1]):
-        if turn.parts and isinstance(turn.parts[-1], ToolUse):
-            turns[at] = Message(turn.role, [*turn.parts, ""])
-    return turns

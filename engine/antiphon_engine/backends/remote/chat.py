@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from antiphon_engine.backends.pauses import resumed
 from antiphon_engine.backends.remote.answer import Answer
-from antiphon_engine.backends.remote.messages import Json, chat_messages, declared, with_words
+from antiphon_engine.backends.remote.messages import (
+    Json,
+    Template,
+    chat_messages,
+    declared,
+    with_words,
+)
 from antiphon_engine.backends.remote.shapes import Completion
 from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.gates.written import DESCRIBE, written
@@ -44,6 +50,7 @@ class RemoteModel:
     sees: bool
     scores: bool  # it gives log probabilities
     reads_ahead: bool
+    template: Template
     window: int | None = None
     call_syntax: CallSyntax | None = None
 
@@ -94,7 +101,7 @@ class RemoteModel:
         return float(text.lstrip("*\"' ").startswith(tuple(each.strip() for each in yes)))
 
     async def _body(self, messages: Sequence[Message], max_tokens: int) -> Json:
-        turns = await chat_messages(messages)
+        turns = await chat_messages(messages, self.template)
         return self.fields | {"messages": turns, self.limit_field: max_tokens}
 
     async def _first_token(self, messages: Sequence[Message], fields: Json) -> Completion:

@@ -2,20 +2,22 @@
 
 import logging
 import re
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image
 
 from antiphon_engine.backends.choice import json_object
 from antiphon_engine.backends.remote.chat import ROUTE, SCORES, RemoteModel
-from antiphon_engine.backends.remote.messages import Json, data_url
+from antiphon_engine.backends.remote.messages import Json, Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
-from antiphon_engine.models import HEARING_RATE, Segment, Voice
+from antiphon_engine.models import HEARING_RATE, Message, Segment, Voice
 from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.voices import Voices
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.link import ToolUse
 from antiphon_protocol.options import ModelOptions
 
 _log = logging.getLogger(__name__)
@@ -24,6 +26,9 @@ _HISTORY_TOKENS = 4_096
 _NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False}}
 _REFUSED = (400, 404, 415, 422, 500, 501)  # llama.cpp has 500 for a picture that it cannot take
 _LISTENERS, _TALKERS = "whisper|transcri|asr", "tts|kokoro"
+_FILLER_WORDS = 150  # far more tokens than a template adds around a message
+
+_Probe = Callable[[Json], Completion | None]  # None if the server refuses those fields
 
 
 def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
@@ -47,6 +52,7 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         parts = [{"type": "image_url", "image_url": picture}, {"type": "text", "text": "Hello"}]
         sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
         scored = answer(SCORES) if sees else None
+        template = _template(answer)
     scores = bool(scored and scored.first_scores)
     if not sees:
         _log.warning("The model server refuses a picture, so this engine reads text only")
@@ -64,6 +70,7 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         scores=scores,
         # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
         reads_ahead=card.window is not None,
+        template=template,
         window=card.window,
     )
 
@@ -148,6 +155,30 @@ def _basics(upstream: Upstream, fields: Json) -> tuple[Json, str]:
             raise
         return fields, "max_completion_tokens"
     return fields, "max_tokens"
+
+
+def _template(answer: _Probe) -> Template:
+    """A long text is put in each place in turn. The prompt's length tells whether it was read."""
+    filler, hello = "word " * _FILLER_WORDS, Message("user", ["Hello"])
+
+    def tokens(completion: Completion | None) -> int | None:
+        return completion.usage.prompt_tokens if completion and completion.usage else None
+
+    if (control := answer({"messages": laid_out([Message("user", [filler])])})) is None:
+        return Template()
+
+    def shows(*messages: Message) -> bool:
+        if (completion := answer({"messages": laid_out(messages)})) is None:
+            return False
+        count, whole = tokens(completion), tokens(control)
+        return not (count and whole) or count > whole - _FILLER_WORDS // 2
+
+    reply, use = Message("assistant", ["Hello"]), ToolUse("probe", "probe", "{}", filler)
+    return Template(
+        instructions=shows(Message("system", [filler]), hello),
+        tool_outputs=shows(hello, Message("assistant", [use])),
+        earlier_turns=shows(Message("user", [filler]), reply, hello),
+    )
 
 
 def _ask(upstream: Upstream, fields: Json) -> Completion:

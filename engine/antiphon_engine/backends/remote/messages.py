@@ -6,12 +6,19 @@ import io
 import itertools
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from PIL.Image import Image
 
 from antiphon_engine.backends.control_tokens import arguments_of, defused, defused_json
-from antiphon_engine.backends.prompt import pictures_in, short_id, two_sided
+from antiphon_engine.backends.layouts import (
+    calls_as_text,
+    split_instructions,
+    transcript,
+    two_sided,
+)
+from antiphon_engine.backends.prompt import pictures_in, short_id
 from antiphon_engine.models import Message, Picture
 from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse
@@ -21,11 +28,30 @@ Json = dict[str, Any]
 _NO_WORDS = "..."
 
 
-async def chat_messages(messages: Sequence[Message]) -> list[Json]:
+@dataclass(frozen=True)
+class Template:
+    """What a server's chat template shows. Anything else is sent among the user's words."""
+
+    instructions: bool = True
+    tool_outputs: bool = True
+    earlier_turns: bool = True
+
+
+FULL_TEMPLATE = Template()
+
+
+async def chat_messages(
+    messages: Sequence[Message], template: Template = FULL_TEMPLATE
+) -> list[Json]:
     for picture in pictures_in(messages):
         if picture.encoding is None:
             picture.encoding = await asyncio.to_thread(data_url, picture.image)
-    return [turn for message in _alternating(messages) for turn in _turns(message)]
+    return laid_out(messages, template)
+
+
+def laid_out(messages: Sequence[Message], template: Template = FULL_TEMPLATE) -> list[Json]:
+    """Any pictures have been encoded already."""
+    return [turn for message in _alternating(messages, template) for turn in _turns(message)]
 
 
 def as_text(words: str) -> str:
@@ -52,10 +78,16 @@ def with_words(messages: Sequence[Message], words: str) -> list[Message]:
     return [*messages, Message("user", [words])]
 
 
-def _alternating(messages: Sequence[Message]) -> list[Message]:
+def _alternating(messages: Sequence[Message], template: Template) -> list[Message]:
     """The order that every template takes: instructions, then turns from a user's to a user's."""
-    system = list(messages[:1]) if messages[0].role == "system" else []
-    turns = two_sided(messages[len(system) :])
+    system, turns = split_instructions(messages)
+    if not template.tool_outputs:
+        turns = calls_as_text(turns)
+    if not template.earlier_turns and len(turns) > 1:
+        turns = transcript(turns)
+    if not template.instructions:
+        system, turns = [], system + turns
+    turns = two_sided(turns)
     if not turns or turns[0].role == "assistant":
         turns.insert(0, Message("user", []))
     # Some servers would go on from a last message of the assistant's, and repeat it.
