@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from antiphon_engine.arrays import Floats, Pixels
 from antiphon_engine.tickets import Ticket
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.items import Role
 from antiphon_protocol.link import Brief, DiffusionInfo, GateInfo, Moment, Tool, ToolUse
 from antiphon_protocol.sampling import Sampling
@@ -30,6 +31,7 @@ class Segment:
     opening: str = ""  # words already reported, which the text must begin with
     is_glimpse: bool = False  # cut off in mid-speech, and wanted sooner rather than better
     surely_speech: bool = False  # by the voice detector
+    temperature: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Steering:
     tools: Sequence[Tool] = ()  # for the model's own template
     opening: str = ""  # the reply so far, which generation goes on from
     grammar: str | None = None  # in llguidance's Lark; the reply ends with it
+    decoding: Decoding = MODELS_OWN
 
 
 UNSTEERED = Steering()

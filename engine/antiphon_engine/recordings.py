@@ -79,7 +79,12 @@ async def transcribe_file(
     while (stretches := await asyncio.to_thread(cutter.read, pieces)) is not None:
         for start, sound, is_sure in stretches:
             segment = Segment(
-                sound, command.languages, language, command.prompt, surely_speech=is_sure
+                sound,
+                command.languages,
+                language,
+                command.prompt,
+                surely_speech=is_sure,
+                temperature=command.temperature,
             )
             if (heard := await models.transcriber.transcribe(segment, ticket)).text:
                 language = heard.language or language

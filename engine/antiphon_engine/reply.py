@@ -8,7 +8,16 @@ from contextlib import aclosing
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.captions import Captions
-from antiphon_engine.models import Chat, Message, PromptRead, Steering, Talker, Token, VoiceSet
+from antiphon_engine.models import (
+    Chat,
+    Message,
+    PromptRead,
+    Steering,
+    Talker,
+    Token,
+    Voice,
+    VoiceSet,
+)
 from antiphon_engine.phrases import PhraseSplitter
 from antiphon_engine.resampling import Resampler
 from antiphon_engine.sound_formats import to_bytes
@@ -16,9 +25,10 @@ from antiphon_engine.spoken import speakable
 from antiphon_engine.stops import until_stop
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools.author import Author
-from antiphon_engine.tools.writing import Output, Writing
+from antiphon_engine.tools.writing import Call, Output, Writing
 from antiphon_engine.work import Work
 from antiphon_protocol import limits, link
+from antiphon_protocol.errors import ErrorCode, RequestError
 
 _NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
 _HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
@@ -31,12 +41,39 @@ def _outputs(
 ) -> AsyncGenerator[Output]:
     if request.script is not None:
         return _recite(request.script)
-    if request.schema and not request.toolbox:
-        return Writing(author.chat, messages, request.max_tokens, ticket).json(request.schema)
+    toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
+    if request.schema and not (toolbox and toolbox.required):
+        answer = Writing(author.chat, messages, most, ticket, decoding).json(request.schema)
+        if toolbox:
+            return _calls_or(answer, author.generate(messages, toolbox, most, ticket, decoding))
+        return answer
     if request.opening:
-        steering = Steering(opening=request.opening)
-        return author.chat.generate(messages, request.max_tokens, ticket, steering)
-    return author.generate(messages, request.toolbox, request.max_tokens, ticket)
+        steering = Steering(opening=request.opening, decoding=decoding)
+        return author.chat.generate(messages, most, ticket, steering)
+    return author.generate(messages, toolbox, most, ticket, decoding)
+
+
+async def _calls_or(
+    answer: AsyncGenerator[Output], attempt: AsyncGenerator[Output]
+) -> AsyncGenerator[Output]:
+    """The calls of `attempt`, or `answer` if it makes none. Its words fit no schema, so they go."""
+    async with aclosing(attempt), aclosing(answer):
+        outputs = [output async for output in attempt]
+        if any(isinstance(output, Call) for output in outputs):
+            for output in outputs:
+                yield Token("", output.cut_short) if isinstance(output, Token) else output
+        else:
+            async for output in answer:
+                yield output
+
+
+def _check_language(speech: link.Speech | None, voice: Voice) -> None:
+    # A talker, and a speech server's voice, go by the language of the text.
+    if not (speech and speech.needs_language) or isinstance(voice, Talker):
+        return
+    if voice.language not in ("", speech.language):
+        message = f"language: No voice speaks {speech.language!r}; load one with --voice."
+        raise RequestError(ErrorCode.UNSUPPORTED_LANGUAGE, message)
 
 
 async def _recite(script: str) -> AsyncGenerator[Output]:
@@ -64,6 +101,7 @@ class Reply:
 
     async def run(self, author: Author, messages: Sequence[Message], ticket: Ticket) -> None:
         request, voice = self._request, self._voice
+        _check_language(request.speech, voice)
         outputs = _outputs(author, messages, request, ticket)
         outputs = until_stop(outputs, request.stops) if request.stops else outputs
         async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:

@@ -82,6 +82,7 @@ class ResponseOptions(Struct, kw_only=True, omit_defaults=True):
     tools: list[dict[str, Any]] | None = None
     tool_choice: str | dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
+    temperature: Any = None  # of the beta and duplex dialects
     conversation: str | None = None  # "none" keeps the response out of the conversation
     input: Annotated[list[Item | ItemReference], Meta(max_length=limits.ITEMS)] | None = None
 

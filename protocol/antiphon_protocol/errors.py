@@ -21,6 +21,7 @@ class ErrorCode(StrEnum):
     DELETE_UNKNOWN_ITEM = "item_delete_invalid_item_id"
     TRUNCATE_UNKNOWN_ITEM = "item_truncate_invalid_item_id"
     UNSUPPORTED_CONTENT = "unsupported_content_type"
+    UNSUPPORTED_LANGUAGE = "unsupported_language"
     RESPONSE_ACTIVE = "conversation_already_has_active_response"
     CANCEL_NOT_ACTIVE = "response_cancel_not_active"
     CANCEL_NOT_FOUND = "response_cancel_not_found"
@@ -88,9 +89,13 @@ class CommandError(Exception):
 
 
 def refuse_given(body: object, names: Iterable[str], cause: str) -> None:
-    """For fields that are not served, and whose neglect would give a wrong answer."""
+    """For fields that are not served, and whose neglect would give a wrong answer.
+
+    Null, zero, false and empty ask for nothing, and neither does an object of such values.
+    """
     for name in names:
-        if getattr(body, name):
+        value = getattr(body, name)
+        if any(value.values()) if isinstance(value, dict) else value:
             raise RequestError(ErrorCode.INVALID_VALUE, f"{name}: {cause}.", name)
 
 

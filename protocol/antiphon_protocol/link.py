@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.items import Role
 from antiphon_protocol.sampling import Encoding, Sampling
@@ -41,6 +42,7 @@ class DiffusionInfo(Struct):
     masks: bool = False
     loras: list[str] = []
     video: VideoInfo | None = None
+    negative_prompts: bool = True
 
 
 class EngineInfo(Struct):
@@ -136,6 +138,7 @@ class Speech(Struct, frozen=True):
     speed: float = 1.0
     voice: str = ""
     language: str | None = None  # the user's
+    needs_language: bool = False  # the job fails if no voice has that language
 
 
 class Request(Struct, frozen=True):
@@ -147,6 +150,7 @@ class Request(Struct, frozen=True):
     opening: str = ""  # words that the model goes on from, and that are not part of the reply
     stops: tuple[str, ...] = ()  # the reply ends before the first of these
     schema: str | None = None  # the reply is JSON that fits it
+    decoding: Decoding = MODELS_OWN
 
 
 class Moment(Struct, frozen=True):
@@ -274,6 +278,7 @@ class Transcribe(WithMedia):
     job: int
     languages: tuple[str, ...] = ()
     prompt: str = ""
+    temperature: float = 0.0
 
 
 class Compress(WithMedia):

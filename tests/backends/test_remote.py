@@ -6,7 +6,7 @@ import pytest
 
 from tests.server.test_tool_use import alone, calls_in
 from tests.server.test_watching import CAT, show
-from tests.support.media import silence, speech
+from tests.support.media import silence, sound_file, speech
 from tests.support.model_server import (
     CHAT,
     CUT,
@@ -211,3 +211,85 @@ async def test_the_gate_scores_by_log_probabilities(call, upstream):
     await call.response()
     parts = next(body for body in upstream.bodies(CHAT) if body.get("logprobs"))["messages"][0]
     assert parts["content"][0]["image_url"]["url"].startswith("data:image/jpeg;base64,")
+
+
+def chat(server, *messages, **fields):
+    messages = messages or [{"role": "user", "content": "Hi."}]
+    return server.post("/v1/chat/completions", {"messages": messages, **fields})
+
+
+@pytest.mark.parametrize("tools", [None, [{"function": HOUSEHOLD[0]}]], ids=["words", "tools"])
+def test_a_chats_sampling_fields_go_to_the_server(pair, upstream, tools):
+    asked = {"temperature": 0, "top_p": 0.5, "seed": 7, "top_k": 3, "min_p": 0.1}
+    asked |= {"presence_penalty": 1, "frequency_penalty": -1, "repetition_penalty": 1.1}
+    assert chat(pair[0], tools=tools, **asked).is_success
+    assert upstream.bodies()[-1].items() >= asked.items()
+    # OpenAI would refuse the first two by name.
+    assert chat(pair[0], tools=tools, top_k=-1, repetition_penalty=1, seed=-1).is_success
+    assert upstream.bodies()[-1].keys() & asked.keys() == {"temperature"}
+
+
+def test_vllm_omnis_first_stage_is_the_language_models(pair, upstream):
+    stages = [{"temperature": 0.4, "top_p": 0.9, "max_tokens": 5}, {"temperature": 0.9}]
+    assert chat(pair[0], sampling_params_list=stages, top_p=0.5, modalities=["text"]).is_success
+    sent = upstream.bodies()[-1]
+    assert (sent["temperature"], sent["top_p"], sent["max_tokens"]) == (0.4, 0.5, 5)
+
+
+@pytest.mark.parametrize(
+    "how", [{"additional_headers": {"OpenAI-Beta": "realtime=v1"}}, {"query": "?duplex=1"}], ids=str
+)
+async def test_a_sockets_temperature_counts_once_the_client_sets_it(pair, upstream, how):
+    async def temperature(**response):
+        await call.write("Hi.")
+        await call.send("response.create", response={"modalities": ["text"], **response})
+        assert (await call.response())["status"] == "completed"
+        return upstream.bodies()[-1]["temperature"]
+
+    async with calling(pair[0], check=lambda event: event, **how) as call:
+        assert await temperature() == 0.25
+        await call.send("session.update", session={"temperature": 0.6})
+        given = [{}, {"temperature": 0}, {}, {"temperature": 9}, {"temperature": "hot"}]
+        assert [await temperature(**each) for each in given] == [0.6, 0, 0.6, 2, 0.25]
+        await call.send("session.close")
+
+
+def test_names_refusals_verbosity_and_later_system_messages_reach_the_model(pair, upstream):
+    messages = [
+        {"role": "user", "name": "Ada", "content": "Hi."},
+        {"role": "assistant", "name": "Helper", "refusal": "No."},
+        {"role": "developer", "content": "Use French."},
+        {"role": "user", "name": "user", "content": "Why?"},
+    ]
+    assert chat(pair[0], *messages, verbosity="low").is_success
+    assert [each["content"] for each in upstream.bodies()[-1]["messages"]] == [
+        "Keep your answer short.",
+        "Ada: Hi.",
+        "No.",
+        "System message:\nUse French.\nWhy?",
+    ]
+
+
+def test_a_schema_holds_beside_tools(pair, upstream):
+    fields = {"tools": [{"function": each} for each in HOUSEHOLD]}
+    fields["response_format"] = {"type": "json_object"}
+    upstream.next_answers(says("In words."), says('{"a": 1}'))
+    assert chat(pair[0], **fields).json()["choices"][0]["message"]["content"] == '{"a": 1}'
+    assert "response_format" in upstream.bodies()[-1]
+    upstream.next_answers([delta(content="Wait."), call_piece("call_contact"), delta("tool_calls")])
+    message = chat(pair[0], **fields).json()["choices"][0]["message"]
+    assert message["content"] is None and len(message["tool_calls"]) == 1
+
+
+def test_a_transcriptions_hints_reach_the_recogniser(pair, upstream):
+    def sent(**fields):
+        upstream.reset()
+        file = sound_file(speech("Good morning, everyone."))
+        pair[0].sdk().audio.transcriptions.create(model="any", file=file, **fields)
+        return upstream.bodies(TRANSCRIPTIONS)[-1]
+
+    form = sent(languages=["fr"], keywords=["Zoe", "Qi"], prompt="Names:", temperature=0.5)
+    assert all(b"\r\n%s\r\n" % each in form for each in (b"fr", b"Names: Zoe, Qi.", b"0.5"))
+    # The server says that it heard English.
+    assert b"\r\nde\r\n" in sent(languages=["de", "fr"])
+    assert b'name="language"' not in sent(languages=["de", "en"])

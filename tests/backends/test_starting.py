@@ -9,8 +9,9 @@ import pytest
 from antiphon_engine.backends.choice import choose_backend
 from antiphon_engine.backends.remote import connecting
 from antiphon_engine.backends.remote.upstream import base_url
-from antiphon_engine.models import Message
+from antiphon_engine.models import Message, Steering
 from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.options import ModelOptions
 from tests.engine.test_templates import CONTEXT
@@ -186,3 +187,24 @@ async def test_every_message_gets_through_a_servers_template(upstream, scheduler
     assert re.findall(r"w(\d)", str(shown(sent))) == list("0123456789")
     if shown(probe := [{"role": role} for role in ("system", "tool", "user")]) == probe:
         assert {"system", "tool"} < {each["role"] for each in sent}
+
+
+async def sent_for(model, upstream, ticket, **fields):
+    async for _ in model.generate(HELLO, 8, ticket, Steering(decoding=Decoding(**fields))):
+        pass
+    return upstream.bodies()[-1]
+
+
+async def test_llama_cpp_is_sent_its_own_names_and_can_have_a_sampler_switched_off(upstream):
+    upstream.next_answers((200, {"data": [{"id": "a", "meta": {"n_ctx": 999}}]}), path="/v1/models")
+    model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
+    sent = await sent_for(model, upstream, Ticket(SessionLock(), 0), top_k=0, repetition_penalty=2)
+    assert (sent["top_k"], sent["repeat_penalty"]) == (0, 2)
+
+
+async def test_a_server_that_takes_no_temperature_fails_a_request_but_not_a_call(upstream):
+    upstream.answer = lambda _, body: (400, {}) if body and "temperature" in body else None
+    model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
+    assert await sent_for(model, upstream, Ticket(SessionLock(), 0), temperature=0.6)
+    with pytest.raises(RequestError, match="HTTP 400"):
+        await sent_for(model, upstream, Ticket(SessionLock(), None), temperature=0.6)

@@ -15,6 +15,7 @@ from antiphon_engine.backends.vllm.arguments import engine_arguments
 from antiphon_engine.models import GrammarError, Message, Picture, Steering, View
 from antiphon_engine.tickets import NOTE_PATIENCE, SessionLock, Ticket
 from antiphon_engine.tools import grammars
+from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 from antiphon_protocol.link import Brief, Moment
 from antiphon_protocol.options import ModelOptions
@@ -122,6 +123,15 @@ async def test_a_grammar_is_followed_and_a_bad_one_is_named(start):
     assert json.loads((await reply(model, frame("red"), 40, steering))[1]) == {"size": "big"}
     with pytest.raises(GrammarError):
         await reply(model, frame("red"), 40, Steering(grammar="start: nothing"))
+
+
+async def test_a_requests_sampling_fields_go_to_vllm(start):
+    model, llm = start()
+    asked = {"temperature": 0.5, "top_p": 0.9, "top_k": 7, "seed": 3, "presence_penalty": 1.0}
+    await reply(model, frame("red"), steering=Steering(decoding=Decoding(**asked)))
+    await reply(model, frame("red"))
+    given, usual = (vars(each.params) for each in llm.requests)
+    assert given.items() >= asked.items() and (usual["temperature"], usual["seed"]) == (0, None)
 
 
 async def test_the_window_is_vllms_own(start):

@@ -1,33 +1,103 @@
-"""Picks each token as the model's generation settings say."""
+"""Picks a reply's tokens as the request says, and otherwise as the model's own settings do."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import transformers
 
+from antiphon_engine.arrays import Floats
+from antiphon_protocol.decoding import Decoding
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+_LOWEST_TEMPERATURE = 1e-4  # below it, the scores could overflow
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A `Decoding` with nothing left open. Its fields have vLLM's names and meanings."""
+
+    temperature: float = 0.0  # 0 takes the likeliest token
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+
+
+def settle(asked: Decoding, generation: Any) -> Settings:
+    """`generation` is the model's `GenerationConfig`, which is read as transformers reads it."""
+    own: dict[str, Any] = {"repetition_penalty": generation.repetition_penalty or 1.0}
+    if generation.do_sample:
+        own |= {
+            "temperature": float(1 if generation.temperature is None else generation.temperature),
+            "top_p": generation.top_p or 1.0,
+            "top_k": 50 if generation.top_k is None else generation.top_k,
+            "min_p": generation.min_p or 0.0,
+        }
+    elif (asked.top_p or 1) < 1 or (asked.top_k or 0) > 1 or asked.min_p:
+        own["temperature"] = 1.0  # to narrow the choice is to ask for one
+    fields = own | asked.given()
+    if fields.get("temperature", 0) < _LOWEST_TEMPERATURE or fields.get("top_p") == 0:
+        fields |= {"temperature": 0.0, "top_p": 1.0}
+    return Settings(**fields)
+
 
 class Picker:
-    def __init__(self, generation: Any) -> None:
-        self._samples = bool(generation.do_sample)
-        self._penalty = None
-        if (penalty := generation.repetition_penalty or 1.0) != 1.0:
-            self._penalty = transformers.RepetitionPenaltyLogitsProcessor(penalty)
-        self._warpers = []
-        if self._samples:
-            self._warpers = [
-                transformers.TemperatureLogitsWarper(float(generation.temperature or 1)),
-                transformers.TopKLogitsWarper(generation.top_k or 50),
-                transformers.TopPLogitsWarper(generation.top_p or 1.0),
-            ]
-        self.is_greedy = not (self._samples or self._penalty)
+    """It serves one reply, with random numbers of its own, so others' cannot upset a seed."""
 
-    def pick(self, logits: torch.Tensor, earlier: Sequence[object]) -> int:
-        """Whatever in `earlier` is not a token stands for part of a picture."""
-        scores = logits[None]
-        if self._penalty:
-            tokens = [[label for label in earlier if isinstance(label, int)]]
-            scores = self._penalty(torch.tensor(tokens, device=logits.device), scores)
+    def __init__(self, settings: Settings, prompt: Iterable[object]) -> None:
+        """Whatever in `prompt` is not a token stands for part of a picture or a sound."""
+        self._settings = settings
+        self._written = Counter[int]()
+        self._generator: torch.Generator | None = None
+        self._prompt: set[int] = set()
+        self._warpers = []
+        if settings.repetition_penalty != 1:
+            self._prompt = {label for label in prompt if isinstance(label, int)}
+        if settings.top_k > 0:
+            self._warpers.append(transformers.TopKLogitsWarper(settings.top_k))
+        if settings.top_p < 1:
+            self._warpers.append(transformers.TopPLogitsWarper(settings.top_p))
+        if settings.min_p:
+            self._warpers.append(transformers.MinPLogitsWarper(settings.min_p))
+
+    def pick(self, logits: torch.Tensor | Floats) -> int:
+        settings = self._settings
+        if (
+            settings.repetition_penalty != 1
+            or settings.presence_penalty
+            or settings.frequency_penalty
+        ):
+            logits = self._penalised(torch.as_tensor(logits).to(torch.float32, copy=True))
+        token = int(logits.argmax())
+        if not math.isfinite(logits[token]):
+            cause = "The model's scores are not numbers, so its weights may be damaged."
+            raise RequestError(ErrorCode.ENGINE_ERROR, cause)
+        if settings.temperature:
+            token = self._drawn(torch.as_tensor(logits).float()[None] / settings.temperature)
+        self._written[token] += 1
+        return token
+
+    def _penalised(self, scores: torch.Tensor) -> torch.Tensor:
+        settings, written = self._settings, self._written
+        if (penalty := settings.repetition_penalty) != 1:
+            seen = torch.tensor([[*self._prompt, *written]], device=scores.device)
+            scores = transformers.RepetitionPenaltyLogitsProcessor(float(penalty))(
+                seen, scores[None]
+            )[0]
+        counts = torch.tensor(list(written.values()), device=scores.device)
+        scores[list(written)] -= settings.presence_penalty + settings.frequency_penalty * counts
+        return scores
+
+    def _drawn(self, scores: torch.Tensor) -> int:
+        if self._generator is None and (seed := self._settings.seed) is not None:
+            self._generator = torch.Generator(scores.device).manual_seed(seed % 2**64)
         for warper in self._warpers:
             scores = warper(None, scores)
-        return int(torch.multinomial(scores.softmax(-1), 1) if self._samples else scores.argmax())
+        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._generator))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from antiphon_engine.backends.lockstep import lockstep
+from antiphon_engine.backends.picking import Picker
 from antiphon_engine.backends.plain_vision import PlainVision
 from antiphon_engine.backends.prompt import Fork, Prompter, pictures_in
 from antiphon_engine.backends.torch_decoding import (
@@ -148,6 +149,13 @@ class PlainChat:
             yield from self._read(tokens[: -model.prefill_slice])
 
         writer = model.writers.open(prompt, most, steering)
+        picker = Picker(writer.settings, (each for each in tokens if each != model.picture_token))
+
+        def only_the_pick(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            """`generate` would draw from the random numbers that every session shares."""
+            only = torch.full_like(scores, -torch.inf)
+            only[0, picker.pick(constrained(scores[0], writer))] = 0
+            return only
 
         def call(report: Callable[[int], None]) -> None:
             def after_token(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -159,7 +167,9 @@ class PlainChat:
                 max_new_tokens=most,
                 use_cache=True,
                 num_beams=1,
-                logits_processor=[lambda _, scores: constrained(scores, writer)],
+                do_sample=False,
+                repetition_penalty=1.0,
+                logits_processor=[only_the_pick],
                 stopping_criteria=[after_token],
             )
 

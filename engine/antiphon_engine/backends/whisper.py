@@ -138,7 +138,7 @@ class Whisper:
         is_last_try = len(window.rows) == FULL_FRAMES
         while not (looped := len(tokens) >= most or (loop_end is not None and not is_last_try)):
             logits[generation.suppress_tokens or []] = -np.inf
-            token = int(logits[: end + 1].argmax())
+            token = _pick(logits[: end + 1], segment.temperature)
             total += (likelihood := _log_probability(logits, token))
             if not tokens or tokens[-1] not in self._stops or token != end:
                 closure = float(np.exp(logits[self._stops] - logits[token] + likelihood).sum())
@@ -173,6 +173,14 @@ class Whisper:
         plain = text.replace("<|", "< |")
         tokens: list[int] = self._tokenizer.encode(plain, add_special_tokens=False, verbose=False)
         return tokens
+
+
+def _pick(logits: Floats, temperature: float) -> int:
+    if temperature:  # the likeliest under Gumbel noise is a draw from the softmax
+        return int(
+            (logits + temperature * np.random.default_rng().gumbel(size=len(logits))).argmax()
+        )
+    return int(logits.argmax())
 
 
 def _log_probability(logits: Floats, token: int) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 from antiphon_engine.backends.constraint import Constraint, Grammars
 from antiphon_engine.backends.control_tokens import any_of
+from antiphon_engine.backends.picking import Settings, settle
 from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.backends.reasoning import ReasoningFilter
 from antiphon_engine.backends.repetition import is_looping
@@ -25,12 +26,13 @@ class Writers:
         added = self.tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special and t.content not in kept]
         self.control = any_of([*marks, *GATE_MARKS])
-        self._grammars = Grammars(self.tokenizer, logits)
+        self._grammars, self._generation = Grammars(self.tokenizer, logits), generation
 
     def open(self, prompt: str, most_tokens: int, steering: Steering = UNSTEERED) -> "Writer":
         constraint = self._grammars.open(steering.grammar) if steering.grammar else None
         kept = GATE_MARKS if isinstance(steering.opening, Marked) else ()
-        return Writer(self, prompt, most_tokens, constraint, kept)
+        settings = settle(steering.decoding, self._generation)
+        return Writer(self, prompt, most_tokens, constraint, kept, settings)
 
 
 class Writer:
@@ -41,7 +43,9 @@ class Writer:
         most_tokens: int,
         constraint: Constraint | None,
         kept: Sequence[str],
+        settings: Settings,
     ) -> None:
+        self.settings = settings  # by which its tokens are to be picked
         self._kept = kept  # control tokens that stay in the text
         self._shared, self._most_tokens, self.constraint = shared, most_tokens, constraint
         self._reasoning = ReasoningFilter(prompt)

@@ -11,6 +11,7 @@ from contextlib import aclosing
 from antiphon_engine.models import Chat, Message, Steering, Token
 from antiphon_engine.tickets import Ticket
 from antiphon_protocol import limits
+from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 
 _DESCRIPTION_CHARS = 160
@@ -70,7 +71,8 @@ class Router:
         more = f'("," name){{0,{limits.CALLS_IN_A_RESPONSE - 1}}}' if toolbox.parallel else ""
         chat = "" if toolbox.required else f'| " {no_tool}\\n"'
         grammar = f'start: name {more} "\\n" {chat}\nname: {names}'
-        steering, text = Steering((), examples + question, grammar), ""
+        # Chance has no place in this choice, whatever the client or the model's settings say.
+        steering, text = Steering((), examples + question, grammar, GREEDY), ""
         async with aclosing(self._chat.generate(heading, 1_024, ticket, steering)) as outputs:
             async for output in outputs:
                 text += output.text if isinstance(output, Token) else ""

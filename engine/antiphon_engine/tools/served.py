@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from antiphon_engine.models import UNSTEERED, Chat, Message, Steering, Token
+from antiphon_engine.models import Chat, Message, Steering, Token
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools.writing import (
     Call,
@@ -18,6 +18,7 @@ from antiphon_engine.tools.writing import (
     with_results,
 )
 from antiphon_protocol import limits
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Toolbox
 
@@ -27,7 +28,12 @@ class CallingChat(Chat, Protocol):
     """The only grammar that it follows is a `JsonGrammar`."""
 
     def call(
-        self, messages: Sequence[Message], toolbox: Toolbox, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         """A reply with these tools on offer. Its calls are not checked."""
 
@@ -43,13 +49,19 @@ class ServedCaller:
         await self.chat.prefill(with_results(messages), ticket, steering)
 
     async def generate(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox | None,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
         filled, left = with_results(messages), max_tokens
         if toolbox:
             seen = set() if toolbox.required else already_made(messages)
             room, answered = limits.CALLS_IN_A_RESPONSE if toolbox.parallel else 1, False
-            async with aclosing(self.chat.call(filled, toolbox, left, ticket)) as outputs:
+            outputs = self.chat.call(filled, toolbox, left, ticket, decoding)
+            async with aclosing(outputs):
                 async for output in outputs:
                     if isinstance(output, Call):
                         _check(output, toolbox)
@@ -67,21 +79,27 @@ class ServedCaller:
                 return
         rest: AsyncGenerator[Output]
         if toolbox and toolbox.required:
-            rest = self._insist(filled, toolbox, left, ticket)
+            rest = self._insist(filled, toolbox, left, ticket, decoding)
         else:
-            rest = self.chat.generate(filled, left, ticket, UNSTEERED)
+            rest = self.chat.generate(filled, left, ticket, Steering(decoding=decoding))
         async with aclosing(rest):
             async for output in rest:
                 yield output
 
     async def _insist(
-        self, messages: Sequence[Message], toolbox: Toolbox, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         """One call, asked for as JSON: first its name, then its arguments."""
         tools = {tool.name: tool for tool in toolbox.tools}
 
         def asking(words: str) -> Writing:
-            return Writing(self.chat, [*messages, Message("user", [words])], max_tokens, ticket)
+            asked = [*messages, Message("user", [words])]
+            return Writing(self.chat, asked, max_tokens, ticket, decoding)
 
         tool = toolbox.tools[0]
         if len(tools) > 1:

@@ -17,6 +17,7 @@ from antiphon_engine.tools.writing import (
     with_results,
 )
 from antiphon_protocol import limits
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox
 
 # A model may forget the mark before a call, or lay it out in its own way.
@@ -39,9 +40,14 @@ class TrainedCaller:
         await self.chat.prefill(with_results(messages), ticket, steering)
 
     async def generate(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox | None,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        writing = Writing(self.chat, with_results(messages), max_tokens, ticket)
+        writing = Writing(self.chat, with_results(messages), max_tokens, ticket, decoding)
         answered = False
         if toolbox:
             seen = set() if toolbox.required else already_made(messages)

@@ -10,6 +10,7 @@ from antiphon_engine.models import UNSTEERED, Chat, Message
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.writing import Call, Output, Writing, already_made, same_call
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 
 
@@ -25,9 +26,14 @@ class UntrainedCaller:
         await self.chat.prefill(_as_prose(messages), ticket)
 
     async def generate(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox | None,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        writing = Writing(self.chat, _as_prose(messages), max_tokens, ticket)
+        writing = Writing(self.chat, _as_prose(messages), max_tokens, ticket, decoding)
         calls: list[Call] = []
         # After a tool's output it is time to answer, so such a model does not chain its calls.
         if toolbox and (toolbox.required or messages[-1].role == "user"):

@@ -3,13 +3,14 @@
 import json
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from antiphon_engine.models import Chat, GrammarError, Message, PromptRead, Steering, Token
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools import grammars
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 
@@ -27,15 +28,21 @@ Output = PromptRead | Token | Call
 
 class Writing:
     def __init__(
-        self, chat: Chat, messages: Sequence[Message], max_tokens: int, ticket: Ticket
+        self,
+        chat: Chat,
+        messages: Sequence[Message],
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding = MODELS_OWN,
     ) -> None:
+        self._decoding = decoding
         self._chat, self._messages, self._left, self._ticket = chat, messages, max_tokens, ticket
         self._prompted = False
         self.cut_short = False
         self.text = ""  # of the latest stretch
 
     async def stretch(self, steering: Steering) -> AsyncGenerator[PromptRead | Token]:
-        self.text = ""
+        self.text, steering = "", replace(steering, decoding=self._decoding)
         try:
             if self._left > 0:
                 outputs = self._chat.generate(self._messages, self._left, self._ticket, steering)

@@ -1,4 +1,4 @@
-"""What is read of a chat request. Other fields are accepted, and have no effect."""
+"""What is read of a chat request. `options.py` has the fields about how the reply is written."""
 
 from typing import Annotated, Any, Literal
 
@@ -61,6 +61,9 @@ class Message(Struct):
     tool_calls: Annotated[list[ToolCall], Meta(max_length=limits.TOOLS)] | None = None
     tool_call_id: _Name | None = None
     audio: Spoken | None = None
+    name: _Name | None = None
+    refusal: Text | None = None
+    function_call: object = None
 
     @property
     def parts(self) -> list[Part]:
@@ -122,6 +125,8 @@ class ChatBody(SessionBody):
     stop: _Stop | Annotated[list[_Stop], Meta(max_length=limits.STOP_SEQUENCES)] | None = None
     n: _Tokens | None = None
     logprobs: bool | None = None
+    top_logprobs: object = None
+    prompt_logprobs: object = None
     functions: object = None
     timestamp_ms: Timestamp | None = None  # of a tick's first frame
     clear_query: bool = False

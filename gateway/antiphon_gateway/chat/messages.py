@@ -21,11 +21,16 @@ class Messages:
         self.items: list[items.Item | items.ItemReference] = []
         self._paths: list[str] = []  # of each item, in the request
         self._videos: set[str] = set()
+        self._names_replies = False
 
     async def read(self, messages: list[Message]) -> None:
         if not messages:
             message = "messages: Give at least one."
             raise RequestError(ErrorCode.MISSING_PARAMETER, message, "messages")
+        # A model copies a name that it sees on its own replies, so one alone is left off.
+        self._names_replies = (
+            len({m.name for m in messages if m.role == "assistant" and m.name}) > 1
+        )
         for at, each in enumerate(messages):
             made = await self._items(each, path := f"messages[{at}]")
             self.items += made
@@ -48,6 +53,8 @@ class Messages:
         return RequestError(error.code, error.message.replace(given, param, 1), param or None)
 
     async def _items(self, message: Message, path: str) -> list[items.Item]:
+        if message.role in ("assistant", "tool", "function"):
+            _require_text(message, path)
         if message.role in ("tool", "function"):
             output = "".join(part.text or "" for part in message.parts)
             return [items.FunctionCallOutput(call_id=message.tool_call_id or "", output=output)]
@@ -55,16 +62,24 @@ class Messages:
             return self._reply(message, path)
         parts = enumerate(message.parts)
         content = [await self._part(part, f"{path}.content[{at}]") for at, part in parts]
+        if label := _label(message):
+            _begin_with(label, content)
         return [items.Message(role="user" if message.role == "user" else "system", content=content)]
 
     def _reply(self, message: Message, path: str) -> list[items.Item]:
         text = "".join(part.text or part.refusal or "" for part in message.parts)
+        text = text or message.refusal or ""
+        if message.function_call:
+            param = f"{path}.function_call"
+            raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: Give it in tool_calls.", param)
         if message.audio and not text:
             if (spoken := self._transcripts.get(message.audio.id)) is None:
                 param = f"{path}.audio.id"
                 cause = "That reply is no longer kept; send its transcript as the content."
                 raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: {cause}", param)
             text = spoken
+        if text and self._names_replies:
+            text = _label(message) + text
         calls = (
             items.FunctionCall(name=c.function.name, arguments=c.function.arguments, call_id=c.id)
             for c in message.tool_calls or ()
@@ -91,6 +106,34 @@ class Messages:
     async def _heard(self, file: str | None, param: str) -> items.Part:
         heard = passages(self._jobs, inline_bytes(_required(file, param), param), param)
         return items.InputText(" ".join([each.text async for each in heard]).strip())
+
+
+def _label(message: Message) -> str:
+    """Few chat templates show a speaker's name, so it goes before the words."""
+    return f"{message.name}: " if message.name and message.name.lower() != message.role else ""
+
+
+def _begin_with(label: str, content: list[items.Part]) -> None:
+    """No part moves, since errors name parts by their places."""
+    for at, part in enumerate(content):
+        if isinstance(part, items.InputText):
+            content[at] = items.InputText(label + part.text)
+            return
+    content.append(items.InputText(f"(From {label.removesuffix(': ')})"))
+
+
+def _require_text(message: Message, path: str) -> None:
+    for at, part in enumerate(message.parts):
+        if (
+            part.image_url
+            or part.video_url
+            or part.audio_url
+            or part.input_audio
+            or part.type == "file"
+        ):
+            param = f"{path}.content[{at}].type"
+            cause = f"{param}: Only a user's message may have media."
+            raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, cause, param)
 
 
 def _required(value: str | None, param: str) -> str:

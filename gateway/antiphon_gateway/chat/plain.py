@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
+from antiphon_gateway.bodies import decoded
 from antiphon_gateway.chat.bodies import ChatBody, ToolChoice
 from antiphon_gateway.chat.completions import Ending, Pieces
 from antiphon_gateway.chat.exchange import Exchange, refusal_of
 from antiphon_gateway.chat.messages import Messages
+from antiphon_gateway.chat.options import Options, refuse_other_answers
 from antiphon_gateway.chat.voicing import wants_sound
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.policy import Policy
@@ -16,11 +18,11 @@ from antiphon_gateway.conversation.settings import new_session, updated
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.rest.endpoint import Posted
-from antiphon_gateway.rest.speech import voice_name
+from antiphon_gateway.rest.speech import language_code, voice_name
 from antiphon_protocol import items, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import ResponseCreate, ResponseOptions
-from antiphon_protocol.errors import ErrorCode, RequestError, refuse_given
+from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 _POLICY = Policy(converses=False, may_delegate=False, in_spare_time=True)
@@ -29,12 +31,13 @@ _FIELDS_AT_FAULT = {
     ErrorCode.INVALID_TOOL_CHOICE: "tool_choice",
     ErrorCode.INVALID_TOOL_SCHEMA: "tools",
     ErrorCode.INVALID_VALUE: "response_format",
+    ErrorCode.UNSUPPORTED_LANGUAGE: "language",
 }
 
 
 async def answer(services: Services, request: Posted, body: ChatBody, messages: Messages) -> Pieces:
     try:
-        settings = _settings(body)
+        settings = _settings(body, request.data)
         await messages.read(body.messages)
         need = Need(talks=True, model=body.model)
         exchange = Exchange(settings, _POLICY, services, need, lambda: None)
@@ -61,19 +64,18 @@ async def answer(services: Services, request: Posted, body: ChatBody, messages: 
     yield ending
 
 
-def _settings(body: ChatBody) -> Session:
-    refuse_given(body, ["logprobs"], "They are not served")
-    refuse_given(body, ["functions"], "Give them as tools")
-    if (body.n or 1) > 1:
-        raise RequestError(ErrorCode.INVALID_VALUE, "n: A reply has one choice.", "n")
-    most = body.max_completion_tokens or body.max_tokens or limits.OUTPUT_TOKENS
+def _settings(body: ChatBody, data: bytes) -> Session:
+    refuse_other_answers(body)
+    options = decoded(data, Options)
+    given = body.max_completion_tokens or body.max_tokens or options.max_tokens
+    most = given or limits.OUTPUT_TOKENS
     voice = voice_name(body.audio.voice if body.audio else None, body.voice, body.speaker)
     choice: Any = body.tool_choice
     if isinstance(choice, ToolChoice):
         choice = {"type": "function", "name": choice.function.name}
     stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
     patch = {
-        "instructions": "",
+        "instructions": options.instructions,
         "output_modalities": ["audio" if wants_sound(body) else "text"],
         "audio": {"output": {"voice": voice or None}},
         "max_output_tokens": min(most, limits.OUTPUT_TOKENS),
@@ -81,7 +83,12 @@ def _settings(body: ChatBody) -> Session:
         "tools": [tool.function | {"type": "function"} for tool in body.tools or ()],
         "tool_choice": choice,
         "parallel_tool_calls": body.parallel_tool_calls,
-        "extras": {orders.STOPS: list(filter(None, stops)), orders.SCHEMA: _schema(body)},
+        "extras": {
+            orders.STOPS: list(filter(None, stops)),
+            orders.SCHEMA: _schema(body),
+            orders.DECODING: options.decoding(data),
+            orders.LANGUAGE: language_code(options.language),
+        },
     }
     try:
         return updated(new_session(), patch)

@@ -10,6 +10,7 @@ from antiphon_gateway.bodies import Json
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.completions import Ending
 from antiphon_gateway.chat.exchange import Exchange, refusal_of
+from antiphon_gateway.chat.options import refuse_other_answers
 from antiphon_gateway.conversation.inputs import Drain, Tick
 from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.watcher import Settled
@@ -22,6 +23,7 @@ _FRAME_MS = 1_000
 
 def read_tick(body: ChatBody, next_ms: float) -> Tick:
     """A frame with no time of its own is at `next_ms`, or a second after the one before it."""
+    _refuse_unserved(body)
     frames: dict[str, tuple[str, float]] = {}
     texts, ms = [], next_ms if body.timestamp_ms is None else body.timestamp_ms
     for at, message in enumerate(body.messages):
@@ -41,6 +43,20 @@ def read_tick(body: ChatBody, next_ms: float) -> Tick:
         limit = f"{limits.FRAMES_IN_A_TICK} frames and {limits.TEXT_CHARS} characters"
         raise RequestError(ErrorCode.TOO_LARGE, f"The limit of a tick is {limit}.")
     return Tick(frames, query or ("" if body.clear_query else None), event_id=None)
+
+
+def _refuse_unserved(body: ChatBody) -> None:
+    """Sampling fields pass: the decision is the gate's, and JoyVL's own server ignores them too."""
+    refuse_other_answers(body)
+    asks = {
+        "tools": body.tools and body.tool_choice != "none",
+        "response_format": body.response_format and body.response_format.type != "text",
+        "modalities": set(body.modalities or ()) - {"text"},
+        "stop": body.stop,
+    }
+    for param in filter(asks.get, asks):
+        message = f"{param}: A tick's reply is the watch's decision, in text of a fixed form."
+        raise RequestError(ErrorCode.INVALID_VALUE, message, param)
 
 
 def following_ms(tick: Tick) -> float:

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 
 import msgspec
 
-from antiphon_gateway.conversation.settings import functions, voice_of
+from antiphon_gateway.conversation.settings import TEMPERATURE, functions, voice_of
 from antiphon_protocol import limits, link
+from antiphon_protocol.decoding import HIGHEST_TEMPERATURE, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import FunctionChoice, McpChoice, ServerVad, Session
 
-STOPS, SCHEMA = "chat_stops", "chat_schema"  # keys of a session's extras
+# Keys of a session's extras.
+STOPS, SCHEMA, DECODING, LANGUAGE = "chat_stops", "chat_schema", "chat_decoding", "chat_language"
 
-PROMPT_CHARS = 1_000  # more than Whisper has room for
+_PROMPT_CHARS = 1_000  # more than Whisper has room for
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -26,10 +28,14 @@ def listening(session: Session) -> link.Listen:
     if hints := heard.transcription:
         names = [hints.language] if hints.language else hints.languages or []
         listen.languages = language_codes(names)
-        keywords = ", ".join(hints.keywords or [])
-        prompt = f"{hints.prompt or ''} {keywords and keywords + '.'}"
-        listen.prompt = prompt[-PROMPT_CHARS:].strip()  # Whisper keeps the end of a long one
+        listen.prompt = hearing_prompt(hints.prompt or "", hints.keywords or [])
     return listen
+
+
+def hearing_prompt(prompt: str, keywords: Iterable[str]) -> str:
+    listed = ", ".join(keywords)
+    whole = f"{prompt} {listed and listed + '.'}"
+    return whole[-_PROMPT_CHARS:].strip()  # Whisper keeps the end of a long one
 
 
 def language_codes(names: Iterable[str]) -> tuple[str, ...]:
@@ -80,6 +86,8 @@ def request(session: Session, context: link.Context, language: str | None) -> li
     if len(allowed := listening(session).languages) == 1:
         language = allowed[0]
     speech = link.Speech(output.format, output.speed, voice_of(session), language)
+    if asked := session.extras.get(LANGUAGE):
+        speech = msgspec.structs.replace(speech, language=asked, needs_language=True)
     return link.Request(
         context,
         limits.OUTPUT_TOKENS if most == "inf" else most,
@@ -87,4 +95,12 @@ def request(session: Session, context: link.Context, language: str | None) -> li
         toolbox(session),
         stops=tuple(session.extras.get(STOPS, ())),
         schema=session.extras.get(SCHEMA),
+        decoding=_decoding(session),
     )
+
+
+def _decoding(session: Session) -> Decoding:
+    # On a socket any value is accepted, since an error would end some clients' calls.
+    if type(temperature := session.extras.get(TEMPERATURE, "")) in (int, float):
+        return Decoding(temperature=float(min(max(temperature, 0), HIGHEST_TEMPERATURE)))
+    return Decoding(**session.extras.get(DECODING, {}))

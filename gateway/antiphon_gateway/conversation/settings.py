@@ -11,6 +11,8 @@ from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.ids import new_id
 from antiphon_protocol.session import McpTool, Session, Tool, Transcription
 
+TEMPERATURE = "temperature"  # the key of a session's extras, once a client has set one
+
 # Objects that an update adds to. Any other value is replaced whole.
 _MERGED = {"audio", "input", "output", "transcription", "turn_detection", "watch"}
 # What null switches off. Elsewhere null means no change, as SDKs write it for an unset field.
@@ -62,6 +64,8 @@ def for_response(session: Session, options: ResponseOptions) -> Session:
     patch = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
     if options.tools:
         patch["tools"] = [_in_full(fields, session) for fields in options.tools]
+    if options.temperature is not None:
+        patch["extras"] = session.extras | {TEMPERATURE: options.temperature}
     return updated(session, patch, "response") if patch else session
 
 

@@ -7,6 +7,7 @@ import msgspec
 from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.conversation.inputs import Reconfigure
 from antiphon_gateway.conversation.outbox import Output
+from antiphon_gateway.conversation.settings import TEMPERATURE
 from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.ga import Decoded, Ga, parts_in
 from antiphon_protocol.client_events import SessionUpdate
@@ -22,7 +23,7 @@ _NAMES = {
 }
 _UNSENT = ("conversation.item.done", "input_audio_buffer.timeout_triggered")
 _GA_ONLY = ("type", "audio", "output_modalities", "truncation", "prompt")
-_TEMPERATURE = 0.8
+_SHOWN_TEMPERATURE = 0.8  # until a client sets one, the model's own settings apply
 
 
 class _OwnFields(msgspec.Struct):
@@ -34,7 +35,7 @@ def session_patch(fields: Json, *, transcription: bool) -> Json:
     dropped = ("temperature", "client_secret", "extras")
     patch = flat.nested({name: value for name, value in fields.items() if name not in dropped})
     if own.temperature is not None:
-        patch["extras"] = {"temperature": own.temperature}
+        patch["extras"] = {TEMPERATURE: own.temperature}
     return patch | {"type": "transcription"} if transcription else patch
 
 
@@ -49,13 +50,13 @@ def in_beta_terms(text: str) -> str:
 
 class Beta(Ga):
     def __init__(self) -> None:
-        self._temperature = _TEMPERATURE
+        self._temperature = _SHOWN_TEMPERATURE
 
     def encode(self, output: Output) -> list[Json]:
         return [self._renamed(e) for e in super().encode(output) if e["type"] not in _UNSENT]
 
     def describe(self, session: Json) -> Json:
-        self._temperature = session["extras"].get("temperature", _TEMPERATURE)
+        self._temperature = session["extras"].get(TEMPERATURE, _SHOWN_TEMPERATURE)
         shown = super().describe(session)
         kept = {n: v for n, v in shown.items() if n not in (*_GA_ONLY, "max_output_tokens")}
         if session["type"] == "transcription":

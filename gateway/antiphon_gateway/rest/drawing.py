@@ -16,12 +16,33 @@ from antiphon_protocol.sampling import Encoding, Sampling, require_words
 
 Count = Annotated[int, Meta(ge=1, le=limits.IMAGES_IN_A_REQUEST)]
 
+# Fields that no pipeline has, with the values that ask for nothing but the usual.
+_FIXED = {
+    "quality": (("auto", "standard", "medium", "lossless"), "Set num_inference_steps instead"),
+    "complexity": (("medium",), "Set num_inference_steps instead"),
+    "style": (("vivid",), "Describe the style in the prompt"),
+    "input_fidelity": (("low",), "Set strength instead"),
+    "num_frames": ((1, "1"), "A picture has one frame"),
+}
+
 
 class DrawingFields(Sampling, kw_only=True):
     layers: object = None
+    quality: object = None
+    style: object = None
+    complexity: object = None
+    input_fidelity: object = None
+    resolution: object = None
+    num_frames: object = None
+    previous_request_id: object = None
 
     def __post_init__(self) -> None:
         refuse_given(self, ["layers"], "No pipeline that is served draws in layers")
+        refuse_given(self, ["resolution"], "Give a size")
+        refuse_given(self, ["previous_request_id"], "No edit is stored; upload the picture")
+        for param, (usual, cause) in _FIXED.items():
+            if (value := getattr(self, param)) and value not in usual:
+                raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: {cause}.", param)
 
 
 @dataclass
@@ -37,6 +58,9 @@ class Drawing:
         pipeline = require_diffusion(engine)
         require_words(self.prompt)
         self.sampling = drawable(self.sampling, pipeline)
+        if self.sampling.negative_prompt and not pipeline.negative_prompts:
+            message = "negative_prompt: The pipeline takes none."
+            raise RequestError(ErrorCode.INVALID_VALUE, message, "negative_prompt")
         for param, data in filter(None, [*self.pictures, self.mask]):
             checked(data, param)
         for param, _ in self.pictures[pipeline.edits :]:

@@ -56,6 +56,8 @@ async def generate(load: Load, request: Posted) -> Response:
 async def edit(load: Load, request: Posted) -> Response:
     require_diffusion(load.engine(DRAWER))
     form = await read_form(request)
+    if "markup" in form.files:
+        raise RequestError(ErrorCode.INVALID_VALUE, "markup: Give a mask instead.", "markup")
     try:
         lora = msgspec.json.decode(form.texts.get("lora", ["null"])[-1])
     except (msgspec.DecodeError, RecursionError):

@@ -1,5 +1,6 @@
 """`/v1/audio/speech` and `/v1/audio/voices`."""
 
+import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
 from antiphon_gateway.bodies import Json, decoded
+from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.abilities import require_language
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
@@ -16,8 +18,25 @@ from antiphon_gateway.rest.sound_files import MEDIA_TYPES, SoundFile, SoundForma
 from antiphon_gateway.rest.streams import begun, event_stream
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import OPENAI_VOICES, AudioFormat, Rate
-from antiphon_protocol.errors import refuse_given
+from antiphon_protocol.errors import ErrorCode, RequestError, refuse_given
 from antiphon_protocol.sampling import require_words
+
+# vLLM-Omni's clients name a language in English.
+_LANGUAGES = {
+    "chinese": "zh",
+    "english": "en",
+    "french": "fr",
+    "german": "de",
+    "italian": "it",
+    "japanese": "ja",
+    "korean": "ko",
+    "portuguese": "pt",
+    "russian": "ru",
+    "spanish": "es",
+}
+# The Agents SDK always sends this, which asks only for what every voice does.
+_READ_AS_WRITTEN = re.compile(r"You will receive partial sentences\.[^.]{0,40}read out the text\.")
+_MODELS_WITHOUT_INSTRUCTIONS = ("tts-1", "tts-1-hd")  # OpenAI ignores them for these too
 
 
 class _VoiceId(Struct):
@@ -33,6 +52,12 @@ def voice_name(*voices: Voice) -> str:
     return (voice if isinstance(voice, str) else voice.id)[: limits.NAME_CHARS]
 
 
+def language_code(given: str | None) -> str | None:
+    """None leaves the language to the voice."""
+    codes = orders.language_codes([given[:35]] if given else [])
+    return _LANGUAGES.get(codes[0], codes[0]) if codes else None
+
+
 class _Body(Struct):
     input: Annotated[str, Meta(max_length=limits.SPEECH_CHARS)]
     voice: Voice = None
@@ -43,7 +68,26 @@ class _Body(Struct):
     stream: bool | None = None
     stream_format: Literal["audio", "sse"] | None = None
     ref_audio: object = None
+    ref_text: object = None
     speaker_embedding: object = None
+    model: object = None
+    language: str | None = None
+    instructions: str | None = None
+    seed: int | None = None
+    task_type: Literal["CustomVoice"] | None = None  # the others clone or design a voice
+    extra_params: object = None
+
+    def __post_init__(self) -> None:
+        cloning = ("ref_audio", "ref_text", "speaker_embedding")
+        refuse_given(self, cloning, "The served voices cannot be cloned")
+        refuse_given(self, ["extra_params"], "The served voices take none")
+        asked = _READ_AS_WRITTEN.sub("", self.instructions or "", count=1).strip()
+        if asked and self.model not in _MODELS_WITHOUT_INSTRUCTIONS:
+            message = "instructions: The served voices take none; choose a voice and a speed."
+            raise RequestError(ErrorCode.INVALID_VALUE, message, "instructions")
+        if self.seed not in (None, -1):
+            message = "seed: The served voices cannot be seeded."
+            raise RequestError(ErrorCode.INVALID_VALUE, message, "seed")
 
 
 def voices(load: Load) -> Response:
@@ -55,7 +99,6 @@ async def speak(load: Load, request: Posted) -> Response:
     require_language(load.engine(TALKER))
     body = decoded(request.data, _Body)
     require_words(body.input, "input")
-    refuse_given(body, ("ref_audio", "speaker_embedding"), "The served voices cannot be cloned")
     voice, rate = voice_name(body.voice, body.speaker), body.sample_rate or 24_000
     format = body.response_format or (
         "mp3" if voice in OPENAI_VOICES and not body.stream else "wav"
@@ -66,7 +109,8 @@ async def speak(load: Load, request: Posted) -> Response:
     headers = {f"X-VLLM-OMNI-{k.replace('_', '-').upper()}": str(v) for k, v in usage.items()}
 
     await load.admit(request)
-    speech = link.Speech(AudioFormat(rate=rate), body.speed or 1.0, voice)
+    language = language_code(body.language)
+    speech = link.Speech(AudioFormat(rate=rate), body.speed or 1.0, voice, language, bool(language))
     sounds = _sounds(load.jobs(request, TALKER), body.input, speech)
     file = SoundFile(format, rate, load.jobs(request, TALKER))
     if how is None and format in ("wav", "flac"):  # whose headers give the length
@@ -81,10 +125,15 @@ async def speak(load: Load, request: Posted) -> Response:
 async def _sounds(jobs: EngineJobs, text: str, speech: link.Speech) -> AsyncIterator[bytes]:
     job, request = jobs.new_job(), link.Request((), limits.OUTPUT_TOKENS, speech, script=text)
     jobs.send(link.Generate(jobs.id, job, request, due_ms=None, purpose="request"))
-    async for report in jobs.reports(job):
-        if isinstance(report, link.Sound):
-            yield report.data
-            jobs.send(link.Credit(jobs.id, job, len(report.data)))
+    try:
+        async for report in jobs.reports(job):
+            if isinstance(report, link.Sound):
+                yield report.data
+                jobs.send(link.Credit(jobs.id, job, len(report.data)))
+    except RequestError as error:
+        if error.code is ErrorCode.UNSUPPORTED_LANGUAGE:
+            error.param = "language"
+        raise
 
 
 async def _pieces(sounds: AsyncIterator[bytes], file: SoundFile) -> AsyncIterator[bytes]:

@@ -3,9 +3,9 @@
 import html
 import zlib
 from collections.abc import AsyncIterator
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse, Response
 
 from antiphon_gateway.bodies import Json
@@ -13,19 +13,32 @@ from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.abilities import require_language
 from antiphon_gateway.engines.needs import TALKER
 from antiphon_gateway.rest.endpoint import Posted, json_response
-from antiphon_gateway.rest.forms import read_form
+from antiphon_gateway.rest.forms import Form, read_form
 from antiphon_gateway.rest.jobs import EngineJobs
 from antiphon_gateway.rest.load import Load
 from antiphon_gateway.rest.streams import event_stream
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
+# Fields with the only values that are served, which are what happens without them.
+_FIXED: dict[str, tuple[set[str], str]] = {
+    "timestamp_granularities": ({"segment"}, "Only segments are timed"),
+    "include": (set(), "Log probabilities are not served"),
+    "known_speaker_names": (set(), "Speakers are not told apart"),
+    "known_speaker_references": (set(), "Speakers are not told apart"),
+    "chunking_strategy": ({"auto"}, "Expected auto, or the type server_vad"),
+    "chunking_strategy[type]": ({"server_vad"}, "Expected server_vad"),
+    "chunking_strategy[threshold]": ({"0.5"}, "It is fixed at 0.5"),
+    "chunking_strategy[prefix_padding_ms]": ({"300"}, "It is fixed at 300"),
+    "chunking_strategy[silence_duration_ms]": (set(), "It follows from a segment's length"),
+}
+
 
 class _Fields(Struct):
-    language: str | None = None
     prompt: str = ""
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     stream: bool = False
+    temperature: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
 async def transcribe(load: Load, request: Posted) -> Response:
@@ -34,15 +47,17 @@ async def transcribe(load: Load, request: Posted) -> Response:
     fields = form.fields(_Fields)
     if "file" not in form.files:
         raise RequestError(ErrorCode.MISSING_PARAMETER, "file: Upload a sound file.", "file")
-    if set(form.texts.get(param := "timestamp_granularities", ())) - {"segment"}:
-        raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: Only segments are timed.", param)
-    languages = orders.language_codes(filter(None, [fields.language and fields.language[:35]]))
-    orders.check_languages(languages, load.engine(TALKER), "language")
+    _refuse_unserved(form, fields)
+    languages: tuple[str, ...] = ()
+    for param in ("language", "languages"):
+        codes = orders.language_codes(name[:35] for name in form.texts.get(param, ()))
+        orders.check_languages(codes, load.engine(TALKER), param)
+        languages += tuple(code for code in codes if code not in languages)
+    prompt = orders.hearing_prompt(fields.prompt, form.texts.get("keywords", ()))
 
     await load.admit(request)
-    heard = passages(
-        load.jobs(request, TALKER), form.files["file"][-1], "file", languages, fields.prompt
-    )
+    jobs, file = load.jobs(request, TALKER), form.files["file"][-1]
+    heard = passages(jobs, file, "file", languages, prompt, fields.temperature)
     if fields.stream:
         return await event_stream(_events(heard), ends_with_done=True)
     *spoken, end = [passage async for passage in heard]
@@ -58,16 +73,31 @@ async def transcribe(load: Load, request: Posted) -> Response:
             "task": "transcribe",
             "language": longest.language or next(iter(languages), ""),
         }
-        segments = [_segment(index, passage) for index, passage in enumerate(spoken)]
+        segments = [_segment(at, each, fields.temperature) for at, each in enumerate(spoken)]
         return json_response({**answer, "duration": round(end.end, 3), "segments": segments})
     return json_response(answer)
 
 
+def _refuse_unserved(form: Form, fields: _Fields) -> None:
+    for name, (served, cause) in _FIXED.items():
+        if set(form.texts.get(name, ())) - served:
+            param = name.replace("[", ".").removesuffix("]")
+            raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: {cause}.", param)
+    if fields.stream and fields.response_format not in ("json", "text"):
+        message = "response_format: A stream has only the text; leave out stream."
+        raise RequestError(ErrorCode.INVALID_VALUE, message, "response_format")
+
+
 async def passages(
-    jobs: EngineJobs, data: bytes, param: str, languages: tuple[str, ...] = (), prompt: str = ""
+    jobs: EngineJobs,
+    data: bytes,
+    param: str,
+    languages: tuple[str, ...] = (),
+    prompt: str = "",
+    temperature: float = 0.0,
 ) -> AsyncIterator[link.Passage]:
-    job, prompt = jobs.new_job(), prompt[-orders.PROMPT_CHARS :]
-    jobs.send(link.Transcribe(jobs.id, job, languages, prompt, data=data))
+    job = jobs.new_job()
+    jobs.send(link.Transcribe(jobs.id, job, languages, prompt, temperature, data=data))
     try:
         async for report in jobs.reports(job):
             if isinstance(report, link.Passage):
@@ -87,7 +117,7 @@ async def _events(heard: AsyncIterator[link.Passage]) -> AsyncIterator[Json]:
     yield {"type": "transcript.text.done", "text": "".join(texts)}
 
 
-def _segment(index: int, passage: link.Passage) -> Json:
+def _segment(index: int, passage: link.Passage, temperature: float) -> Json:
     text = passage.text.encode()
     return {
         "id": index,
@@ -96,7 +126,7 @@ def _segment(index: int, passage: link.Passage) -> Json:
         "end": round(passage.end, 3),
         "text": f" {passage.text}",
         "tokens": [],
-        "temperature": 0.0,
+        "temperature": temperature,
         "avg_logprob": passage.confidence,
         "compression_ratio": len(text) / len(zlib.compress(text)),
         "no_speech_prob": passage.no_speech,

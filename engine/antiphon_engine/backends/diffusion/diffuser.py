@@ -36,6 +36,7 @@ class Pipeline:
         self._easel = asyncio.Lock()
         self.info = link.DiffusionInfo(setup.name, setup.most_pixels, loras=setup.named_loras)
         taken = parameters(pipeline)
+        self.info.negative_prompts = "negative_prompt" in taken
         if self._family:
             frames = self._family.chunk_frames(pipeline), taken["num_frames"]
             self.info.video, self.info.edits = link.VideoInfo(*frames), "image" in taken

@@ -8,6 +8,7 @@ import transformers
 
 from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
 from antiphon_engine.backends.omni.senses import Senses
+from antiphon_engine.backends.picking import Picker
 from antiphon_engine.backends.prompt import Prompter
 from antiphon_engine.backends.torch_decoding import STEP_LIMIT_SECONDS, constrained
 from antiphon_engine.backends.writer import Writers
@@ -104,9 +105,10 @@ class OmniChat:
         cached = self._reader.slots
         yield PromptRead(len(slots), _picture_tokens(slots), len(cached), _picture_tokens(cached))
         writer = model.writers.open(prompt, most, steering)
+        picker = Picker(writer.settings, slots)
         state = yield from self._reader.catch_up(slots, self._read)
         while True:
-            token = int(constrained(model.network.thinker.lm_head(state), writer).argmax())
+            token = picker.pick(constrained(model.network.thinker.lm_head(state), writer))
             yield writer.write(token)
             if writer.finished:
                 return

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.packed import llama, vision
@@ -59,7 +58,6 @@ class PackedModel:
         decoder = model.model.text_model if self.sees else model.model
         self.network = llama.PackedLlama(decoder, model.lm_head, prompter.window)
         self._vision = vision.PackedVision(model.model) if self.sees else None
-        self._picker = Picker(model.generation_config)
         size = model.get_output_embeddings().weight.shape[0]
         self.writers = Writers(prompter, model.generation_config, size)
         self.call_syntax = self.writers.call_syntax
@@ -80,11 +78,6 @@ class PackedModel:
         for cache, _, labels in batch:
             cache.labels += labels
         return list(hidden)
-
-    def pick(self, logits: Floats, earlier: Sequence[object]) -> int:
-        if self._picker.is_greedy:  # numpy is the quicker at this
-            return int(logits.argmax())
-        return self._picker.pick(torch.from_numpy(logits), earlier)
 
     def labels(self, prompt: str, pictures: Sequence[Picture]) -> list[_Label]:
         if self._vision is None:
@@ -199,10 +192,11 @@ class PackedChat:
 
         logits = model.network.logits((yield from self._read(labels, kept, pictures, size)))[0]
         writer = model.writers.open(prompt, min(max_tokens, room), steering)
+        picker = Picker(writer.settings, labels)
         while True:
             if writer.constraint:
                 logits = np.where(writer.constraint.allowed(), logits, np.float32(-np.inf))
-            token = model.pick(logits, self._cache.labels)
+            token = picker.pick(logits)
             yield writer.write(token)
             if writer.finished:
                 return

@@ -86,7 +86,7 @@ class PagedModel(PlainModel):
             prompter.window = room * PAGE
             history_tokens = min(history_tokens, prompter.window // 2)
         super().__init__(model, processor, prompter, history_tokens, scheduler)
-        self.picker, self.passes = Picker(model.generation_config), Passes(model, self.pool)
+        self.passes = Passes(model, self.pool)
         if model.device.type == "cuda" and not options.no_cuda_graphs:
             self.passes.record(cuda.GraphRecorder(), prompter.window)
 
@@ -159,8 +159,9 @@ class PagedChat(PlainChat):
             logits = yield from self._fill(prompt)
             most = min(max_tokens, model.prompter.room_after(size))
             writer = model.writers.open(text, most, steering)
+            picker = Picker(writer.settings, prompt.labels)
             while True:
-                token = model.picker.pick(constrained(logits, writer), lease.labels)
+                token = picker.pick(constrained(logits, writer))
                 yield writer.write(token)
                 if writer.finished:
                     return

@@ -30,11 +30,14 @@ from antiphon_engine.scheduler import Scheduler
 from antiphon_engine.tickets import Ticket
 from antiphon_engine.tools.grammars import JsonGrammar
 from antiphon_engine.tools.writing import Call, Output
+from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
 from antiphon_protocol.link import Toolbox
 
 ROUTE = "/chat/completions"
 SCORES: Json = {"logprobs": True, "top_logprobs": 20}
 _VERDICT_TOKENS = 8
+# Sampling fields that OpenAI lacks, with the values that switch each off.
+EXTENSIONS = {"top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,)}
 
 
 @dataclass
@@ -51,6 +54,8 @@ class RemoteModel:
     scores: bool  # it gives log probabilities
     reads_ahead: bool
     template: Template
+    takes_temperature: bool
+    sampler_names: dict[str, str]  # its own, for those of `EXTENSIONS` that it is known to have
     window: int | None = None
     call_syntax: CallSyntax | None = None
 
@@ -79,16 +84,23 @@ class RemoteModel:
         if opening and not isinstance(opening, Marked):
             messages = with_words(messages, DESCRIBE)
         answer = Answer(max_tokens, opening, is_json=bool(fields))
+        fields |= self._sampling(steering.decoding, ticket)
         async with aclosing(self._stream(messages, max_tokens, fields, answer, ticket)) as outputs:
             async for output in outputs:
                 if not isinstance(output, Call):
                     yield output
 
     def call(
-        self, messages: Sequence[Message], toolbox: Toolbox, max_tokens: int, ticket: Ticket
+        self,
+        messages: Sequence[Message],
+        toolbox: Toolbox,
+        max_tokens: int,
+        ticket: Ticket,
+        decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         answer = Answer(max_tokens, "", is_json=False)
-        return self._stream(messages, max_tokens, _offer(toolbox), answer, ticket)
+        fields = _offer(toolbox) | self._sampling(decoding, ticket)
+        return self._stream(messages, max_tokens, fields, answer, ticket)
 
     async def weigh(
         self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
@@ -97,8 +109,20 @@ class RemoteModel:
             scores = (await self._first_token(messages, SCORES)).first_scores
             if (chance := _chance(scores, yes, no)) is not None:
                 return chance
-        text = await written(self, messages, _VERDICT_TOKENS, ticket)
+        steering = Steering(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
+        text = await written(self, messages, _VERDICT_TOKENS, ticket, steering)
         return float(text.lstrip("*\"' ").startswith(tuple(each.strip() for each in yes)))
+
+    def _sampling(self, decoding: Decoding, ticket: Ticket) -> Json:
+        """A field that the server lacks is sent all the same, so that it can refuse it."""
+        fields = {
+            self.sampler_names.get(name, name): value
+            for name, value in decoding.given().items()
+            if name in self.sampler_names or value not in EXTENSIONS.get(name, ())
+        }
+        if not (self.takes_temperature or ticket.takes_spare_time):
+            fields.pop("temperature", None)  # every response of the call would fail
+        return fields
 
     async def _body(self, messages: Sequence[Message], max_tokens: int) -> Json:
         turns = await chat_messages(messages, self.template)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from antiphon_engine.backends.choice import json_object
-from antiphon_engine.backends.remote.chat import ROUTE, SCORES, RemoteModel
+from antiphon_engine.backends.remote.chat import EXTENSIONS, ROUTE, SCORES, RemoteModel
 from antiphon_engine.backends.remote.messages import Json, Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
@@ -53,6 +53,7 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
         scored = answer(SCORES) if sees else None
         template = _template(answer)
+        takes_temperature = answer({"temperature": 0}) is not None
     scores = bool(scored and scored.first_scores)
     if not sees:
         _log.warning("The model server refuses a picture, so this engine reads text only")
@@ -71,6 +72,8 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
         reads_ahead=card.window is not None,
         template=template,
+        takes_temperature=takes_temperature,
+        sampler_names=_sampler_names(card),
         window=card.window,
     )
 
@@ -155,6 +158,12 @@ def _basics(upstream: Upstream, fields: Json) -> tuple[Json, str]:
             raise
         return fields, "max_completion_tokens"
     return fields, "max_tokens"
+
+
+def _sampler_names(card: Card) -> dict[str, str]:
+    names = {name: name for name in EXTENSIONS} if card.window else {}
+    is_llama_cpp = card.meta is not None
+    return names | {"repetition_penalty": "repeat_penalty"} if is_llama_cpp else names
 
 
 def _template(answer: _Probe) -> Template:

@@ -7,7 +7,7 @@ import re
 import statistics
 import wave
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class RemoteTranscriber:
             fields["language"] = segment.languages[0]
         if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
             fields["prompt"] = as_text(segment.prompt)
+        if segment.temperature:
+            fields["temperature"] = str(segment.temperature)
         return {"data": fields, "files": {"file": ("speech.wav", _wav(segment.audio), "audio/wav")}}
 
     async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
@@ -59,6 +61,12 @@ class RemoteTranscriber:
         text = _beginning_with(segment.opening, text)
         name = (answer.language or "").lower()  # OpenAI gives a name, and others a code
         language = name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
+        # A server takes one language or none, so of several it is told one only if it strays.
+        if language and len(allowed := segment.languages) > 1 and language not in allowed:
+            likeliest = (
+                segment.likely_language if segment.likely_language in allowed else allowed[0]
+            )
+            return await self.transcribe(replace(segment, languages=[likeliest]), ticket)
         closure = _CLOSURE if text.endswith(tuple(".?!。？！")) else 0.0
         return Heard(text, language, closure, True, confidence, no_speech)
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,7 +28,6 @@ class VllmModel:
     scheduler: Scheduler
     prompter: Prompter
     writers: Writers
-    sampling: dict[str, Any]
     adapters: dict[str, Path]  # by job
     history_tokens: int
     window: int | None
@@ -59,7 +58,8 @@ class VllmModel:
         prompt = await self._prompt(text := self.prompter.render(messages, steering), messages)
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
         writer = self.writers.open(text, most, steering)
-        sampling = self.sampling | {"max_tokens": most}
+        ends = {"max_tokens": most, "stop_token_ids": sorted(self.writers.stops)}
+        sampling = dataclasses.asdict(writer.settings) | ends
         outputs = self.engine.generate(prompt, sampling, steering.grammar, self._lora, ticket)
         async with aclosing(outputs):
             async for output in outputs:

@@ -12,8 +12,6 @@ from antiphon_engine.backends.writer import Writers
 from antiphon_engine.scheduler import Scheduler
 from antiphon_protocol.options import ModelOptions
 
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p")
-
 
 def start_vllm(
     options: ModelOptions,
@@ -38,7 +36,6 @@ def start_vllm(
         scheduler,
         prompter,
         writers,
-        _sampling(generation) | {"stop_token_ids": sorted(writers.stops)},
         loras,
         history_tokens=options.history_tokens or min(history_tokens, engine.window // 2),
         window=engine.window,
@@ -52,10 +49,3 @@ def _generation(name: str, config: Any) -> Any:
         return transformers.GenerationConfig.from_pretrained(name)
     except OSError:
         return transformers.GenerationConfig.from_model_config(config)
-
-
-def _sampling(generation: Any) -> dict[str, Any]:
-    """As transformers would sample. vLLM's own default pays no heed to `do_sample`."""
-    names = ("repetition_penalty", *(_SAMPLING if generation.do_sample else ()))
-    given = {name: value for name in names if (value := getattr(generation, name)) is not None}
-    return given if generation.do_sample else given | {"temperature": 0.0}
