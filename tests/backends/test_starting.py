@@ -19,6 +19,7 @@ from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_serve
 
 URL = "http://127.0.0.1:1"  # never opened
 HELLO = [Message("user", ["Hello"])]
+SALTS = {"cache_salt", "prompt_cache_key"}
 
 
 @pytest.fixture
@@ -208,3 +209,33 @@ async def test_a_server_that_takes_no_temperature_fails_a_request_but_not_a_call
     assert await sent_for(model, upstream, Ticket(SessionLock(), 0), temperature=0.6)
     with pytest.raises(RequestError, match="HTTP 400"):
         await sent_for(model, upstream, Ticket(SessionLock(), None), temperature=0.6)
+
+
+@pytest.mark.parametrize(
+    ("refuses", "salted", "cached"),
+    [
+        (lambda body: not isinstance(body.get("cache_salt", ""), str), SALTS, 8),
+        (lambda body: "cache_salt" in body, {"prompt_cache_key"}, 0),
+        (lambda body: False, SALTS, 0),
+        (lambda body: SALTS & body.keys(), set(), 0),
+    ],
+    ids=["vLLM", "OpenAI", "llama.cpp", "strict"],
+)
+async def test_a_cache_hit_is_told_only_by_a_salted_server(upstream, refuses, salted, cached):
+    def answer(path, body):
+        if path != CHAT:
+            return 200, {"data": [{"id": "a", "max_model_len": 999}]}
+        usage = {"usage": {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}}
+        if refuses(body):
+            return 400, {}
+        return [usage, *says("Yes")] if body.get("stream") else None
+
+    upstream.answer = answer
+    model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
+    upstream.requests.clear()
+    await model.prefill(HELLO, ticket := Ticket(SessionLock(), 0, cache_salt="a1"))
+    await model.weigh(HELLO, ["Yes"], ["No"], ticket)
+    *_, read = [each async for each in model.generate(HELLO, 8, ticket)]
+    assert (read.tokens, read.cached_tokens) == (9, cached)
+    sent = [{name for name in SALTS if body.get(name) == "a1"} for body in upstream.bodies()]
+    assert sent == [salted] * 3

@@ -93,11 +93,29 @@ async def test_a_prompt_that_was_read_ahead_is_cached_and_another_picture_is_not
     assert other.cached_picture_tokens == 0
 
 
+@pytest.mark.parametrize("job", ["prefill", "generate", "weigh"])
+async def test_a_prompt_is_cached_only_for_those_with_its_salt(start, job):
+    model, _ = start()
+    messages = [Message("user", ["My PIN is 4921. " * 4])]
+
+    def salted(salt):
+        return lambda: Ticket(SessionLock(), 0, cache_salt=salt)
+
+    if job == "generate":
+        await reply(model, messages, ticket=salted("a1"))
+    else:
+        sides = [["Yes"], ["No"]] if job == "weigh" else []
+        await getattr(model, job)(messages, *sides, salted("a1")())
+    reads = [(await reply(model, messages, ticket=salted(each)))[0] for each in ("b2", "", "a1")]
+    assert [read.cached_tokens > 0 for read in reads] == [False, False, True]
+
+
 async def test_a_picture_that_was_rendered_but_never_sent_does_not_fail_the_next_job(start):
     model, _ = start()
     messages = frame("red")
     tokens = model.prompter.encode(model.prompter.render(messages))
-    await model.engine.prompt(tokens, messages[0].parts[-1:])  # as by a job that is then cancelled
+    # As by a job that is then cancelled.
+    await model.engine.prompt(tokens, messages[0].parts[-1:], "")
     assert "red" in (await reply(model, messages))[1]
 
 

@@ -104,8 +104,9 @@ class Renderer:
 
     async def render_cmpl_async(self, prompts, *, skip_mm_cache=False):
         ((tokens, given),) = [(each["prompt_token_ids"], each) for each in prompts]
+        salt = {"cache_salt": given["cache_salt"]} if given.get("cache_salt") else {}
         if "multi_modal_data" not in given:
-            return [{"type": "token", "prompt_token_ids": tokens}]
+            return [{"type": "token", "prompt_token_ids": tokens, **salt}]
         images, ids = given["multi_modal_data"]["image"], given["multi_modal_uuids"]["image"]
         text = self.processor.tokenizer.decode(tokens)
         inputs = self.processor(
@@ -127,6 +128,7 @@ class Renderer:
                 "mm_hashes": {"image": ids},
                 "mm_placeholders": {"image": places},
                 "left_out": left_out,
+                **salt,
             }
         ]
 
@@ -149,7 +151,7 @@ class AsyncLLM:
         self.model_config = SimpleNamespace(max_model_len=window)
         self.errored = self.is_shut_down = False
         self.requests, self.running = [], set()
-        self._received, self._cached, self._device = set(), [], ThreadPoolExecutor(1)
+        self._received, self._cached, self._device = set(), {}, ThreadPoolExecutor(1)
 
     @classmethod
     def from_engine_args(cls, args):
@@ -195,8 +197,9 @@ class AsyncLLM:
         places = prompt.get("mm_placeholders", {}).get("image", [])
         for place, picture in zip(places, pictures, strict=True):
             keys[place.offset] = picture
-        shared = max((shared_prefix(keys[:-1], each) for each in self._cached), default=0)
-        self._cached.append(keys)
+        cached = self._cached.setdefault(prompt.get("cache_salt"), [])
+        shared = max((shared_prefix(keys[:-1], each) for each in cached), default=0)
+        cached.append(keys)
 
         inputs, written = {"input_ids": torch.tensor([tokens]), **prompt.get("mm_kwargs", {})}, []
         stops, ended = {self.tokenizer.eos_token_id, *params.stop_token_ids}, None

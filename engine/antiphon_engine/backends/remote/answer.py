@@ -44,12 +44,14 @@ class Answer:
         """Not every server heeds `max_tokens`."""
         return self._tokens > self._most_tokens
 
-    def end(self) -> list[Output]:
+    def end(self, *, tells_cached: bool) -> list[Output]:
+        """A count from a cache that callers share would tell one what another has said."""
         usage, cut_short = self._usage, self.finish_reason == "length"
         outputs: list[Output] = []
         if usage.prompt_tokens is not None:
             details = usage.prompt_tokens_details or shapes.Cached()
-            outputs.append(PromptRead(usage.prompt_tokens, 0, details.cached_tokens or 0))
+            cached = details.cached_tokens if tells_cached else None
+            outputs.append(PromptRead(usage.prompt_tokens, 0, cached or 0))
         rest = self._held + (self._reasoning.flush() if self._reasoning else "")
         # Reasoning and calls were tokens too.
         unseen = min(usage.completion_tokens or 0, self._most_tokens) - self._tokens

@@ -54,6 +54,8 @@ class RemoteModel:
     scores: bool  # it gives log probabilities
     reads_ahead: bool
     template: Template
+    salt_fields: Sequence[str]  # those that it takes, in which a session's salt is sent
+    is_salted: bool  # it is known to keep each salt's cache apart
     takes_temperature: bool
     sampler_names: dict[str, str]  # its own, for those of `EXTENSIONS` that it is known to have
     window: int | None = None
@@ -66,7 +68,7 @@ class RemoteModel:
         self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
     ) -> None:
         if self.reads_ahead:
-            await self._first_token(messages, _offer(Toolbox(tuple(steering.tools))))
+            await self._first_token(messages, _offer(Toolbox(tuple(steering.tools))), ticket)
 
     async def generate(
         self,
@@ -106,7 +108,7 @@ class RemoteModel:
         self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
     ) -> float:
         if self.scores:
-            scores = (await self._first_token(messages, SCORES)).first_scores
+            scores = (await self._first_token(messages, SCORES, ticket)).first_scores
             if (chance := _chance(scores, yes, no)) is not None:
                 return chance
         steering = Steering(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
@@ -124,12 +126,17 @@ class RemoteModel:
             fields.pop("temperature", None)  # every response of the call would fail
         return fields
 
-    async def _body(self, messages: Sequence[Message], max_tokens: int) -> Json:
+    async def _body(self, messages: Sequence[Message], max_tokens: int, ticket: Ticket) -> Json:
         turns = await chat_messages(messages, self.template)
-        return self.fields | {"messages": turns, self.limit_field: max_tokens}
+        # After the operator's own value, if there is one.
+        salted = self.salt_fields if ticket.cache_salt else ()
+        salts = {name: f"{self.fields.get(name) or ''}{ticket.cache_salt}" for name in salted}
+        return self.fields | salts | {"messages": turns, self.limit_field: max_tokens}
 
-    async def _first_token(self, messages: Sequence[Message], fields: Json) -> Completion:
-        body = await self._body(messages, 1) | fields
+    async def _first_token(
+        self, messages: Sequence[Message], fields: Json, ticket: Ticket
+    ) -> Completion:
+        body = await self._body(messages, 1, ticket) | fields
         return self.upstream.decoded(await self.upstream.post(ROUTE, json=body), Completion)
 
     async def _stream(
@@ -140,7 +147,7 @@ class RemoteModel:
         answer: Answer,
         ticket: Ticket,
     ) -> AsyncGenerator[Output]:
-        body = await self._body(messages, max_tokens) | fields
+        body = await self._body(messages, max_tokens, ticket) | fields
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         is_whole = False
         async with aclosing(self.upstream.events(ROUTE, body)) as events:
@@ -158,7 +165,7 @@ class RemoteModel:
                     await resumed(ticket, self.scheduler)
         if answer.finish_reason in ("error", "abort") or not (is_whole or answer.finish_reason):
             raise self.upstream.error("ended its answer before it was whole")
-        for output in answer.end():
+        for output in answer.end(tells_cached=self.is_salted and bool(ticket.cache_salt)):
             yield output
 
 

@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 _HISTORY_TOKENS = 4_096
 _NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False}}
 _REFUSED = (400, 404, 415, 422, 500, 501)  # llama.cpp has 500 for a picture that it cannot take
+_SALT_FIELDS = ("cache_salt", "prompt_cache_key")  # vLLM's, and OpenAI's hint
 _LISTENERS, _TALKERS = "whisper|transcri|asr", "tts|kokoro"
 _FILLER_WORDS = 150  # far more tokens than a template adds around a message
 
@@ -53,6 +54,9 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
         scored = answer(SCORES) if sees else None
         template = _template(answer)
+        salt_fields = [name for name in _SALT_FIELDS if answer({name: "probe"})]
+        # A server that ignores the field, as llama.cpp does, takes a wrong value too.
+        is_salted = "cache_salt" in salt_fields and answer({"cache_salt": ["probe"]}) is None
         takes_temperature = answer({"temperature": 0}) is not None
     scores = bool(scored and scored.first_scores)
     if not sees:
@@ -72,6 +76,8 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
         reads_ahead=card.window is not None,
         template=template,
+        salt_fields=salt_fields,
+        is_salted=is_salted,
         takes_temperature=takes_temperature,
         sampler_names=_sampler_names(card),
         window=card.window,

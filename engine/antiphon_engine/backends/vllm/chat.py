@@ -44,7 +44,8 @@ class VllmModel:
     async def prefill(
         self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
     ) -> None:
-        prompt = await self._prompt(self.prompter.render_unfinished(messages, steering), messages)
+        text = self.prompter.render_unfinished(messages, steering)
+        prompt = await self._prompt(text, messages, ticket)
         async for _ in self.engine.generate(prompt, {"max_tokens": 1}, None, self._lora, ticket):
             pass
 
@@ -55,7 +56,8 @@ class VllmModel:
         ticket: Ticket,
         steering: Steering = UNSTEERED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        prompt = await self._prompt(text := self.prompter.render(messages, steering), messages)
+        text = self.prompter.render(messages, steering)
+        prompt = await self._prompt(text, messages, ticket)
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
         writer = self.writers.open(text, most, steering)
         ends = {"max_tokens": most, "stop_token_ids": sorted(self.writers.stops)}
@@ -73,7 +75,7 @@ class VllmModel:
     ) -> float:
         fork = self.prompter.fork(yes, no)
         text = self.prompter.render(messages) + self.prompter.tokenizer.decode(fork.shared)
-        prompt = await self._prompt(text, messages)
+        prompt = await self._prompt(text, messages, ticket)
         scores = await self.engine.scores(prompt, fork.yes + fork.no, self._lora, ticket)
         logits = np.zeros(max(scores) + 1, np.float32)
         logits[list(scores)] = list(scores.values())
@@ -83,8 +85,8 @@ class VllmModel:
     def _lora(self) -> Path | None:
         return self.adapters.get(self.job)
 
-    async def _prompt(self, text: str, messages: Sequence[Message]) -> "Prompt":
+    async def _prompt(self, text: str, messages: Sequence[Message], ticket: Ticket) -> "Prompt":
         self.prompter.room_after(len(tokens := self.prompter.encode(text)))
-        prompt = await self.engine.prompt(tokens, pictures_in(messages))
+        prompt = await self.engine.prompt(tokens, pictures_in(messages), ticket.cache_salt)
         self.prompter.room_after(prompt.tokens)
         return prompt

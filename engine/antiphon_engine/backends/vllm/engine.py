@@ -62,8 +62,10 @@ class Engine:
         self._waiting, self._progress = 0, 0.0
         self._watcher = asyncio.create_task(self._watch())
 
-    async def prompt(self, tokens: list[int], pictures: Sequence[Picture]) -> Prompt:
+    async def prompt(self, tokens: list[int], pictures: Sequence[Picture], salt: str) -> Prompt:
         given = TokensPrompt(prompt_token_ids=tokens)
+        if salt:  # only prompts with the same salt share blocks of the prefix cache
+            given["cache_salt"] = salt
         if pictures:
             for picture in pictures:  # with an id, vLLM finds its encoding without hashing pixels
                 picture.encoding = picture.encoding or uuid.uuid4().hex
