@@ -9,6 +9,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 
 from antiphon_engine.backends import cuda
 from antiphon_engine.backends.choice import choose_backend, choose_device, is_tuned
+from antiphon_engine.backends.load_errors import require_vocabulary
 from antiphon_engine.backends.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
 from antiphon_engine.backends.omni.thinker import OmniModel
@@ -50,6 +51,7 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
         if processor
         else transformers.AutoTokenizer.from_pretrained(name, **trust)
     )
+    require_vocabulary(tokenizer)
     if options.chat_template:
         template = Path(options.chat_template).read_text(encoding="utf-8-sig")
     elif not (template := getattr(processor, "chat_template", None) or tokenizer.chat_template):

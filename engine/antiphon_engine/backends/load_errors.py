@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -12,6 +13,14 @@ from huggingface_hub.errors import (
 )
 
 from antiphon_protocol.errors import CommandError
+
+_NO_TOKENIZER = "its tokenizer files, such as tokenizer.json, are missing or empty"
+
+
+def require_vocabulary(tokenizer: Any) -> None:
+    """With no files to read, transformers makes a tokenizer of control tokens and a space."""
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) < 2:
+        raise ValueError(_NO_TOKENIZER)
 
 
 @contextlib.contextmanager
@@ -28,6 +37,8 @@ def cause(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"
+    if "instantiate the backend tokenizer" in text or "`vocab` and `merges`" in text:
+        return _NO_TOKENIZER
 
     def is_a(*kinds: type[Exception]) -> bool:  # transformers wraps the hub's errors
         return isinstance(error, kinds) or isinstance(error.__cause__, kinds)

@@ -15,7 +15,7 @@ from antiphon_engine.backends.choice import choose_backend, choose_device, is_tu
 from antiphon_engine.backends.files import is_pipeline
 from antiphon_engine.backends.kokoro import Kokoro
 from antiphon_engine.backends.language import choose_gate, load_config, load_language_model
-from antiphon_engine.backends.load_errors import loading
+from antiphon_engine.backends.load_errors import loading, require_vocabulary
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
 from antiphon_engine.backends.omni.speakers import Speakers
 from antiphon_engine.backends.omni.thinker import OmniModel
@@ -125,5 +125,6 @@ def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Transcriber
     dtype = torch.float16 if device == "cuda" else torch.float32
     model = transformers.WhisperForConditionalGeneration.from_pretrained(options.asr, dtype=dtype)
     processor = transformers.WhisperProcessor.from_pretrained(options.asr)
+    require_vocabulary(processor.tokenizer)
     network = PackedWhisper(model) if is_tuned(options) else TorchWhisper(model.to(device))
     return Whisper(network, processor, model.generation_config, scheduler, device)

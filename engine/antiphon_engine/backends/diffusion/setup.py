@@ -11,9 +11,11 @@ from typing import Any, Literal
 import diffusers
 import msgspec
 import torch
+import transformers
 
 from antiphon_engine.backends.choice import json_object
 from antiphon_engine.backends.files import adapter_file
+from antiphon_engine.backends.load_errors import require_vocabulary
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling, sized
@@ -72,6 +74,9 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
         device_map="balanced" if device == "balanced" else None,
         trust_remote_code=options.trust_remote_code,
     )
+    for part in pipeline.components.values():
+        if isinstance(part, transformers.PreTrainedTokenizerBase):
+            require_vocabulary(part)
     pipeline.set_progress_bar_config(disable=True)
     named, constant = _load_loras(pipeline, options.diffusion_lora)
     _place(pipeline, options, device)
