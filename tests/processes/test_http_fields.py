@@ -1,9 +1,15 @@
 """Over HTTP, a field that is not served is refused by name, unless its value asks for nothing."""
 
+import msgspec
 import pytest
 
+from antiphon_gateway.rest.drawing import Drawing
+from antiphon_protocol.errors import RequestError
+from antiphon_protocol.link import DiffusionInfo
+from antiphon_protocol.sampling import Sampling
 from tests.support.media import image_url, photograph, sound_file
 from tests.support.parrot import PARROT, tone
+from tests.support.scripted import INFO
 from tests.support.servers import running
 
 HELLO = {"role": "user", "content": "Hello"}
@@ -119,3 +125,10 @@ def test_instructions_are_accepted_for_a_model_that_has_none_at_openai(post):
 def test_subtitles_are_not_streamed_as_plain_text(post):
     answer = post("transcription", {"stream": "true", "response_format": "srt"})
     assert answer.json()["error"]["param"] == "response_format"
+
+
+def test_a_negative_prompt_is_refused_for_a_pipeline_that_takes_none():
+    engine = msgspec.structs.replace(INFO, diffusion=DiffusionInfo("a", 64, negative_prompts=False))
+    Drawing("A cat", Sampling(negative_prompt="")).check(engine)
+    with pytest.raises(RequestError, match="negative_prompt: The pipeline takes none"):
+        Drawing("A cat", Sampling(negative_prompt="A dog")).check(engine)
