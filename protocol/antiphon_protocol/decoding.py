@@ -16,7 +16,7 @@ class Decoding(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     temperature: Annotated[float, Meta(ge=0, le=HIGHEST_TEMPERATURE)] | None = None
     top_p: _Share | None = None
-    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None  # 0 and -1 set no limit
+    top_k: Annotated[int, Meta(ge=-1, le=2**31 - 1)] | None = None  # 0 and -1 set no limit
     min_p: _Share | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None  # -1 is no seed
     presence_penalty: _Penalty | None = None

@@ -204,7 +204,8 @@ def test_a_template_of_strict_turns_keeps_the_instructions_and_takes_speech_afte
         " | rejectattr('tool_calls') | list %}"
         "{% for m in said %}{% if (m.role == 'user') != loop.index is odd %}"
         "{{ raise_exception('alternate') }}{% endif %}{% endfor %}"
-        "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}"
+        "{% for m in messages if m.role != 'system' %}[{{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}]{% endfor %}"
     )
     prompter, system = (
         Prompter(new_tokenizer(), strict, 1_000, sees=False),
@@ -213,5 +214,5 @@ def test_a_template_of_strict_turns_keeps_the_instructions_and_takes_speech_afte
     called = Message("assistant", [ToolUse("a", "get_time", "{}", "Noon")])
     assert prompter.render([system]) == "[Be brief.]"
     assert (
-        prompter.render([system, *ASKED, called, *ASKED]) == "[Be brief.\nHello][][Noon][][Hello]"
+        prompter.render([system, *ASKED, called, *ASKED]) == "[Be brief.\nHello][{}][Noon][][Hello]"
     )
