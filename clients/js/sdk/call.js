@@ -132,7 +132,14 @@ export class Call {
     const send = (/** @type {Int16Array} */ pcm) => {
       if (this.state !== 'connecting') this.appendAudio(pcm)
     }
-    const microphone = await this.#device(() => openMicrophone(this.#audio(), options, send))
+    const stopped = (/** @type {Api.Microphone} */ microphone) => {
+      if (this.#microphone === microphone) this.#microphone = undefined
+    }
+    const microphone = await this.#device(() =>
+      openMicrophone(this.#audio(), options, send, stopped),
+    )
+    // A change of device must not undo a mute, even one that came while the device was opening.
+    microphone.muted = options.muted ?? this.#microphone?.muted ?? false
     this.#microphone?.stop()
     this.#microphone = microphone
     return microphone

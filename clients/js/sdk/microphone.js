@@ -5,9 +5,10 @@ import { levelOf, RATE, Resampler, toPcm } from './pcm.js'
 /**
  * @param {AudioContext} context @param {MicrophoneOptions} options
  * @param {(pcm: Int16Array) => void} send
+ * @param {(microphone: Microphone) => void} stopped Is called by `stop()`, but not when the device goes.
  * @returns {Promise<Microphone>}
  */
-export async function openMicrophone(context, options, send) {
+export async function openMicrophone(context, options, send, stopped) {
   const { deviceId, muted = false, workletUrl = new URL('./worklet.js', import.meta.url) } = options
   const audio = { deviceId, echoCancellation: true, noiseSuppression: true, channelCount: 1 }
   const stream = options.stream ?? (await mediaDevices().getUserMedia({ audio }))
@@ -22,17 +23,21 @@ export async function openMicrophone(context, options, send) {
       channelCountMode: 'explicit',
     })
     const resampler = new Resampler(context.sampleRate, RATE)
+    const end = () => {
+      capture.port.onmessage = null
+      capture.port.postMessage('stop')
+      source.disconnect()
+      capture.disconnect()
+      microphone.level = 0
+      release()
+    }
     const microphone = {
       muted,
       stream,
       level: 0,
       stop() {
-        capture.port.onmessage = null
-        capture.port.postMessage('stop')
-        source.disconnect()
-        capture.disconnect()
-        microphone.level = 0
-        release()
+        end()
+        stopped(microphone)
       },
     }
     capture.port.onmessage = ({ data }) => {
@@ -40,7 +45,7 @@ export async function openMicrophone(context, options, send) {
       microphone.level = microphone.muted ? 0 : levelOf(samples)
       if (!microphone.muted) send(toPcm(samples))
     }
-    stream.getAudioTracks()[0]?.addEventListener('ended', microphone.stop)
+    stream.getAudioTracks()[0]?.addEventListener('ended', end)
     source.connect(capture).connect(context.destination) // silent, but Safari runs no dead end
     context.resume().catch(() => {})
     return microphone

@@ -11,7 +11,8 @@ const SHORTEST_TURN_MS = 250
 export function showVoice(call) {
   const [mute, hold] = [byId('mute'), byId('hold')]
   /** @type {Microphone | undefined} */ let microphone
-  let muted = false
+  // It outlasts the call, since a new voice, End and a reload each lead to a new one.
+  let muted = sessionStorage.getItem('muted') === 'true'
   let isOpening = false // a press of Mute in that time must still count
   let heldSince = 0
 
@@ -27,6 +28,7 @@ export function showVoice(call) {
 
   async function open() {
     isOpening = true
+    refresh()
     try {
       microphone = await call.startMicrophone({ muted: true })
       microphone.stream.getAudioTracks()[0].addEventListener('ended', lose)
@@ -71,6 +73,7 @@ export function showVoice(call) {
   mute.onclick = () => {
     if (!(microphone || isOpening)) return open()
     muted = !muted
+    sessionStorage.setItem('muted', String(muted))
     return refresh()
   }
   hold.onpointerdown = (event) => {

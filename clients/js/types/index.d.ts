@@ -20,6 +20,7 @@ export interface MicrophoneOptions {
   /** In place of the device. Its tracks are left running. */
   stream?: MediaStream
   deviceId?: string
+  /** By default, as the microphone that this one replaces, unless that was stopped. */
   muted?: boolean
   /** Where the package's `sdk/worklet.js` is served, if the bundler does not carry it. */
   workletUrl?: string | URL
