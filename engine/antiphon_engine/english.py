@@ -5,9 +5,10 @@ Plain numbers and ordinals are left to the voice, which reads them well.
 
 import calendar
 import re
-from collections.abc import Callable
 
 from num2words import num2words
+
+from antiphon_engine import signs
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
@@ -50,7 +51,6 @@ _MONEY = {
 }
 _SCALES = {"k": "thousand", "K": "thousand", "m": "million", "M": "million", "B": "billion"}
 _SCALES |= {"bn": "billion", "T": "trillion"}
-_OPERATORS = {"-": "minus", ">": "is greater than", "<": "is less than", "^": "to the power of"}
 _UNITS = {
     "km/h": "kilometer per hour",
     "kph": "kilometer per hour",
@@ -64,6 +64,9 @@ _UNITS = {
     "ft": "foot",
     "kg": "kilogram",
     "mg": "milligram",
+    "mcg": "microgram",
+    "\u00b5g": "microgram",
+    "\u03bcg": "microgram",
     "g": "gram",
     "lbs": "pound",
     "lb": "pound",
@@ -88,6 +91,9 @@ _UNITS = {
     "°C": "degree Celsius",
     "°F": "degree Fahrenheit",
 }
+# "5m" may be meters, millions or minutes. It is left as it is unless the next word tells which.
+_COUNTED = "users|people|customers|subscribers|followers|viewers|visitors|views|downloads|dollars"
+_MEASURED = "long|tall|high|wide|deep|thick|away|apart|above|below"
 _FRACTIONS = {"1/2": "one half", "1/3": "one third", "2/3": "two thirds", "1/4": "one quarter"}
 _FRACTIONS |= {"3/4": "three quarters", "24/7": "twenty-four seven"}
 
@@ -101,7 +107,7 @@ _ENDED = r"(?![\w/]|[.,:-]\d)"
 def written_out(text: str) -> str:
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
-    return text
+    return signs.named(text, "en")
 
 
 def _money(found: re.Match[str]) -> str:
@@ -157,25 +163,23 @@ def _street(found: re.Match[str]) -> str:
     return f"{found[1]}Street{'' if found['end'] is None else '.'}"
 
 
-def _operator(found: re.Match[str]) -> str:
-    return f" {_OPERATORS[found[found.lastindex or 0]]} "
-
-
 def _one_of(names: dict[str, str]) -> str:
     return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
 
 
+UNIT = _one_of(_UNITS)
 _SIGN = rf"(?P<sign>[{''.join(_MONEY)}])"
 _SCALE = r"(?P<scale> (?:thousand|million|billion|trillion)\b|(?:bn|[kKmMBT])\b)?"
 _HALF_DAY = r" ?([aApP])\.?[mM]\b(?:\.(?!\s*$|\s+[A-Z]))?"
-_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+_REWRITES: signs.Rewrites = [
     (rf"{_ALONE}(?:\+\d{{1,3}}[ -]|1-)?(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}\b", _digits),
     (rf"{_ALONE}(?:\d{{3}}|\d{{5}})-(?!\d\d00)\d{{4}}{_ENDED}", _digits),  # but 500-1000 is a range
-    (r"(?<=\d:\d\d) ?[-–] ?(?=\d\d?:\d\d)", " to "),
-    (rf"(?<=\d) [-–] (?={_SIGN})", " to "),
-    (rf"{_SIGN}({_NUMBER})[-–](?={_NUMBER})", r"\2 to \1"),
-    (r"(?<=\d) (-) (?=\d+ ?=)|(?<=\w) ([<>]) (?=\w)|(?<=\w)(\^)(?=\w)", _operator),
-    (r"(?<=\d) [-–] (?=\d)", " to "),
+    (r"(\d:\d\d|\d ?[aApP]\.?[mM]\.?) ?[-–] ?(?=\d\d?(?::\d\d| ?[aApP]\.?[mM]\b))", r"\1 to "),
+    (r"(?<=\d) (?=[<>] \d)", " is "),
+    (r"(\d|\b[a-z])!(?= [=×+/])", r"\1 factorial"),
+    (r"(?<![^\s(])!(?=[a-z(])", "exclamation mark "),
+    (r"\^([23])(?![\w/]|\.\d)(?<=[^\W\d]\^.)", lambda f: " squared" if f[1] == "2" else " cubed"),
+    (r"""\b(\d)['’′] ?(\d\d?)(?:["”″]|'')""", r"\1 ft \2 inches"),
     (r"(?<=\d) 1/2\b(?!/)", " and a half"),
     (r"\b([A-G])#", r"\1 sharp"),
     (
@@ -191,14 +195,15 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         rf"{_ALONE}({_DAY})(?:st|nd|rd|th)? ({MONTH})(?:,? ({_YEAR}){_ENDED}|\b)",
         lambda found: _date(_month(found[2]), found[1], found[3]),
     ),
+    (rf"{_ALONE}({_YEAR})[-–]({_YEAR}){_ENDED}", lambda f: f"{_year(f[1])} to {_year(f[2])}"),
+    *signs.READINGS,
     (rf"{_ALONE}(\d\d?)(?::([0-5]\d))?{_HALF_DAY}", _time),
     (rf"{_ALONE}([01]?\d|2[0-3]):([0-5]\d)(){_ENDED}", _time),
-    (rf"{_ALONE}({_YEAR})[-–]({_YEAR}){_ENDED}", lambda f: f"{_year(f[1])} to {_year(f[2])}"),
-    (rf"{_ALONE}({_NUMBER})[-–](?={_SIGN}?{_NUMBER}(?![\d-]))", r"\1 to "),
-    (rf"(?<![\w)])[-−](?=\d|{_SIGN})", "minus "),
+    (rf"{_SIGN}({_NUMBER}) ⁓ (?={_NUMBER})", r"\2 to \1"),
     (rf"{_SIGN} ?(?P<amount>{_NUMBER}){_SCALE}", _money),
     (rf"{_ALONE}(?P<amount>{_NUMBER}){_SCALE} ?{_SIGN}", _money),
-    (rf"{_ALONE}({_NUMBER}) ?(° [CF]|{_one_of(_UNITS)})(?![\w/'’])", _measure),
+    (rf"{_ALONE}({_NUMBER}) ?[mM](?= (?:{_COUNTED})\b)", r"\1 million"),
+    (rf"{_ALONE}({_NUMBER})(?!m\b(?!/s| (?:{_MEASURED})\b)) ?(° [CF]|{UNIT})(?![\w/'’])", _measure),
     (rf"{_ALONE}({_YEAR})s\b", lambda found: re.sub("ys$", "ies", f"{_year(found[1])}s")),
     (
         rf"\b((?i:in|since|from|until|by|of|year|and|to)|{MONTH}) ({_YEAR}){_ENDED}(?! [a-z]+s\b)",

@@ -6,8 +6,9 @@ long as all before it, since speech plays far slower than it is made.
 
 import re
 
-from antiphon_engine.english import ABBREVIATIONS, MONTH
-from antiphon_engine.spoken import speakable
+from antiphon_engine.english import ABBREVIATIONS, MONTH, UNIT
+from antiphon_engine.signs import UNDECIDED
+from antiphon_engine.spoken import LINE_START, TAGS, speakable
 
 _FIRST_CHARS = 10
 _LONGEST_CHARS = 240
@@ -21,11 +22,13 @@ _CLAUSE_END = re.compile(r"[,;:，；][\"')*_”’]*$")
 _LEANS_ON_NEXT = re.compile(
     rf"""(?: \b(?:{"|".join(map(re.escape, ABBREVIATIONS))}|[A-Z]|[ap]\.m|etc)\.
           | \b(?:{MONTH})(?:\ \d\d?(?:st|nd|rd|th)?,?)?
-          | \d[°)*_]* | [$€£¥₹] | \w\ [-–<>*] | \b(?i:in|since|until|year)
-          | (?:^|\n)\s*\d+\.
+          | \d(?:\ ?(?:{UNIT}|[ap]m)|[a-zA-Z])? | \b(?i:in|since|until|year)
+          | (?:^|\n)\s*\d+\. | {UNDECIDED}
         )$""",
     re.VERBOSE,
 )
+# A part of a table's row, or of a tag, would not be known for markup.
+_IN_MARKUP = re.compile(rf"(?:{LINE_START}\|[^\n]*|<(?:{TAGS})(?: [\w-]+=[^<>]*)?)$")
 
 
 class PhraseSplitter:
@@ -34,6 +37,8 @@ class PhraseSplitter:
     def __init__(self) -> None:
         self._text = ""
         self._spoken = 0
+        self._unread = 0  # the gaps before this have been tried, and need not be again
+        self._hurried_end = 0
 
     def feed(self, text: str, *, hurry: bool = False) -> list[str]:
         """In a hurry, the whole words so far are a phrase, if they would do for a first one."""
@@ -41,21 +46,21 @@ class PhraseSplitter:
         phrases = []
         while end := self._phrase_end(hurry):
             phrases.append(self._text[:end])
-            self._text = self._text[end:]
+            self._text, self._unread, self._hurried_end = self._text[end:], 0, 0
             self._spoken += len(speakable(phrases[-1]))
         return phrases
 
     def flush(self) -> list[str]:
-        rest, self._text = self._text, ""
+        rest, self._text, self._unread, self._hurried_end = self._text, "", 0, 0
         return [rest] if rest else []
 
     def _phrase_end(self, hurry: bool) -> int:
-        wanted, hurried = min(max(_GROWTH * self._spoken, _FIRST_CHARS), _LONGEST_CHARS), 0
-        for gap in _BREAK.finditer(self._text, endpos=2 * _LONGEST_CHARS):
-            phrase = self._text[: gap.start()]
-            size = len(speakable(phrase))
+        wanted = min(max(_GROWTH * self._spoken, _FIRST_CHARS), _LONGEST_CHARS)
+        for gap in _BREAK.finditer(self._text, self._unread, 2 * _LONGEST_CHARS):
+            phrase, self._unread = self._text[: gap.start()], gap.start() + 1
             ends_line = self._text.startswith("\n", gap.start())
-            if not size or (_LEANS_ON_NEXT.search(phrase[-24:]) and not ends_line):
+            leans = _LEANS_ON_NEXT.search(phrase[-24:]) or _IN_MARKUP.search(phrase)
+            if (leans and not ends_line) or not (size := len(speakable(phrase))):
                 continue
             if (
                 size >= wanted
@@ -64,6 +69,8 @@ class PhraseSplitter:
                 or (_CLAUSE_END.search(phrase) and size >= wanted // _GROWTH)
             ):
                 return gap.start()
-            if hurry and size >= _FIRST_CHARS:
-                hurried = gap.start()
-        return _LONGEST_CHARS if len(self._text) >= 2 * _LONGEST_CHARS else hurried
+            if size >= _FIRST_CHARS:
+                self._hurried_end = gap.start()
+        if len(self._text) >= 2 * _LONGEST_CHARS:
+            return _LONGEST_CHARS
+        return self._hurried_end if hurry else 0

@@ -55,7 +55,7 @@ def said(text):
         ("C#", "C sharp"),
         ("Dr. Li", "Doctor Li"),
         ("e.g. tea", "for example tea"),
-        ("2 * 3", "2 × 3"),
+        ("2 * 3", "2 times 3"),
         ("version 1.2.3", "version 1.2.3"),
     ],
 )
@@ -113,7 +113,8 @@ def test_any_text_can_be_spoken(seed):
     rng = random.Random(seed)
     for _ in range(300):
         text = "".join(rng.choices(pieces, k=8))
-        assert bool(speakable(text, "en")) == any(character.isalnum() for character in text)
+        has_words = any(character.isalnum() or character in "$€/" for character in text)
+        assert bool(speakable(text, "en")) == bool(speakable(text, "fr")) == has_words
 
 
 class Named:

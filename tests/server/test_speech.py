@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import random
+import re
 
 import openai
 import pytest
@@ -70,6 +71,21 @@ async def test_word_errors_on_human_speech_match_plain_whisper(server, recording
     errors, plain_errors = (plain_whisper.word_errors(words, heard) for heard in (ours, plain))
     print(f"Word errors: {errors:.1%}; plain Whisper: {plain_errors:.1%}")
     assert errors <= min(0.08, plain_errors + 0.01), list(zip(ours, plain, strict=True))
+
+
+@pytest.mark.slow
+def test_signs_are_heard_in_what_is_spoken(server):
+    audio = server.sdk().audio
+    for written, pattern in [
+        ("Please keep the dose < 5 tablets a day.", "less than (5|five)"),
+        ("You must leave a gap of > 4 hours between them.", "greater than (4|four)"),
+        ("As everybody knows, 10 - 3 is 7.", "(10|ten),? ?(minus|-) ?(3|three)"),
+        ("The walk will take you ~20 minutes.", "approximately (20|twenty)"),
+        ("The limit for the driver is 5‰ today.", "per m"),  # espeak itself is silent on this one
+    ]:
+        sound = audio.speech.create(model="tts-1", voice="alloy", input=written).read()
+        heard = audio.transcriptions.create(model="whisper-1", file=sound).text
+        assert re.search(pattern, heard.lower()), heard
 
 
 async def test_a_lone_no_is_a_turn(server):
