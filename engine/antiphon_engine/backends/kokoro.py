@@ -18,6 +18,7 @@ from antiphon_engine.backends.piper import espeak_phonemes
 from antiphon_engine.backends.staged_graph import StagedGraph
 from antiphon_engine.models import Sound
 from antiphon_engine.scheduler import Scheduler, Steps
+from antiphon_engine.signs import audible
 from antiphon_engine.tickets import Ticket
 
 _STYLE_SIZE = 256
@@ -54,7 +55,9 @@ class Kokoro:
 
     def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
         parts = []
-        for phonemes in textwrap.wrap(self.phonemes(phrase), _MOST_PHONEMES):
+        for phonemes in textwrap.wrap(
+            self.phonemes(audible(phrase, self.phonemes)), _MOST_PHONEMES
+        ):
             parts.append((yield from self.synthesise(phonemes, speed)))
         if parts:
             samples = np.concatenate(parts)

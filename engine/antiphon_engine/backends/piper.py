@@ -17,6 +17,7 @@ from antiphon_engine.backends.phrase_sound import sounds
 from antiphon_engine.backends.runtime import open_graph
 from antiphon_engine.models import Sound
 from antiphon_engine.scheduler import Scheduler, Steps
+from antiphon_engine.signs import audible
 from antiphon_engine.tickets import Ticket
 
 # In latent frames, of about 12 ms each.
@@ -49,13 +50,16 @@ class Piper:
         return self._scheduler.stream(self._speak(phrase, speed), ticket)
 
     def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
-        phonemes = [each for sentence in self._voice.phonemize(phrase) for each in sentence]
+        phonemes = self._phonemes(audible(phrase, self._phonemes))
         if not phonemes:
             return
         latents = self.plan(phonemes, speed)
         yield None
         length = latents.shape[2] * self._voice.config.hop_length
         yield from sounds(phrase, speed, self.vocode(latents), length, self.rate)
+
+    def _phonemes(self, text: str) -> list[str]:
+        return [each for sentence in self._voice.phonemize(text) for each in sentence]
 
     def plan(self, phonemes: list[str], speed: float, *, noise: float = 1.0) -> Floats:
         config, ids = self._voice.config, self._voice.phonemes_to_ids(phonemes)
