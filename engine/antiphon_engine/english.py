@@ -100,6 +100,7 @@ _FRACTIONS |= {"3/4": "three quarters", "24/7": "twenty-four seven"}
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _YEAR = r"(?:1[1-9]|20)\d\d"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_DAY_OF_MONTH = rf"(?:{_DAY} (?:{MONTH})|(?:{MONTH}) {_DAY})"
 _ALONE = r"(?<![\w.,/:-])"  # not inside a longer number or name
 _ENDED = r"(?![\w/]|[.,:-]\d)"
 
@@ -175,6 +176,7 @@ _REWRITES: signs.Rewrites = [
     (rf"{_ALONE}(?:\+\d{{1,3}}[ -]|1-)?(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}\b", _digits),
     (rf"{_ALONE}(?:\d{{3}}|\d{{5}})-(?!\d\d00)\d{{4}}{_ENDED}", _digits),  # but 500-1000 is a range
     (r"(\d:\d\d|\d ?[aApP]\.?[mM]\.?) ?[-–] ?(?=\d\d?(?::\d\d| ?[aApP]\.?[mM]\b))", r"\1 to "),
+    (rf"\b({_DAY_OF_MONTH}) ?[-–] ?(?={_DAY_OF_MONTH})", r"\1 to "),
     (r"(?<=\d) (?=[<>] \d)", " is "),
     (r"(\d|\b[a-z])!(?= [=×+/])", r"\1 factorial"),
     (r"(?<![^\s(])!(?=[a-z(])", "exclamation mark "),

@@ -70,7 +70,7 @@ _ASKING = r"\b(?i:what is|what['’]s|calculate|compute|solve)"
 _LABEL = r"\b(?:Step|Day|Week|Option|Item|Level|Phase|Part|Room)"
 # What comes after these words decides how a sign is read, so a phrase must not end with them.
 UNDECIDED = rf"""
-    (?<!\S)[^\w\s.,;:!?]+(?:\ \w+)? | {_LETTER}(?<!a) | \d[^\w\s.,;:!?]+ | [²³)] | =[^.,;:!?]*
+    (?<!\S)[^\w\s.,;:!?]+(?:\ \w+)? | {_LETTER}(?<!a) | \d[^\w\s.,;:!?]+ | [²³¼-¾⅐-⅞)] | =[^.,;:!?]*
   | &[lg]t; | \d! | \b(?i:what|dial|press)
   | \d\ (?:is|equals) | \ [-–]\ \S*\d(?:\ \w+){{1,2}} | (?-x:{_ASKING}) | {_LABEL} | {_CALENDAR}
 """
@@ -147,9 +147,10 @@ READINGS: Rewrites = [
     (rf"({_OPERATOR} ?|\()-(?={_LETTER})", r"\1−"),
     (rf"({_LETTER}|\d[a-z]\b|\)(?= - [\d(])) ?[-–] ?(?=[\d(]|(?!a \w){_LETTER})", r"\1 − "),
     (rf"(\d) ?[-–] ?(?=\(−?\d|(?!a \w){_LETTER})", r"\1 − "),
-    (r"(=(?: \w+| [−+×÷/])+ )[-–] |(?<!\S)[-–] (?=\w+ =)", r"\1− "),
+    (r"=(?: \w+ [-–−+×÷/](?= ))+", lambda found: re.sub("[-–]", "−", found[0])),
+    (rf"(?<!\S)[-–] (?=\w+ =)|^[-–] (?=(?!a \w){_LETTER})", "− "),
     (r"\b(AB|[A-DO]|Rh)-(?![\w-]| (?:and|or) \w+-\w)", r"\1 −"),
-    (rf"(?<!\S)-(?=-?[a-z])|(?<=(?<!\S)-)-(?=[a-z])|(?<= )[-–] (?=\d|{_CURRENCY})", " ‒ "),
+    (rf"(?<!\S)-(?=-?[a-z])|(?<=(?<!\S)-)-(?=[a-z])|(?<!\S)[-–] (?=\d|{_CURRENCY})", " ‒ "),
 ]
 _RULES = [(re.compile(pattern), replacement) for pattern, replacement in READINGS]
 # A date's slashes are not said.

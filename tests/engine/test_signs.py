@@ -43,6 +43,8 @@ SENTENCES = [
     "The slope is (y2 ⟦-¦minus⟧ y1) / (x2 ⟦-¦minus⟧ x1).",
     "And 8 ⟦- (-2) =¦minus ( minus 2) equals⟧ 10.",
     "Then ⟦5! =¦5 factorial equals⟧ 120.",
+    "Net change ⟦= income - costs -¦equals income minus costs minus⟧ tax.",
+    "If a ⟦- b >¦minus b greater than⟧ 0, stop.",
     # Prices and counts
     "It costs ⟦~$20¦approximately 20 dollars⟧.",
     "It takes ⟦~¦approximately⟧ 20 minutes.",
@@ -72,6 +74,7 @@ SENTENCES = [
     "Do 3 ⟦× 8-12¦times 8 to 12⟧ lifts.",
     "Step 1 ⟦-¦dash⟧ 3 eggs go in.",
     "We open ⟦Mon-Fri, 9am-5pm¦Mon to Fri, 9 A-M to 5 P-M⟧.",
+    "From ⟦1 Jan - 5 Feb¦January first to February fifth⟧ only.",
     "It runs March ⟦3-5¦3 to 5⟧.",
     "It leaves at noon ⟦UTC-5¦UTC minus 5⟧.",
     "A well-known 5-year-old - my niece - came.",
@@ -79,6 +82,8 @@ SENTENCES = [
     "Expect ⟦-5 to -10°C¦minus 5 to minus 10 degrees Celsius⟧.",
     "Store it at ⟦2℃–8℃¦2 degrees Celsius to 8 degrees Celsius⟧.",
     "Add ⟦1½¦1 and a half⟧ cups and ⟦⅛¦1/8⟧ spoon.",
+    "Take ⟦½ -¦one half dash⟧ 1 tablet.",
+    "Temperature: ⟦-¦dash⟧ 5 degrees.",
     "He is ⟦5'10\"¦5 feet 10 inches⟧ tall.",
     "Parking ⟦✗¦cross mark⟧, breakfast ⟦✓¦check mark⟧",
     # Markup
