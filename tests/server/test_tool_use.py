@@ -1,4 +1,5 @@
 import json
+import math
 
 import jsonschema
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import antiphon_client
 from antiphon_protocol import server_events as events
 from tests.support.media import silence, speech
-from tests.support.requests import AUTO, DEMANDING, HOUSEHOLD
+from tests.support.requests import AUTO, DEMANDING, HOUSEHOLD, MORE_AUTO
 from tests.support.scripted import WEATHER
 from tests.support.servers import calling, running, words_of
 
@@ -44,11 +45,11 @@ async def round_trip(server, question, cities):
         assert not any("{" in event["delta"] for event in call.of("transcript.delta"))
 
 
-async def decisions(server):
+async def decisions(server, requests=AUTO):
     right = 0
     async with calling(server) as call:
         await call.update(tools=HOUSEHOLD, output_modalities=["text"], max_output_tokens=40)
-        for text, wanted in AUTO.items():
+        for text, wanted in requests.items():
             names = {each["name"] for each in calls_in(await alone(call, text))}
             right += names == ({wanted} if wanted else set())
     return right
@@ -119,9 +120,12 @@ async def test_the_python_client_runs_plain_functions(server):
 
 @pytest.mark.slow
 async def test_the_default_model_decides_better_than_chance(server):
-    right = await decisions(server)
-    print(f"Right decisions, default model: {right} of 20")
-    assert right > 10  # never calling scores 10
+    requests = AUTO | MORE_AUTO
+    right, count = await decisions(server, requests), len(requests)
+    # The coin only says whether to call, and is given the right tool. Never calling scores half.
+    by_coin = sum(math.comb(count, score) for score in range(right, count + 1)) / 2**count
+    print(f"Right decisions, default model: {right} of {count}; a coin's chance: {by_coin:.2g}")
+    assert by_coin < 0.01
 
 
 @pytest.mark.slow
