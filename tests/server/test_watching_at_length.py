@@ -20,6 +20,10 @@ from tests.support.upstream import upstream
 
 pytestmark = pytest.mark.slow
 needs_opencv = pytest.mark.skipif(not footage.OPENCV.exists(), reason="needs Debian's opencv-doc")
+# Only `pytest.fail` is expected, so too many false alerts still fail the test.
+misses_events = pytest.mark.xfail(
+    strict=True, raises=pytest.fail.Exception, reason="43 of its 48 events are announced"
+)
 
 
 async def decisions(server, request, frames):
@@ -36,9 +40,8 @@ async def decisions(server, request, frames):
 
 @needs_opencv
 @pytest.mark.timeout(1800)
-# The aim is 0.9 on both. The set-aside half falls short of it, so its floor guards what it has.
-@pytest.mark.parametrize(("half", "floor"), [("TUNED_ON", 0.9), ("SET_ASIDE", 0.75)])
-async def test_events_are_announced_within_two_frames_and_few_others_fire(server, half, floor):
+@pytest.mark.parametrize("half", ["TUNED_ON", pytest.param("SET_ASIDE", marks=misses_events)])
+async def test_events_are_announced_within_two_frames_and_few_others_fire(server, half):
     events = announced = others = wrong = 0
     for pair in getattr(footage, half):
         frames, on = zip(*footage.stream(*pair), strict=True)
@@ -50,11 +53,14 @@ async def test_events_are_announced_within_two_frames_and_few_others_fire(server
         events, announced = events + len(starts), announced + len(timely)
         others, wrong = others + len(on) - len(timely), wrong + len(fired - timely)
     print(f"{half}: {announced} of {events} events; {wrong} of {others} other frames fired")
-    assert announced >= floor * events and wrong <= 0.02 * others
+    assert wrong <= 0.02 * others
+    if announced < 0.9 * events:
+        pytest.fail(f"Only {announced} of {events} events were announced.")
 
 
-@needs_opencv
-async def test_an_hour_of_noise_raises_no_alert_and_a_distant_figure_is_then_looked_at(server):
+@pytest.fixture(scope="module")
+def empty_square(default_server):
+    """The decisions on an hour of an empty square, and on a distant figure who then comes."""
     with av.open(footage.OPENCV / "data/vtest.avi") as clip:
         pixels = [frame.to_ndarray(format="rgb24") for frame in clip.decode(video=0)][::20]
     empty = np.median(pixels, axis=0).astype(np.uint8)  # the square, without its passers-by
@@ -68,11 +74,32 @@ async def test_an_hour_of_noise_raises_no_alert_and_a_distant_figure_is_then_loo
             yield footage.filmed(scene.point(lambda v, light=light: v * light), rng, noise=6)
         yield footage.filmed(Image.fromarray(visited).point(lambda v: v * light), rng, noise=6)
 
-    *hour, last = await decisions(server, "Tell me if anyone comes by.", frames())
+    *hour, last = asyncio.run(decisions(default_server, "Tell me if anyone comes by.", frames()))
+    default_server.wait_idle()
     judged = [round(each["score"], 2) for each in hour if not each["unchanged"]]
     print(f"Judged {len(judged)} of {len(hour)} frames: {judged}; the figure: {last['score']:.2f}")
-    assert sum(each["action"] != "silence" for each in hour) <= 1
-    assert not last["unchanged"]
+    return hour, last
+
+
+@needs_opencv
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="its first frame passes for a person")
+def test_an_hour_of_noise_raises_no_alert(empty_square):
+    hour, _ = empty_square
+    assert not [each for each in hour if each["action"] != "silence"]
+
+
+@needs_opencv
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the false alert has not ended")
+def test_a_figure_who_comes_after_that_hour_raises_an_alert(empty_square):
+    _, figure = empty_square
+    assert figure["action"] == "response"
+
+
+@needs_opencv
+def test_noise_and_clouds_are_not_judged_again_but_a_distant_figure_is(empty_square):
+    (_, *later), figure = empty_square
+    assert all(each["unchanged"] and each["action"] == "silence" for each in later)
+    assert not figure["unchanged"]
 
 
 async def test_a_second_antiphon_answers_a_hard_question_while_the_first_goes_on_watching(server):
