@@ -12,14 +12,11 @@ class Launch(Struct):
     options: EngineOptions
     logs: LogOptions
     keys: LinkKeys | None = None
-    trail: str | None = None  # a file for its `LastWords`
+    # A file, by inherited descriptor or by path. Its last line is the engine's `LastWords`, and it
+    # ends in a newline once the engine is warm.
+    trail: int | str | None = None
     index: int = 0  # of the `count` engines that share this machine's devices
     count: int = 1
-
-    @property
-    def warm_mark(self) -> str:
-        """A file that the engine makes once it is warm."""
-        return f"{self.trail}.warm"
 
 
 class LastWords(Struct):
