@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 import threading
-from pathlib import Path
+from functools import partial
 
 import msgspec
 
 from antiphon_engine.command import run
+from antiphon_engine.trail import add_line
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.launch import LastWords, Launch
 
@@ -23,11 +24,11 @@ def _exit_with_parent() -> None:
 if __name__ == "__main__":
     launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    assert launch.trail
     try:
-        run(launch, on_warm=Path(launch.warm_mark).touch)
+        run(launch, on_warm=partial(add_line, launch.trail))
     except CommandError as error:
-        assert launch.trail
-        Path(launch.trail).write_bytes(msgspec.json.encode(LastWords(cause=str(error))))
+        add_line(launch.trail, msgspec.json.encode(LastWords(cause=str(error))))
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         pass

@@ -2,8 +2,10 @@
 
 import contextlib
 import mmap
+import os
 import threading
 from collections.abc import Iterator, Sequence
+from typing import IO
 
 import msgspec
 
@@ -13,14 +15,24 @@ _BYTES = 8_192
 _MOST_SESSIONS = 64
 
 
+def _opened(trail: int | str) -> IO[bytes]:
+    return open(os.dup(trail) if isinstance(trail, int) else trail, "a+b")
+
+
+def add_line(trail: int | str, line: bytes = b"") -> None:
+    """The line goes after the mapped page, which a step may still be writing."""
+    with _opened(trail) as file:
+        file.write(b"\n" + line)
+
+
 class Trail:
     def __init__(self) -> None:
         self._sessions: list[str] = []
         self._mutex = threading.Lock()
         self._page: mmap.mmap | None = None
 
-    def keep_in(self, path: str) -> None:
-        with open(path, "r+b") as file:
+    def keep_in(self, trail: int | str) -> None:
+        with _opened(trail) as file:
             file.truncate(_BYTES)
             self._page = mmap.mmap(file.fileno(), _BYTES)
 

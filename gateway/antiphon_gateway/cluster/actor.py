@@ -1,7 +1,6 @@
 """The actor that holds one engine's resources, and lives as long as that engine's process."""
 
 import os
-import tempfile
 import threading
 import time
 
@@ -23,17 +22,15 @@ class EngineActor:
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         address, (gateways, ours) = free_address(host), new_keys()
         self._whereabouts = Whereabouts(address, gateways)
-        self._folder = tempfile.TemporaryDirectory(prefix="antiphon-")
         options = engine_options(fleet.models, address, fleet.drain_timeout)
         # It inherits the GPUs and the count of threads that Ray has set for this process.
-        self._launch = Launch(options, fleet.logs, ours, f"{self._folder.name}/trail")
-        self._engine = EngineProcess(self._launch)
+        self._engine = EngineProcess(Launch(options, fleet.logs, ours))
         self._retiring = False
         self._keeper = threading.Thread(target=self._end_with_engine, daemon=True)
         self._keeper.start()
 
     def whereabouts(self) -> bytes:
-        self._whereabouts.is_warm = os.path.exists(self._launch.warm_mark)
+        self._whereabouts.is_warm = self._engine.is_warm
         return msgspec.json.encode(self._whereabouts)
 
     def restart(self, address: str) -> None:
@@ -50,7 +47,6 @@ class EngineActor:
 
     def _end_with_engine(self) -> None:
         ended = self._engine.wait()
-        self._folder.cleanup()
         if self._retiring:
             return
         if ended.cause:  # stay a while, so that gateways can say why

@@ -25,7 +25,7 @@ class Owner(Protocol):
 
 
 class EngineLink:
-    def __init__(self, name: str, address: str, keys: LinkKeys | None, owner: Owner) -> None:
+    def __init__(self, name: str, address: str | None, keys: LinkKeys | None, owner: Owner) -> None:
         self.name, self.address, self._keys, self._owner = name, address, keys, owner
         self._id, self._socket = new_id("link"), self._connect()
         self._outgoing = wire.Batcher(self._send_frame, asyncio.get_running_loop().call_soon)
@@ -36,6 +36,7 @@ class EngineLink:
         self.sessions: set[str] = set()  # this gateway's
         self.calls = 0  # among them
         self.on_hung: Callable[[], None] = lambda: None
+        self.trusts_address: Callable[[], bool] = lambda: True
         self._reader = asyncio.create_task(self._read())
         self._heart = asyncio.create_task(self._beat())
 
@@ -74,15 +75,15 @@ class EngineLink:
         has_left = status.leaves_in is not None and not self.sessions and not hung
         _log.log(logging.INFO if has_left else logging.WARNING, "Lost %s: %s", self.name, cause)
         self.status = None
-        # The old socket would hand what it has queued to the next engine at this address.
-        self._outgoing.drop()
-        self._reader.cancel()
-        self._socket.close()
-        self._socket = self._connect()
-        self._reader = asyncio.create_task(self._read())
+        self._reconnect()
         self._owner.lost(self)
         if hung:
             self.on_hung()
+
+    def move(self, address: str, keys: LinkKeys | None) -> None:
+        """Look for the next engine at this address. The last must have been lost."""
+        self.address, self._keys = address, keys
+        self._reconnect()
 
     def close(self) -> None:
         self.status = None
@@ -90,18 +91,27 @@ class EngineLink:
         self._reader.cancel()
         self._socket.close()
 
+    def _reconnect(self) -> None:
+        # The old socket would hand what it has queued to the next engine at this address.
+        self._outgoing.drop()
+        self._reader.cancel()
+        self._socket.close()
+        self._socket = self._connect()
+        self._reader = asyncio.create_task(self._read())
+
     def _connect(self) -> zmq.asyncio.Socket:
         socket: zmq.asyncio.Socket = zmq.asyncio.Context.instance().socket(zmq.DEALER)
         socket.linger, socket.maxmsgsize = 0, limits.SOCKET_MESSAGE_BYTES
         socket.sndhwm = socket.rcvhwm = 0  # credits are the bound
         socket.immediate = True  # pings must not pile up for an engine that is not there
-        socket.ipv6 = "[" in self.address
+        socket.ipv6 = "[" in (self.address or "")
         if self._keys:
             secret = self._keys.secret.encode()
             socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
             socket.curve_serverkey = self._keys.peer.encode()
         try:
-            socket.connect(self.address)
+            if self.address is not None:
+                socket.connect(self.address)
         except zmq.ZMQError:
             socket.close()
             message = f"Cannot connect to {self.address}: expected ipc://PATH or tcp://HOST:PORT."
@@ -142,7 +152,7 @@ class EngineLink:
             self.lose(f"a step has run for {status.step_seconds:.0f} s", hung=True)
         elif self.status and status.epoch != self.status.epoch:
             self.lose("it no longer has our sessions")
-        else:
+        elif self.status or self.trusts_address():
             self.times_ready += self.status is None
             self.status, self.info, self._complaint = status, status.info, ""
             self._owner.noted(self, status)

@@ -47,7 +47,9 @@ class EnginePool:
 
     # Engines
 
-    def add(self, name: str, address: str, keys: LinkKeys | None = None) -> EngineLink:
+    def add(
+        self, name: str, address: str | None = None, keys: LinkKeys | None = None
+    ) -> EngineLink:
         self.engines.append(engine := EngineLink(name, address, keys, self))
         return engine
 

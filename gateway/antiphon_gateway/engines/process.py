@@ -6,11 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
+from antiphon_gateway.engines.temporary import temporary_root
 from antiphon_protocol.launch import LastWords, Launch
 from antiphon_protocol.options import EngineOptions, ModelOptions
 
@@ -36,15 +38,27 @@ def free_address(host: str) -> str:
 
 class EngineProcess:
     def __init__(self, launch: Launch) -> None:
-        assert launch.trail
-        self._trail = Path(launch.trail)
-        self._trail.write_bytes(b"")
+        suffix = f"-engine-{launch.index}.trail"
+        made, path = tempfile.mkstemp(suffix, "antiphon-", temporary_root())
+        os.close(made)
+        self._trail, self._reading = open(path, "a+b", buffering=0), threading.Lock()  # noqa: SIM115
+        # A file with no name is safe from cleaners. On Windows, one that is open is.
+        inherited = [] if sys.platform == "win32" else [self._trail.fileno()]
+        if inherited:
+            os.unlink(path)
+        launch = msgspec.structs.replace(launch, trail=inherited[0] if inherited else path)
         # In a session of its own it gets no Ctrl-C; it ends when the pipe closes.
         command = [sys.executable, "-P", "-m", "antiphon_engine"]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, start_new_session=True, pass_fds=inherited
+        )
         assert self._process.stdin
         self._process.stdin.write(msgspec.json.encode(launch) + b"\n")
         self._process.stdin.flush()
+
+    @property
+    def is_warm(self) -> bool:
+        return self._read_trail().endswith(b"\n")
 
     def drain(self) -> None:
         self._process.terminate()
@@ -62,8 +76,21 @@ class EngineProcess:
         self.kill()
         assert self._process.stdin
         self._process.stdin.close()
+        last_line = self._read_trail().strip().rpartition(b"\n")[2]
+        with self._reading:
+            self._trail.close()
+        if sys.platform == "win32":
+            with contextlib.suppress(OSError):
+                os.unlink(self._trail.name)
         try:
-            words = msgspec.json.decode(self._trail.read_bytes(), type=LastWords)
-        except (OSError, msgspec.DecodeError):  # it ended before its first words, or during them
+            words = msgspec.json.decode(last_line, type=LastWords)
+        except msgspec.DecodeError:  # it ended before its first words, or during them
             words = LastWords()
         return Exit(status, words.cause, [] if status in _FROM_OUTSIDE else words.sessions)
+
+    def _read_trail(self) -> bytes:
+        with self._reading:
+            if self._trail.closed:
+                return b""
+            self._trail.seek(0)
+            return self._trail.read()
