@@ -15,6 +15,7 @@ from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.outbox import Hushed
 from antiphon_gateway.conversation.parts import Parts
 from antiphon_gateway.conversation.video.director import Order
+from antiphon_gateway.conversation.watch.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
 from antiphon_gateway.inline import checked, inline_bytes
 from antiphon_protocol import client_events as client
@@ -130,7 +131,10 @@ class Dispatcher:
         if not settings.watch:
             self._parts.stop_watching()
         self._out.command(listen)
-        self._out.emit(server.SessionUpdated(msgspec.to_builtins(settings)))
+        shown = msgspec.to_builtins(settings)
+        if settings.watch and intent_of(settings.watch.query or "") is Intent.STOP:
+            shown["watch"]["query"] = None  # as it will be, once the watch has read it
+        self._out.emit(server.SessionUpdated(shown))
         if patch.get("tools"):
             self._mcp.list_tools(settings)
 

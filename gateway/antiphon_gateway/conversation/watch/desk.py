@@ -1,15 +1,18 @@
 """Takes what a user says to a watch: a request to keep, or a question to answer once."""
 
 from collections import deque
+from itertools import takewhile
+from weakref import WeakSet
 
 from antiphon_gateway.conversation.context import unsaid
 from antiphon_gateway.conversation.history import Entry, History
 from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.watch.cues import Cue
 from antiphon_gateway.conversation.watch.errands import Errands
-from antiphon_gateway.conversation.watch.intent import Intent, intent_of
+from antiphon_gateway.conversation.watch.intent import Intent, after_stop, intent_of
 from antiphon_gateway.conversation.watch.judging import Judge
 from antiphon_gateway.conversation.watch.notebook import Notebook
+from antiphon_gateway.conversation.watch.phrases import plain
 from antiphon_gateway.conversation.watch.recall import recall
 from antiphon_gateway.conversation.watch.scribe import Scribe
 from antiphon_protocol import limits
@@ -24,7 +27,7 @@ _EARLIER_QUESTIONS = 2  # that go with a new one, where there is no other histor
 class Desk:
     def __init__(self, judge: Judge, notebook: Notebook, scribe: Scribe, errands: Errands) -> None:
         self._judge, self._notebook, self._scribe, self._errands = judge, notebook, scribe, errands
-        self._heard: Entry | None = None
+        self._heard = WeakSet[Entry]()  # turns that have had their effect, or come too late
         self.query = ""  # the last that was set, so that the same again changes nothing
         self.questions: deque[tuple[Entry, bool]] = deque()  # and whether it is for the model alone
         self.wants_notes = False  # an answer is waiting for them
@@ -35,7 +38,7 @@ class Desk:
         self.query, intent = text, intent_of(text)
         is_question = intent in (Intent.RECALL, Intent.OPEN) or self._delegates(text, intent)
         if intent is Intent.STOP or not text:
-            self._judge.adopt("")
+            self._withdraw()
         elif is_question and not gate_converses:
             self._queue(text)
         elif text != self._judge.standing.request:
@@ -45,21 +48,31 @@ class Desk:
         """A trained gate needs no request, so with one the words are only ever a question."""
         intent = intent_of(text)
         self._queue(text, literal=gate_is_trained or intent is Intent.NARRATE)
-        if intent in (*_KEPT, Intent.STOP) and not gate_is_trained:
-            self._judge.adopt("" if intent is Intent.STOP else text)
+        if intent is Intent.STOP and not gate_is_trained:
+            self._withdraw()
+        elif intent in _KEPT and not gate_is_trained:
+            self._judge.adopt(text)
+
+    def pass_over(self, history: History) -> None:
+        """No turn so far, transcribed or not, can change a query that was set after it."""
+        self._heard.update(history.entries)
 
     def hear(self, history: History) -> None:
-        """With no query set, the user's latest turn that asks for a watch is the request."""
+        """Unless a query is the request, the user's latest turn that asks for a watch is."""
         turns = (
             e for e in reversed(history.entries) if e.role == "user" and not e.awaits_transcript
         )
-        if (turn := next(turns, None)) is None or turn is self._heard:
+        if (turn := next(turns, None)) is None or turn in self._heard:
             return
-        self._heard, intent = turn, intent_of(turn.text)
-        if self.query and intent is not Intent.STOP:
+        # Earlier turns are marked too, since a deletion could leave one of them the latest.
+        self._heard.update([turn, *takewhile(lambda each: each not in self._heard, turns)])
+        intent = intent_of(turn.text)
+        if after_stop(plain(turn.text)) is not None:  # a new request may follow in the same turn
+            self._withdraw()
+        if self.query and self.query == self._judge.standing.request:
             return
-        if intent in (*_KEPT, Intent.STOP):
-            self._judge.adopt("" if intent is Intent.STOP else turn.text)
+        if intent in _KEPT:
+            self._judge.adopt(turn.text)
         elif intent is Intent.CHECK and self._judge.standing.intent not in _KEPT:
             self._judge.adopt(turn.text, answered=True)
 
@@ -96,6 +109,11 @@ class Desk:
             earlier += [unsaid(each.text), Entry("", answer)]
         delegated = question.text if question.script == _LOOKING_INTO_IT else None
         return Cue("query", [*earlier, question], sight, delegated=delegated)
+
+    def _withdraw(self) -> None:
+        self.query = ""
+        if not self._judge.standing.withdrawn:
+            self._judge.adopt("")
 
     def _queue(self, text: str, *, literal: bool = False) -> None:
         if len(self.questions) >= limits.WAITING_CUES:

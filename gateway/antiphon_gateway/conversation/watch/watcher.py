@@ -135,8 +135,10 @@ class Watcher:
 
     def settle(self, settings: Session, now: float) -> None:
         """Start or stop whatever the present state calls for, in the whole conversation."""
-        self._read_settings(settings.watch or Watch())
+        self._read_settings(watch := settings.watch or Watch())
         self._desk.hear(self._history)
+        if not self._desk.query:  # it has been withdrawn, so the same words would be new
+            self._configured = watch.query = None
         self._look()
         self._desk.wants_notes = False
         self._responder.settle(settings, now)  # the user goes first
@@ -163,6 +165,8 @@ class Watcher:
         self._judge.settings = watch
         if watch.query != self._configured:
             self._configured = watch.query
+            if watch.query:
+                self._desk.pass_over(self._history)
             try:
                 self._desk.set_query(watch.query or "", gate_converses=self._gate.converses)
             except RequestError as error:
