@@ -109,7 +109,7 @@ def create_app(
         WebSocketRoute("/v1/duplex", realtime),
         WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
         *chat_routes(services, load),
-        *secret_routes(secrets, pool),
+        *secret_routes(secrets, pool, policy),
         *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
     ]
     handlers = dict.fromkeys((HTTPException, RequestError), _refuse)

@@ -8,7 +8,9 @@ import msgspec
 
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import Output, refusal
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
+from antiphon_gateway.door import Admission
 from antiphon_gateway.driver import Driver, Services
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.event_rate import EventRate
@@ -34,12 +36,13 @@ class Call(Driver):
         self,
         dialect: Ga,
         settings: Session,
-        owner: int,
+        policy: Policy,
+        admitted: Admission,
         services: Services,
         on_end: Callable[[], object],
     ) -> None:
-        super().__init__(settings, dialect.policy(services.policy), services)
-        self.dialect, self.owner, self._on_end = dialect, owner, on_end
+        super().__init__(settings, dialect.policy(policy), services)
+        self.dialect, self.admitted, self._on_end = dialect, admitted, on_end
         self._rate = EventRate()
         self._line: Line | None = None
         self._journal: Journal | None = None

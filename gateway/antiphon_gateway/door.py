@@ -25,6 +25,11 @@ class Admission(NamedTuple):
     owner: int  # which of the API keys it came with, or its secret came from
     secret: str | None = None
 
+    def may_resume(self, opener: "Admission") -> bool:
+        """A key may resume the sessions of its secrets, but a secret only those that it opened."""
+        is_opener = digest(self.secret or "") == digest(opener.secret or "")
+        return self.owner == opener.owner and (self.secret is None or is_opener)
+
 
 def admission(request: HTTPConnection) -> Admission:
     admitted: Admission = request.scope["admission"]

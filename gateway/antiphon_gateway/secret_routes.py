@@ -12,6 +12,9 @@ from starlette.routing import Route
 from antiphon_gateway.bodies import Json, decoded
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation import settings as rules
+from antiphon_gateway.conversation.grant import Grant
+from antiphon_gateway.conversation.mcp.tools import check_labels
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga
 from antiphon_gateway.door import admission
@@ -45,13 +48,15 @@ class _BetaRequest(Struct):
     client_secret: _BetaSecret | None = None
 
 
-def secret_routes(store: SecretStore, pool: EnginePool) -> list[Route]:
+def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[Route]:
     def issue(request: Posted, dialect: Ga, patch: Json, seconds: int) -> tuple[Json, Json]:
         served = pool.info(TALKER)
         model = patch.get("model") or (served.model if served else None)
         if not isinstance(model, str | None):
             raise RequestError(ErrorCode.INVALID_VALUE, "model: Expected a string.", "model")
         session = dialect.initial(model, patch)
+        check_labels(session, policy.mcp_servers, "session")
+        Grant(session).confine(session)  # or it could never open one
         if served:
             orders.check_languages(orders.listening(session).languages, served)
         value, expires_at = store.issue(admission(request).owner, patch, seconds)

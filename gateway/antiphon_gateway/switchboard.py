@@ -10,17 +10,19 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from antiphon_gateway import refusals
 from antiphon_gateway.bodies import Json
 from antiphon_gateway.call import Call
+from antiphon_gateway.conversation.grant import Grant
 from antiphon_gateway.conversation.inputs import Unreadable
 from antiphon_gateway.conversation.outbox import refusal
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.ga import Ga, type_of
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
-from antiphon_gateway.door import admission
+from antiphon_gateway.door import Admission, admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import DRAWER, Need
-from antiphon_gateway.line import NORMAL, TRY_LATER, Line
+from antiphon_gateway.line import NORMAL, Line
 from antiphon_gateway.quota import has_room
 from antiphon_gateway.secret_store import SecretStore
 from antiphon_protocol import frames, limits
@@ -59,7 +61,7 @@ class Switchboard:
         except RequestError as error:
             if not isinstance(dialect, Duplex):
                 return await socket.send_denial_response(refusals.refusal(error))
-            _turn_away(line, dialect, refusal(error, None), TRY_LATER)
+            _turn_away(line, dialect, refusal(error, None), dialect.close_code(error))
         try:
             usual = "realtime" if "realtime" in offered else None
             await socket.accept(frames.SUBPROTOCOL if dialect.binary else usual)
@@ -120,7 +122,7 @@ class Switchboard:
                     cause = request.error
                     raise RequestError(ErrorCode.INVALID_RESUME, cause.message, cause.param)
                 assert isinstance(request, SessionResume)
-                return self._resume(owner, line, dialect, request)
+                return self._resume(admission(socket), line, dialect, request)
             call = self._begin(socket, line, dialect)
             call.receive(message)
             return call
@@ -139,19 +141,26 @@ class Switchboard:
         finally:
             self._unopened[owner] -= 1
 
-    def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:
-        query, (owner, secret) = socket.query_params, admission(socket)
-        patch: Json | None = self._secrets.settings(secret) if secret else {}
+    def _terms(self, socket: WebSocket, dialect: Ga) -> tuple[Session, Policy]:
+        """Returns what a new session starts with, and what it is held to."""
+        query, admitted, policy = socket.query_params, admission(socket), self._services.policy
+        patch: Json | None = self._secrets.settings(admitted.secret) if admitted.secret else {}
         if patch is None:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")
+        if admitted.secret:
+            policy = policy.granted(Grant(Ga().initial(None, patch)))
         if query.get("intent") == "transcription":
             patch["type"] = "transcription"
         model = query.get("model", patch.get("model") or "")
         settings = dialect.initial(model[: limits.NAME_CHARS], patch)
         settings.id += self._id_suffix
+        return policy.grant.confine(settings) if policy.grant else settings, policy
+
+    def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:
+        admitted, (settings, policy) = admission(socket), self._terms(socket, dialect)
         need, attempts = _need(dialect, settings), self._services.metrics.calls
         try:
-            if parked := self.check_room(need, owner):
+            if parked := self.check_room(need, admitted.owner):
                 parked.end()
         except RequestError:
             attempts.labels("refused").inc()
@@ -162,15 +171,18 @@ class Switchboard:
             del self._calls[settings.id]
             self._secrets.release(settings.id)
 
-        call = Call(dialect, settings, owner, self._services, forget)
-        if secret:
-            self._secrets.hold(secret, owner, call.id)
+        call = Call(dialect, settings, policy, admitted, self._services, forget)
+        if admitted.secret:
+            self._secrets.hold(admitted.secret, admitted.owner, call.id)
         self._calls[call.id] = call
         call.begin(line, need)
         return call
 
-    def _resume(self, owner: int, line: Line, dialect: Ga, request: SessionResume) -> Call | None:
-        if (call := self._calls.get(request.session_id)) is None or call.owner != owner:
+    def _resume(
+        self, admitted: Admission, line: Line, dialect: Ga, request: SessionResume
+    ) -> Call | None:
+        call = self._calls.get(request.session_id)
+        if call is None or not admitted.may_resume(call.admitted):
             message = "session_id: There is no such session, or it has expired."
             raise RequestError(ErrorCode.RESUME_EXPIRED, message, "session_id")
         if call.dialect.binary != dialect.binary:
@@ -200,7 +212,7 @@ class Switchboard:
         return leaving
 
     def _calls_of(self, owner: int) -> list[Call]:
-        return [call for call in self._calls.values() if call.owner == owner]
+        return [call for call in self._calls.values() if call.admitted.owner == owner]
 
 
 def _longest_parked(calls: Iterable[Call]) -> Call | None:

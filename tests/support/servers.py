@@ -154,7 +154,7 @@ def running(*arguments, command=ANTIPHON, key=None, **how):
         ) as process,
     ):
         try:
-            words = process.stdout.readline().split()
+            words = next((line for line in process.stdout if "://" in line), "").split()
             server = Server(
                 process, next((w.rstrip(";") for w in words if "://" in w), ""), log, key
             )
@@ -231,3 +231,14 @@ async def calling(server, query="", check=check_event, path="/v1/realtime", **ho
         server.url.replace("/v1/realtime", path) + query, **how
     ) as socket:
         yield Wire(socket, check)
+
+
+@contextlib.asynccontextmanager
+async def calling_once(server, *arguments, **how):
+    """Its session ends with the block, or a resumable one would keep its place on the engine."""
+    async with calling(server, *arguments, **how) as call:
+        yield call
+        with contextlib.suppress(websockets.ConnectionClosed):
+            await call.send("session.close")
+            async for _ in call.socket:
+                pass

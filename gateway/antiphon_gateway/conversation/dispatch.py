@@ -14,6 +14,7 @@ from antiphon_gateway.conversation.history import Entry
 from antiphon_gateway.conversation.media import Sight
 from antiphon_gateway.conversation.outbox import Hushed
 from antiphon_gateway.conversation.parts import Parts
+from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.video.director import Order
 from antiphon_gateway.conversation.watch.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
@@ -35,7 +36,8 @@ _TALK = (
 
 
 class Dispatcher:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, policy: Policy) -> None:
+        self._policy = policy
         self._parts, self._id = parts, parts.settings.id
         self._out, self._inbox, self._tape = parts.out, parts.inbox, parts.tape
         self._media, self._intake, self._editor = parts.media, parts.intake, parts.editor
@@ -47,6 +49,8 @@ class Dispatcher:
         heard = self._parts.settings.audio.input.format
         if isinstance(event, _TALK):
             require_language(engine)
+        if grant := self._policy.grant:
+            grant.check(event)
         match event:
             case client.AudioAppend():
                 self._hear(event.audio, heard)
@@ -116,6 +120,8 @@ class Dispatcher:
 
     def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
         settings = rules.updated(self._parts.settings, patch)
+        if grant := self._policy.grant:
+            settings = grant.confine(settings)
         if patch.get("tools"):
             self._mcp.check(settings, "session")
         listen = orders.listening(settings)
@@ -145,6 +151,8 @@ class Dispatcher:
     def _respond(self, options: client.ResponseOptions, engine: link.EngineInfo) -> None:
         settings = rules.for_response(self._parts.settings, options)
         if options.tools:
+            if grant := self._policy.grant:
+                settings = grant.confine(settings, "response")
             self._mcp.check(settings, "response")
 
         def create(entries: list[Entry]) -> None:

@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from antiphon_gateway.conversation.grant import Grant
 from antiphon_gateway.watch_options import WatchOptions
 
 
@@ -18,6 +19,12 @@ class Policy:
     draws: bool = False  # the engine has a pipeline
     mcp_servers: tuple[str, ...] = ()  # their labels
     cache_salt: str = ""
+    grant: Grant | None = None  # of the client secret that opened the session
+
+    def granted(self, grant: Grant) -> "Policy":
+        """Returns the policy for a secret's session, which is not even told of other servers."""
+        labels = tuple(label for label in self.mcp_servers if label in grant.servers)
+        return replace(self, grant=grant, mcp_servers=labels)
 
     @property
     def delegates(self) -> list[str]:

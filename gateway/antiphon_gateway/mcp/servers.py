@@ -23,6 +23,6 @@ class McpServers:
     async def run(self, errand: McpErrand) -> McpOutcome:
         if ask := self._askers.get(errand.server):
             return await ask(errand)
-        # The settings in a client secret are first compared with the labels here.
+        # A client secret may come from a gateway that has other servers.
         error = McpToolError(f"There is no MCP server {errand.server!r}.")
         return McpOutcome(errand.id, error=error)

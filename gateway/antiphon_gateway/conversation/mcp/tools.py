@@ -13,6 +13,17 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 
+def check_labels(settings: Session, labels: Collection[str], root: str) -> None:
+    for index, fields in enumerate(settings.tools):
+        if fields.get("type") == "mcp" and fields["server_label"] not in labels:
+            param, known = f"{root}.tools[{index}].server_label", ", ".join(labels)
+            message = (
+                f"{param}: There is no MCP server {fields['server_label']!r}. "
+                f"The operator's mcp_servers has {known or 'none'}."
+            )
+            raise RequestError(ErrorCode.INVALID_VALUE, message, param)
+
+
 class McpTools:
     def __init__(self, out: Outbox, history: History, labels: Collection[str]) -> None:
         self._labels = labels
@@ -20,14 +31,7 @@ class McpTools:
         self.calls = Calls(out, history)
 
     def check(self, settings: Session, root: str) -> None:
-        for index, fields in enumerate(settings.tools):
-            if fields.get("type") == "mcp" and fields["server_label"] not in self._labels:
-                param, known = f"{root}.tools[{index}].server_label", ", ".join(self._labels)
-                message = (
-                    f"{param}: There is no MCP server {fields['server_label']!r}. "
-                    f"The operator's mcp_servers has {known or 'none'}."
-                )
-                raise RequestError(ErrorCode.INVALID_VALUE, message, param)
+        check_labels(settings, self._labels, root)
 
     def list_tools(self, settings: Session) -> None:
         for declared in mcp_tools(settings):
