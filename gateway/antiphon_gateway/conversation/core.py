@@ -30,7 +30,7 @@ class Conversation:
     def __init__(self, settings: Session, policy: Policy | None = None) -> None:
         self.id, self._policy = settings.id, policy or Policy()
         self._parts = parts = Parts(settings, self._policy)
-        self._dispatcher = Dispatcher(parts)
+        self._dispatcher = Dispatcher(parts, self._policy)
         self._out, self._inbox, self._tape = parts.out, parts.inbox, parts.tape
         self._media, self._turns, self._responder = parts.media, parts.turns, parts.responder
         self._mcp, self._director = parts.mcp, parts.director
