@@ -106,9 +106,12 @@ class Delegates:
         for seconds, still in errand.stills:
             content += [_text(f"<{seconds:.1f} seconds>"), _picture(still)]
         asked = {"role": "user", "content": [*content, _text(errand.question)]}
+        # The salt opens the prompt, which parts callers in any server's prefix cache. As a field,
+        # some servers would ignore it and others refuse it.
+        system = f"[Client {errand.cache_salt}]\n{_SOLVER}"
         body = {
             "model": self._options.delegation_model or self._own_model,
-            "messages": [{"role": "system", "content": _SOLVER}, asked],
+            "messages": [{"role": "system", "content": system}, asked],
             "max_tokens": 512,
             "temperature": 0.2,
         }
@@ -143,7 +146,7 @@ class Delegates:
         drawing = Drawing((errand.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
         if errand.kind == "edit":
             drawing.pictures = [("frame", _frame_to_edit(errand))]
-        with contextlib.closing(EngineJobs(self._pool, DRAWER)) as jobs:
+        with contextlib.closing(EngineJobs(self._pool, DRAWER, errand.cache_salt)) as jobs:
             drawing.check(jobs.engine)
             ((data, _),) = [file async for file in drawing.run(jobs)]
         return Outcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))

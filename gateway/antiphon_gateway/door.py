@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 from collections.abc import Collection
+from secrets import token_hex
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -24,6 +25,7 @@ _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set headers on 
 class Admission(NamedTuple):
     owner: int  # which of the API keys it came with, or its secret came from
     secret: str | None = None
+    cache_salt: str = ""  # sessions share cached prompts only if they have the same
 
     def may_resume(self, opener: "Admission") -> bool:
         """A key may resume the sessions of its secrets, but a secret only those that it opened."""
@@ -101,14 +103,15 @@ class Door:
         return http_refusal(401, ErrorCode.INVALID_API_KEY, message)
 
     def _recognise(self, request: HTTPConnection) -> Admission | None:
-        keys = _keys(request)
+        keys, salts = _keys(request), self._secrets.cache_salts
         for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
             if (owner := self._secrets.owner(key)) is not None:
-                return Admission(owner, key)
+                # Anyone may hold a secret, so its session shares a cache with no other.
+                return Admission(owner, key, token_hex(16))
         for key in keys:
             if (owner := self._owners.get(digest(key))) is not None:
-                return Admission(owner)
-        return None if self._owners else Admission(0)
+                return Admission(owner, cache_salt=salts[owner])
+        return None if self._owners else Admission(0, cache_salt=salts[0])
 
 
 def _host_name(host: str) -> str:

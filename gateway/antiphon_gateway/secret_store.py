@@ -35,7 +35,10 @@ class SecretStore:
     """Those held here are looked up by digest, so that the time taken tells nothing of any."""
 
     def __init__(self, api_keys: Sequence[str] = (), gateway_name: str | None = None) -> None:
-        self._seals, self._name = [_seal(key) for key in api_keys or [""]], gateway_name
+        stretched = [_stretched(key) for key in api_keys or [""]]
+        self._seals, self._name = [AESGCM(each[:32]) for each in stretched], gateway_name
+        # Each key's salt is the same on every gateway, and tells nothing of the seal.
+        self.cache_salts = [each[32:48].hex() for each in stretched]
         self._held: dict[bytes, _Entry] = {}
         self._opened: dict[str, tuple[bytes, int]] = {}  # by the id of a session that still lives
 
@@ -97,8 +100,6 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
 
 
-def _seal(api_key: str) -> AESGCM:
-    # Browsers hold secrets, and must not be able to try guesses at the API key quickly.
-    return AESGCM(
-        hashlib.scrypt(api_key.encode(), salt=b"antiphon secrets", n=2**14, r=8, p=1)[:32]
-    )
+def _stretched(api_key: str) -> bytes:
+    # Browsers hold secrets, and remote servers salts. Neither may guess at the key quickly.
+    return hashlib.scrypt(api_key.encode(), salt=b"antiphon secrets", n=2**14, r=8, p=1)

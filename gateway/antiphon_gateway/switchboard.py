@@ -1,6 +1,7 @@
 """Gives each new socket its dialect and its call: a new one, or one that it resumes."""
 
 import asyncio
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -143,7 +144,8 @@ class Switchboard:
 
     def _terms(self, socket: WebSocket, dialect: Ga) -> tuple[Session, Policy]:
         """Returns what a new session starts with, and what it is held to."""
-        query, admitted, policy = socket.query_params, admission(socket), self._services.policy
+        query, admitted = socket.query_params, admission(socket)
+        policy = dataclasses.replace(self._services.policy, cache_salt=admitted.cache_salt)
         patch: Json | None = self._secrets.settings(admitted.secret) if admitted.secret else {}
         if patch is None:
             raise RequestError(ErrorCode.INVALID_API_KEY, "The client secret has expired.")

@@ -98,4 +98,5 @@ def _key(request: Request, body: SessionBody) -> Key:
         message = f"session_id: The limit is {limits.NAME_CHARS} characters, in a header too."
         raise RequestError(ErrorCode.TOO_LARGE, message, "session_id")
     address = request.client.host if request.client and name == "default" else ""
-    return Key(admission(request).owner, address, name)
+    admitted = admission(request)
+    return Key(admitted.owner, address, name, admitted.cache_salt)

@@ -26,6 +26,7 @@ class Key(NamedTuple):
     owner: int
     address: str  # the client's, if it gave no id
     name: str
+    cache_salt: str = ""  # the owner's
 
 
 @dataclass(eq=False)
@@ -124,8 +125,9 @@ class TickSessions:
     def _open(self, key: Key, seat: _Seat) -> Exchange:
         if not (seat.exchange and seat.exchange.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
+            policy = dataclasses.replace(self._policy, cache_salt=key.cache_salt)
             seat.exchange = Exchange(
-                settings, self._policy, self._services, WATCHER, lambda: self._tidy(key)
+                settings, policy, self._services, WATCHER, lambda: self._tidy(key)
             )
             seat.began, seat.next_ms = None, 0
         seat.exchange.expires_at = time.monotonic() + limits.TICK_IDLE_SECONDS

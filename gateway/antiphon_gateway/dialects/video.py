@@ -1,5 +1,6 @@
 """vLLM-Omni's streaming video dialect: one video for each socket, in binary frames."""
 
+import dataclasses
 import secrets
 from typing import Annotated, Any, Literal
 
@@ -72,7 +73,7 @@ class Video(Ga):
         self._frames_sent = 0  # binary ones
 
     def policy(self, servers: Policy) -> Policy:
-        return Policy(servers.options, converses=False, may_delegate=False)
+        return dataclasses.replace(servers, converses=False, may_delegate=False)
 
     def encode(self, output: Output) -> list[Json]:
         if self.is_over:

@@ -14,14 +14,14 @@ from antiphon_protocol.ids import new_id
 class EngineJobs:
     can_move = False  # a leaving engine waits for it to end
 
-    def __init__(self, pool: EnginePool, need: Need) -> None:
+    def __init__(self, pool: EnginePool, need: Need, cache_salt: str) -> None:
         self.id, self._pool, self.engine = new_id("sess"), pool, pool.require(need)
         self._reports: asyncio.Queue[link.SessionReport | None] = asyncio.Queue()
-        self._numbers = itertools.count(1)
+        self._numbers, self._cache_salt = itertools.count(1), cache_salt
         pool.join(self.id, self, need)
 
     def attach(self, engine: link.EngineInfo) -> None:
-        self.send(link.Open(self.id))
+        self.send(link.Open(self.id, self._cache_salt))
 
     def detach(self) -> None:
         self._reports.put_nowait(None)

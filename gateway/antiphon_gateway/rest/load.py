@@ -38,7 +38,8 @@ class Load:
         await request.exits.enter_async_context(self._seated(admission(request).owner))
 
     def jobs(self, request: Posted, need: Need) -> EngineJobs:
-        return request.exits.enter_context(contextlib.closing(EngineJobs(self._pool, need)))
+        jobs = EngineJobs(self._pool, need, admission(request).cache_salt)
+        return request.exits.enter_context(contextlib.closing(jobs))
 
     @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:

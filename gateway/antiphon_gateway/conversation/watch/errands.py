@@ -20,6 +20,7 @@ class Errand(Notice):
     kind: str  # chat, image or edit
     question: str
     stills: list[tuple[float, bytes]]  # JPEGs with their seconds, oldest first
+    cache_salt: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,8 @@ class Errands:
         kind = wanted if wanted in kinds else "image" if wanted and "image" in kinds else kinds[0]
         prefix = "route" if self._policy.options.delegation_kind == "router" else "deleg"
         stills = [(seconds, sight.still) for seconds, sight in self._seen]
-        errand = Errand(
-            f"{prefix}-{next(self._policy.task_numbers)}", kind, question or said, stills
-        )
+        task_id = f"{prefix}-{next(self._policy.task_numbers)}"
+        errand = Errand(task_id, kind, question or said, stills, self._policy.cache_salt)
         self._running[errand.id] = errand
         if len(self._running) > limits.DELEGATIONS:
             self.ended(
