@@ -1,5 +1,6 @@
 """An ordinary chat request, as one out-of-band response."""
 
+import dataclasses
 import time
 from typing import Any
 
@@ -15,6 +16,7 @@ from antiphon_gateway.chat.voicing import wants_sound
 from antiphon_gateway.conversation import orders
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.settings import new_session, updated
+from antiphon_gateway.door import admission
 from antiphon_gateway.driver import Services
 from antiphon_gateway.engines.needs import Need
 from antiphon_gateway.rest.endpoint import Posted
@@ -40,7 +42,8 @@ async def answer(services: Services, request: Posted, body: ChatBody, messages: 
         settings = _settings(body, request.data)
         await messages.read(body.messages)
         need = Need(talks=True, model=body.model)
-        exchange = Exchange(settings, _POLICY, services, need, lambda: None)
+        policy = dataclasses.replace(_POLICY, cache_salt=admission(request).cache_salt)
+        exchange = Exchange(settings, policy, services, need, lambda: None)
         request.exits.callback(exchange.end)
         options = ResponseOptions(conversation="none", input=messages.items)
         exchange.give(ResponseCreate(options), time.monotonic())
