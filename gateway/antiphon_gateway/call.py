@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from antiphon_gateway.conversation.inputs import Unreadable
+from antiphon_gateway.conversation.inputs import Unreadable, is_use
 from antiphon_gateway.conversation.outbox import Output, refusal
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
@@ -49,6 +49,7 @@ class Call(Driver):
         self._received = 0  # events, less those about the connection
         self._last_input = time.monotonic()
         self.parked_at: float | None = None
+        self.unused_since: float | None = self._last_input  # None once it has been used
 
     # From the switchboard
 
@@ -100,6 +101,14 @@ class Call(Driver):
             self._line.hang_up(close_code)
             self._line = None
 
+    def give_way(self) -> None:
+        """Ends the call to make room for a new one. If it is parked, there is no one to tell."""
+        message = (
+            "The server is full, and this session had no turn, media or response in its first "
+            f"{limits.UNUSED_CALL_SECONDS:g} seconds, so it is closed for another caller."
+        )
+        self.end(server.Error(server.ErrorDetail(code=self.dialect.idle_code, message=message)))
+
     # From the line
 
     @property
@@ -120,6 +129,8 @@ class Call(Driver):
                 self._about_connection(event)
             else:
                 event = self._rate.checked(event, self._last_input)
+                if self.unused_since is not None and is_use(event):
+                    self.unused_since = None
                 self._conversation.receive(event, len(message) // len(events), self._last_input)
 
     def _about_connection(self, event: client.ConnectionEvent) -> None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import dataclasses
+import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -162,8 +163,8 @@ class Switchboard:
         admitted, (settings, policy) = admission(socket), self._terms(socket, dialect)
         need, attempts = _need(dialect, settings), self._services.metrics.calls
         try:
-            if parked := self.check_room(need, admitted.owner):
-                parked.end()
+            if leaving := self.check_room(need, admitted.owner):
+                leaving.give_way()
         except RequestError:
             attempts.labels("refused").inc()
             raise
@@ -198,16 +199,19 @@ class Switchboard:
     def check_room(self, need: Need, owner: int) -> Call | None:
         """Returns the call that would have to give way to a new one, if one would."""
         self._services.drain.refuse_new_work()
-        quota, rooms = self._services.quota, [self._services.engines.room(need)]
-        if limit := quota.in_all or (limits.CALLS if rooms == [None] else None):
+        quota, engines = self._services.quota, self._services.engines
+        rooms = [on_engines := engines.room(need)]
+        if limit := quota.in_all or (limits.CALLS if on_engines is None else None):
             rooms.append(limit - len(self._calls))
         room = min(each for each in rooms if each is not None)
-        owned, leaving = self._calls_of(owner) if quota.for_a_key else [], None
-        if quota.is_used_up(len(owned)) and not (leaving := _longest_parked(owned)):
+        owned = self._calls_of(owner) if quota.for_a_key else []
+        if room > 0 and not quota.is_used_up(len(owned)):
+            return None
+        spare = _spare(owned if quota.is_used_up(len(owned)) else self._calls.values())
+        if not spare:
             quota.check_key(len(owned), "calls")
-        if room > 0:
-            return leaving
-        if room < 0 or not (leaving := leaving or _longest_parked(self._calls.values())):
+        useful = (call for call in spare if on_engines != 0 or engines.frees_room(call.id, need))
+        if room < 0 or not (leaving := next(useful, None)):
             wait = f"try again in {limits.RETRY_SECONDS} seconds"
             message = f"The server holds all the sessions that it may (--max-sessions); {wait}."
             raise RequestError(ErrorCode.SERVER_FULL, message)
@@ -217,10 +221,15 @@ class Switchboard:
         return [call for call in self._calls.values() if call.admitted.owner == owner]
 
 
-def _longest_parked(calls: Iterable[Call]) -> Call | None:
-    """A caller who is here comes before one who may never come back."""
-    parked = (call for call in calls if call.parked_at is not None)
-    return min(parked, key=lambda call: call.parked_at or 0, default=None)
+def _spare(calls: Collection[Call]) -> list[Call]:
+    """Returns the calls that would give way to a new one, in the order in which they would.
+
+    One that was never used loses nothing, so it goes before one whose client may yet come back.
+    """
+    long_ago = time.monotonic() - limits.UNUSED_CALL_SECONDS
+    unused = [c for c in calls if c.unused_since is not None and c.unused_since <= long_ago]
+    parked = [call for call in calls if call.parked_at is not None]
+    return [*unused, *sorted(parked, key=lambda call: call.parked_at or 0)]
 
 
 def _dialect(socket: WebSocket) -> Ga:

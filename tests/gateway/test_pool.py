@@ -124,3 +124,12 @@ async def test_an_engine_of_another_version_is_named_once(start, caplog):
     for _ in range(3):
         engine._note(link.Status(link.VERSION + 1, "epoch", engine.info, 0.0, 1.0, [], 0, 0))
     assert caplog.text.count(f"speaks link version {link.VERSION + 1}") == 1
+
+
+async def test_a_call_frees_room_only_for_what_its_engine_can_do(pool, start):
+    start("blind", sees=False, capacity=1)
+    Caller(pool, "talk")
+    start("sighted", capacity=1)
+    Caller(pool, "watch", WATCHER)
+    assert [pool.frees_room(name, WATCHER) for name in ("talk", "watch")] == [False, True]
+    assert pool.frees_room("talk", TALKER)

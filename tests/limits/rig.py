@@ -96,8 +96,9 @@ class Connection(asyncio.Transport):
 
 
 class Socket(Connection):
-    async def open(self, path):
-        self._client, self._read = ClientProtocol(parse_uri(f"ws://127.0.0.1{path}")), []
+    async def open(self, path, subprotocols=None):
+        address = parse_uri(f"ws://127.0.0.1{path}")
+        self._client, self._read = ClientProtocol(address, subprotocols=subprotocols), []
         self._client.send_request(self._client.connect())
         await self.send(b"".join(self._client.data_to_send()))
         return self
@@ -142,6 +143,7 @@ class Rig:
                 WebSocketRoute("/v1/realtime", board.connect),
                 WebSocketRoute("/v1/duplex", board.connect),
                 WebSocketRoute("/mage", board.connect_mage),
+                WebSocketRoute("/video", board.connect_video),
             ]
         )
 
@@ -154,8 +156,8 @@ class Rig:
         self.connections.append(kind(PromptHttp(self._config, ServerState(), {})))
         return self.connections[-1]
 
-    async def call(self, path="/v1/realtime"):
-        return await self.connect(Socket).open(path)
+    async def call(self, path="/v1/realtime", subprotocols=None):
+        return await self.connect(Socket).open(path, subprotocols)
 
     async def post(self, size):
         """A request whose body is yet to come."""

@@ -9,11 +9,13 @@ from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import (
     AudioAppend,
     ConversationEvent,
+    ItemCreate,
     OutputVideoStart,
+    ResponseCreate,
     VideoAppend,
 )
 from antiphon_protocol.errors import RequestError
-from antiphon_protocol.items import InputImage
+from antiphon_protocol.items import InputImage, Message
 from antiphon_protocol.session import Session
 
 
@@ -130,3 +132,13 @@ Input = (
     | Drain
     | Shoot
 )
+
+
+def is_use(event: Input) -> bool:
+    """Whether it brings a turn or media, or asks for a response or a video."""
+    match event:
+        case AudioAppend(audio=sound) | Sound(data=sound):
+            return bool(sound)
+        case ItemCreate(item=Message(role="user")):
+            return True
+    return isinstance(event, VideoAppend | Clip | Ask | ResponseCreate | OutputVideoStart | Shoot)

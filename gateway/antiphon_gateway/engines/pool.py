@@ -89,6 +89,13 @@ class EnginePool:
         ahead = sum(not set(fitting).isdisjoint(self._fitting(seat.need)) for seat in waiting)
         return sum(engine.room for engine in fitting) - ahead
 
+    def frees_room(self, session: str, need: Need) -> bool:
+        """Whether the end of that call would leave room for one with this need."""
+        seat = self._seats[session]
+        if seat.engine:
+            return seat.engine.is_open and seat.engine in self._fitting(need)
+        return not set(self._fitting(need)).isdisjoint(self._fitting(seat.need))
+
     # Sessions
 
     @property
