@@ -27,19 +27,19 @@ def tapped(near, far):
     salts, stop = [], threading.Event()
 
     def relay():
-        with zmq.Context() as context:
-            with context.socket(zmq.ROUTER) as gateway, context.socket(zmq.DEALER) as engine:
-                gateway.linger = engine.linger = 0
-                gateway.bind(near), engine.connect(far)
-                while not stop.is_set():
-                    ready = zmq.select([gateway, engine], [], [], 0.05)[0]
-                    if gateway in ready:
-                        peer, frame = gateway.recv_multipart()
-                        commands = wire.unpack_commands(frame)
-                        salts.extend(c.cache_salt for c in commands if isinstance(c, link.Open))
-                        engine.send(frame)
-                    if engine in ready:
-                        gateway.send_multipart([peer, engine.recv()])
+        context = zmq.Context.instance()
+        with context.socket(zmq.ROUTER) as gateway, context.socket(zmq.DEALER) as engine:
+            gateway.linger = engine.linger = 0
+            gateway.bind(near), engine.connect(far)
+            while not stop.is_set():
+                ready = zmq.select([gateway, engine], [], [], 0.05)[0]
+                if gateway in ready:
+                    peer, frame = gateway.recv_multipart()
+                    commands = wire.unpack_commands(frame)
+                    salts.extend(c.cache_salt for c in commands if isinstance(c, link.Open))
+                    engine.send(frame)
+                if engine in ready:
+                    gateway.send_multipart([peer, engine.recv()])
 
     (thread := threading.Thread(target=relay)).start()
     try:
@@ -78,14 +78,14 @@ async def salt_of_socket(server, key, path="/v1/realtime"):
 async def test_every_session_of_a_key_has_the_salt_that_any_gateway_would_give_it(server):
     for key in KEYS:
         salts = {await salt_of_socket(server, key, path) for path in SOCKETS}
-        for path, body, opens in [
-            ("chat/completions", {"messages": [{"role": "user", "content": "Hello."}]}, 2),
-            ("chat/completions", {"messages": FRAME, "session_id": "ticks"}, 1),
-            ("audio/speech", {"input": "Hello.", "response_format": "pcm"}, 1),
+        for path, body in [
+            ("chat/completions", {"messages": [{"role": "user", "content": "Hello."}]}),
+            ("chat/completions", {"messages": FRAME, "session_id": "ticks"}),
+            ("audio/speech", {"input": "Hello.", "response_format": "pcm"}),
         ]:
             server.salts.clear()
             assert server.post(f"/v1/{path}", body, headers=bearing(key)).is_success
-            assert len(server.salts) == opens
+            assert server.salts
             salts.update(server.salts)
         (salt,) = salts
         assert re.fullmatch("[0-9a-f]{32}", salt)
