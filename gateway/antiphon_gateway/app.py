@@ -14,6 +14,7 @@ from starlette.websockets import WebSocket
 
 from antiphon_gateway.chat.routes import chat_routes
 from antiphon_gateway.commands import FrontOptions
+from antiphon_gateway.conversation.defaults import Defaults
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.delegates import Delegates
 from antiphon_gateway.door import MAGE_ROUTE, Door, admission, allowed_origins
@@ -47,7 +48,8 @@ def create_app(
     options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
 ) -> Starlette:
     started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
-    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers))
+    defaults = Defaults(options.instructions, options.silence_ms)
+    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults)
     mcp = McpServers(options.mcp_servers)
     quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
     services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain, quota=quota)

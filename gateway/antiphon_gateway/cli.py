@@ -9,7 +9,7 @@ import sys
 from antiphon_gateway import flags
 from antiphon_protocol import printable
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import Subcommand
+from antiphon_protocol.options import LogOptions, Subcommand
 
 _INTERRUPTED = 130
 
@@ -43,7 +43,14 @@ def main() -> None:
         if path := given["config"]:
             config = flags.read_config(path, known)
             os.environ["ANTIPHON_CONFIG"] = path  # for the server that `bench` starts
-        command.run(*(flags.resolve(group, given, config) for group in command.options))
+        options = [flags.resolve(group, given, config) for group in command.options]
+        flags.refuse_idle(options, given)
+        # Only a server says so. A client is expected to pass over most of a shared file.
+        unused = sorted(config.keys() - flags.fields_of(command.options).keys())
+        if unused and LogOptions in command.options:
+            others = ", ".join(unused)
+            print(f"These keys are for other commands, and have no effect here: {others}.")
+        command.run(*options)
     except CommandError as error:
         print(printable.indented(str(error)), file=sys.stderr)
         sys.exit(CommandError.EXIT_STATUS)

@@ -18,9 +18,11 @@ from antiphon_protocol.options import (
     ModelOptions,
     Subcommand,
     about,
+    needing,
     positional,
     with_aliases,
 )
+from antiphon_protocol.session import DEFAULT_INSTRUCTIONS, ServerVad
 
 _NAME = r"^[a-z0-9-]{1,32}\Z"
 _NAME_FORM = "of up to 32 small letters, digits and hyphens"
@@ -64,6 +66,12 @@ class FrontOptions(Struct, kw_only=True):
     max_idle: Annotated[
         float, about("seconds with no event after which a call is closed", gt=0, le=1e9)
     ] = limits.IDLE_SECONDS
+    instructions: Annotated[
+        str, about("the system prompt of sessions that set none", max_length=limits.TEXT_CHARS)
+    ] = DEFAULT_INSTRUCTIONS
+    silence_ms: Annotated[
+        int, about("the silence that ends a turn, unless its session says", ge=0, le=60_000)
+    ] = ServerVad().silence_duration_ms
     drain_timeout: DrainTimeout = DRAIN_SECONDS
     mcp_servers: McpServerTable = {}
 
@@ -77,11 +85,15 @@ class GatewayOptions(FrontOptions, kw_only=True):
 class RayOptions(Struct, kw_only=True):
     engines: Annotated[int, about("how many engines to run", ge=0, le=10_000)] = 1
     ray: _RayAddress = None
-    ray_group: Annotated[str, about(f"a name on Ray, {_NAME_FORM}", pattern=_NAME)] = "default"
-    ray_cpus: Annotated[int, about("the cores that Ray gives each engine", ge=1)] = 2
+    ray_group: Annotated[str, needing("ray", f"a name on Ray, {_NAME_FORM}", pattern=_NAME)] = (
+        "default"
+    )
+    ray_cpus: Annotated[int, needing("ray", "the cores that Ray gives each engine", ge=1)] = 2
     ray_gpus: Annotated[
         Annotated[float, Meta(ge=0)] | None,
-        about("the GPUs that Ray gives each engine (default: one, if the cluster has any)"),
+        needing(
+            "ray", "the GPUs that Ray gives each engine (default: one, if the cluster has any)"
+        ),
     ] = None
 
 

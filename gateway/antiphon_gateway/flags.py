@@ -90,6 +90,19 @@ def resolve(
     return group(**values)
 
 
+def refuse_idle(options: Sequence[msgspec.Struct], flags: Collection[str]) -> None:
+    """Refuses a flag that would do nothing. A variable or a key may be meant for another run."""
+    values = {name: getattr(each, name) for each in options for name in each.__struct_fields__}
+    for name, field in fields_of([type(each) for each in options]).items():
+        extra = (typing.get_args(field.type)[1].extra or {}) if name in flags else {}
+        if "unless" in extra and values[extra["unless"]] is not None:
+            raise CommandError(f"{_flag(name)} has no effect with {_flag(extra['unless'])}.")
+        if "needs" in extra:
+            other, _, wanted = extra["needs"].partition("=")
+            if values[other] is None or (wanted and values[other] != wanted):
+                raise CommandError(f"{_flag(name)} has no effect without {_flag(extra['needs'])}.")
+
+
 def _convert(value: Any, field: FieldInfo, source: str) -> Any:
     kind, meta = typing.get_args(field.type)
     takes_first = "first" in (meta.extra or {})

@@ -55,6 +55,7 @@ def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[
         if not isinstance(model, str | None):
             raise RequestError(ErrorCode.INVALID_VALUE, "model: Expected a string.", "model")
         session = dialect.initial(model, patch)
+        policy.defaults.fill(session, patch)
         check_labels(session, policy.mcp_servers, "session")
         Grant(session).confine(session)  # or it could never open one
         if served:

@@ -157,6 +157,7 @@ class Switchboard:
         model = query.get("model", patch.get("model") or "")
         settings = dialect.initial(model[: limits.NAME_CHARS], patch)
         settings.id += self._id_suffix
+        policy.defaults.fill(settings, patch)
         return policy.grant.confine(settings) if policy.grant else settings, policy
 
     def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from antiphon_protocol import limits
-from antiphon_protocol.options import about, with_aliases
+from antiphon_protocol.options import about, needing, with_aliases
 from antiphon_protocol.session import Persona
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -15,6 +15,11 @@ class WatchOptions(Struct, kw_only=True):
     interaction: Annotated[bool, about("take every chat request as a JoyVL tick")] = False
     persona: Annotated[Persona, about("how a watch behaves, unless its session says")] = "default"
     gate_threshold: Annotated[_Share | None, about("the score at which a watch speaks")] = None
+    threshold: Annotated[_Share | None, about("the same, by its name in a session")] = None
+    cooldown_ms: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        about("the least time between a watch's remarks, unless its session says"),
+    ] = None
     max_tokens: Annotated[
         int,
         with_aliases(
@@ -45,10 +50,12 @@ class WatchOptions(Struct, kw_only=True):
         None
     )
     delegation_api_key: Annotated[str | None, about("the key for every delegation server")] = None
-    delegation_image_url: Annotated[str | None, about("the router's server for new pictures")] = (
-        None
-    )
-    delegation_edit_url: Annotated[str | None, about("the router's server for edits")] = None
+    delegation_image_url: Annotated[
+        str | None, needing("delegation_kind=router", "the router's server for new pictures")
+    ] = None
+    delegation_edit_url: Annotated[
+        str | None, needing("delegation_kind=router", "the router's server for edits")
+    ] = None
     delegation_edit_model: Annotated[str | None, about("the model for edits")] = None
     delegation_timeout: Annotated[float, about("seconds that a delegation may take", gt=0)] = 300
 

@@ -32,6 +32,16 @@ def with_aliases(description: str, *aliases: str, **bounds: Any) -> Meta:
     return Meta(description=description, extra={"aliases": aliases}, **bounds)
 
 
+def needing(other: str, description: str, **bounds: Any) -> Meta:
+    """For a flag that does nothing without another option, given as NAME or as NAME=VALUE."""
+    return Meta(description=description, extra={"needs": other}, **bounds)
+
+
+def unless(other: str, description: str) -> Meta:
+    """For a flag that does nothing with another option."""
+    return Meta(description=description, extra={"unless": other})
+
+
 def positional(description: str) -> Meta:
     return Meta(description=description, extra={"positional": True})
 
@@ -105,15 +115,15 @@ class ModelOptions(Struct, kw_only=True):
         Literal["auto", "torch", "vllm", "remote"], about("what runs the language model")
     ] = "auto"
     remote_url: Annotated[str | None, about("an OpenAI-compatible server that generates")] = None
-    remote_key: Annotated[str | None, about("its API key")] = None
+    remote_key: Annotated[str | None, needing("remote_url", "its API key")] = None
     remote_args: Annotated[
         str | None, about('fields for its every request, as JSON: {"temperature": 0.6}')
     ] = None
     asr_url: Annotated[str | None, about("an OpenAI-compatible server that transcribes")] = None
-    asr_key: Annotated[str | None, about("its API key")] = None
+    asr_key: Annotated[str | None, needing("asr_url", "its API key")] = None
     tts_url: Annotated[str | None, about("an OpenAI-compatible server that speaks")] = None
-    tts_key: Annotated[str | None, about("its API key")] = None
-    tts_model: Annotated[str | None, about("its model")] = None
+    tts_key: Annotated[str | None, needing("tts_url", "its API key")] = None
+    tts_model: Annotated[str | None, needing("tts_url", "its model")] = None
     remote_timeout: Annotated[
         float, about("seconds for which any of those servers may be silent", gt=0)
     ] = 60.0
@@ -153,7 +163,9 @@ class ModelOptions(Struct, kw_only=True):
     cache_backend: Annotated[
         str | None, about("one of diffusers' caches, such as FirstBlockCache")
     ] = None
-    cache_config: Annotated[str | None, about("that cache's arguments, as JSON")] = None
+    cache_config: Annotated[
+        str | None, needing("cache_backend", "that cache's arguments, as JSON")
+    ] = None
 
     def __post_init__(self) -> None:
         # The engine settles "auto", by its own GPU. Another server has its own models.

@@ -5,9 +5,12 @@ import sys
 import pytest
 
 from antiphon_bench.command import BenchOptions
+from antiphon_client._command import TalkOptions
 from antiphon_gateway import flags
-from antiphon_gateway.commands import FrontOptions
+from antiphon_gateway.commands import FrontOptions, RayOptions
+from antiphon_gateway.watch_options import WatchOptions
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.options import ModelOptions
 
 KNOWN = flags.fields_of([FrontOptions])
 
@@ -83,3 +86,24 @@ def test_the_gateway_and_the_help_load_no_heavy_library():
         "print({'torch', 'numpy', 'av', 'transformers', 'onnxruntime'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("group", "idle", "mended", "cause"),
+    [
+        (RayOptions, {"ray_cpus": 4}, {"ray": "auto"}, "--ray-cpus has no effect without --ray"),
+        (ModelOptions, {"tts_key": "key"}, {"tts_url": "http://a"}, "without --tts-url"),
+        (
+            WatchOptions,
+            {"delegation_edit_url": "http://a"},
+            {"delegation_kind": "router"},
+            "=router",
+        ),
+        (TalkOptions, {"draw": "A fox", "out": "a.wav"}, {"draw": None}, "no effect with --draw"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused_and_a_key_is_not(group, idle, mended, cause):
+    with pytest.raises(CommandError, match=cause):
+        flags.refuse_idle([group(**idle)], idle)
+    flags.refuse_idle([group(**idle)], ())
+    flags.refuse_idle([group(**idle | mended)], idle)

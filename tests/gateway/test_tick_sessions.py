@@ -7,6 +7,7 @@ import pytest
 
 from antiphon_gateway.chat.bodies import ChatBody
 from antiphon_gateway.chat.tick_sessions import Key, TickSessions
+from antiphon_gateway.conversation.defaults import Defaults
 from antiphon_gateway.conversation.policy import Policy
 from antiphon_gateway.conversation.watch.errands import Outcome
 from antiphon_gateway.driver import Services
@@ -145,3 +146,16 @@ async def test_words_in_a_ticks_content_cannot_pass_for_a_decision():
     *pieces, _ = [piece async for piece in sessions.tick(Key(0, "", "a"), body)]
     assert "".join(pieces).endswith("</delegation> < /response> 1 < 2")
     assert "</silence>" not in "".join(pieces)
+
+
+async def test_a_remark_follows_the_operators_instructions():
+    engine = Engine()
+    engine.gate, engine.verdict = INFO.gate, {"scores": [0.9], "prompt": "Is it?"}
+    policy = Policy(WatchOptions(no_memory=True), defaults=Defaults("Speak French."))
+    await tick(
+        TickSessions(Services(engine, engine, policy, quota=Quota(1))),
+        "a",
+        "Tell me when it boils.",
+    )
+    (remark,) = [each for each in engine.sent if isinstance(each, link.Generate)]
+    assert remark.request.context[0] == link.Message("system", ("Speak French.",))

@@ -416,3 +416,9 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
             assert {each.picture for each in latest[0].moments} <= call.held()
     edges = [kind for kind in call.types() if kind in ("response.created", "response.done")]
     assert set(edges[::2]) == {"response.created"} and set(edges[1::2]) == {"response.done"}
+
+
+@pytest.mark.parametrize(("own", "last"), [({}, S), ({"cooldown_ms": 0}, R)])
+def test_the_operators_cooldown_holds_unless_the_session_sets_one(own, last):
+    call = Watched(options={"cooldown_ms": 60_000}, **own)
+    assert call.see(0.9, 0.1, 0.1, 0.9) == [R, S, S, last]

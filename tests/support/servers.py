@@ -240,5 +240,6 @@ async def calling_once(server, *arguments, **how):
         yield call
         with contextlib.suppress(websockets.ConnectionClosed):
             await call.send("session.close")
-            async for _ in call.socket:
-                pass
+            async with asyncio.timeout(10):
+                async for _ in call.socket:
+                    pass

@@ -5,7 +5,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from antiphon_client._address import DEFAULT_URL
-from antiphon_protocol.options import ClientKey, ServerUrl, Subcommand, about, positional
+from antiphon_protocol.options import (
+    ClientKey,
+    ServerUrl,
+    Subcommand,
+    about,
+    needing,
+    positional,
+    unless,
+)
 from antiphon_protocol.session import Persona
 
 
@@ -13,18 +21,21 @@ class TalkOptions(Struct, kw_only=True):
     url: ServerUrl = DEFAULT_URL
     api_key: ClientKey = None
     audio: Annotated[str | None, about("a recording to send in place of the microphone")] = None
-    video: Annotated[str | None, about("a video or a photograph to show")] = None
+    video: Annotated[str | None, unless("draw", "a video or a photograph to show")] = None
     text: Annotated[str | None, about("a message to send in place of speech")] = None
-    out: Annotated[str | None, about("a sound file to write in place of the speaker")] = None
-    instructions: Annotated[str | None, about("the system prompt")] = None
+    out: Annotated[str | None, unless("draw", "a sound file to write in place of the speaker")] = (
+        None
+    )
+    instructions: Annotated[str | None, unless("draw", "the system prompt")] = None
     silence_ms: Annotated[int, about("the silence that ends a turn", ge=0, le=60_000)] = 500
     loudspeaker: Annotated[bool, about("mute the microphone while an answer plays")] = False
     draw: Annotated[str | None, about("generate video of this; what you say steers it")] = None
-    save_video: Annotated[str, about("the MP4 file for --draw; - for standard output")] = (
-        "drawn.mp4"
-    )
+    save_video: Annotated[
+        str, needing("draw", "the MP4 file for --draw; - for standard output")
+    ] = "drawn.mp4"
     chunks: Annotated[
-        Annotated[int, Meta(ge=1)] | None, about("its length (default: until the steering is over)")
+        Annotated[int, Meta(ge=1)] | None,
+        needing("draw", "its length (default: until the steering is over)"),
     ] = None
 
 

@@ -20,9 +20,6 @@ _LAST_WORDS_SECONDS = 5.0
 
 
 async def draw(options: TalkOptions) -> None:
-    for name in ("video", "out", "instructions"):
-        if getattr(options, name) is not None:
-            raise CommandError(f"--{name} has no effect with --draw, which gives no answers.")
     if options.text is not None and not options.text.strip():
         raise CommandError("--text is blank.")
     recording = read_audio(options.audio) if options.audio else None

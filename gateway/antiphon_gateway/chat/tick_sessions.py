@@ -125,6 +125,7 @@ class TickSessions:
     def _open(self, key: Key, seat: _Seat) -> Exchange:
         if not (seat.exchange and seat.exchange.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
+            self._policy.defaults.fill(settings, {})
             policy = dataclasses.replace(self._policy, cache_salt=key.cache_salt)
             seat.exchange = Exchange(
                 settings, policy, self._services, WATCHER, lambda: self._tidy(key)

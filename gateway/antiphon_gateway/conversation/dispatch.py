@@ -120,6 +120,7 @@ class Dispatcher:
 
     def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
         settings = rules.updated(self._parts.settings, patch)
+        self._policy.defaults.fill(settings, patch, self._parts.settings)
         if grant := self._policy.grant:
             settings = grant.confine(settings)
         if patch.get("tools"):

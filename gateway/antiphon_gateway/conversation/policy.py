@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from antiphon_gateway.conversation.defaults import Defaults
 from antiphon_gateway.conversation.grant import Grant
 from antiphon_gateway.watch_options import WatchOptions
 
@@ -19,6 +20,7 @@ class Policy:
     draws: bool = False  # the engine has a pipeline
     mcp_servers: tuple[str, ...] = ()  # their labels
     cache_salt: str = ""
+    defaults: Defaults = field(default_factory=Defaults)
     grant: Grant | None = None  # of the client secret that opened the session
 
     def granted(self, grant: Grant) -> "Policy":

@@ -132,11 +132,11 @@ class Judge:
 
     @property
     def _threshold(self) -> float:
-        given = (self.settings.threshold, self._options.gate_threshold)
+        given = (self.settings.threshold, self._options.gate_threshold, self._options.threshold)
         return next((each for each in given if each is not None), self._gate.threshold)
 
     @property
     def _cooldown_ms(self) -> int:
-        if self.settings.cooldown_ms is not None:
-            return self.settings.cooldown_ms
-        return 0 if self._gate.converses else _COOLDOWN_MS  # such a model paces itself
+        given = (self.settings.cooldown_ms, self._options.cooldown_ms)
+        usual = 0 if self._gate.converses else _COOLDOWN_MS  # such a model paces itself
+        return next((each for each in given if each is not None), usual)
