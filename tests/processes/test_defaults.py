@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.media import image_url
-from tests.support.servers import antiphon, assert_one_sentence, calling_once
+from tests.support.parrot import PARROT
+from tests.support.servers import antiphon, assert_one_sentence, calling_once, running
 
 OWN = "Speak like a pirate."
 CONFIG = f'instructions = "{OWN}"\nsilence_ms = 800\nthreshold = 0.7\nvideo = "a.mp4"\n'
@@ -17,8 +18,8 @@ def config(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(gateway, config):
-    with gateway("--config", config) as server:
+def server(config):
+    with running("serve", "--port=0", "--config", config, env=PARROT) as server:
         yield server.wait_ready()
 
 
