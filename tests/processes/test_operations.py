@@ -46,6 +46,8 @@ def test_key_files_are_private_never_replaced_and_not_confused(link_keys):
 async def test_gateways_share_an_engine_and_a_full_pool_says_when_to_try_again(gateway):
     async with contextlib.AsyncExitStack() as stack:
         first, second = (stack.enter_context(gateway()) for _ in range(2))
+        # The engine counts the calls of an earlier test's gateway until that has long been silent.
+        await until(lambda: set(first.metric("antiphon_engine_room").values()) == {4})
         for server in (first, first, first, second):
             call = await stack.enter_async_context(calling(server.wait_ready()))
             assert "Hello" in await call.ask("Hello")
