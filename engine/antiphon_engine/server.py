@@ -89,7 +89,16 @@ class EngineServer:
         if isinstance(command, link.Ping):
             gateway.calls = command.calls
             gateway.outgoing.add(self._status(gateway))
-        elif isinstance(command, link.Open):
+            return
+        try:
+            self._pass_on(gateway, command)
+        except Exception:
+            _log.exception("A session failed")
+            self._close(gateway, command.session)
+            gateway.outgoing.add(link.SessionFailed(command.session))
+
+    def _pass_on(self, gateway: _Gateway, command: link.SessionCommand) -> None:
+        if isinstance(command, link.Open):
             self._close(gateway, command.session)
             gateway.sessions[command.session] = Session(
                 command.session,

@@ -91,7 +91,10 @@ class Driver(ABC):
         self._step(self._conversation.detach)
 
     def report(self, report: link.SessionReport) -> None:
-        self._step(self._conversation.report, report, time.monotonic())
+        if isinstance(report, link.SessionFailed):
+            self._give_up("server_error", "The engine failed this session; see its log.")
+        else:
+            self._step(self._conversation.report, report, time.monotonic())
 
     # From a surface
 

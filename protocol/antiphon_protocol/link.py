@@ -345,6 +345,10 @@ class Synced(Addressed):
     pass
 
 
+class SessionFailed(Addressed):
+    """A command raised, outside any job, and the engine has closed the session."""
+
+
 class SpeechBegan(Addressed):
     start_ms: int
 
@@ -480,5 +484,5 @@ JobEvent = (
     Prompted | Stages | Words | Sound | Called | Judged | Passage | ChunkDrawn | FilePart | Ended
 )
 TurnEvent = SpeechBegan | SpeechResumed | TurnEnded | Transcript | Partial
-SessionReport = JobEvent | TurnEvent | Consumed | Synced | MediaRead
+SessionReport = JobEvent | TurnEvent | Consumed | Synced | MediaRead | SessionFailed
 Report = SessionReport | Status

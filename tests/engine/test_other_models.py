@@ -186,3 +186,13 @@ def test_reasoning_and_split_characters_never_reach_the_talker():
     tokens = tokenizer.encode("<think>Secret.</think>Café 🙂<|im_start|>.<|im_end|>")
     assert "".join(writer.write(token).text for token in tokens) == "Café 🙂."
     assert writer.finished
+
+
+def test_a_reply_that_is_ended_for_looping_is_not_called_whole():
+    tokenizer = new_tokenizer()
+    prompter = Prompter(tokenizer, tokenizer.chat_template, 1_000, sees=False)
+    writer = Writers(prompter, transformers.GenerationConfig(), len(tokenizer)).open("", 900)
+    written = []
+    while not writer.finished:
+        written.append(writer.write(tokenizer.encode("a")[0]))
+    assert len(written) < 100 and written[-1].cut_short

@@ -98,7 +98,7 @@ def test_the_pictures_in_a_context_are_bounded():
             if isinstance(part, link.PictureRef)
         ]
         assert shown[-1] == frame
-        assert len(shown) <= limits.PICTURES + 1
+        assert len(shown) <= limits.PICTURES
 
 
 def test_a_turn_takes_the_picture_that_was_still_being_decoded_when_it_began():

@@ -309,3 +309,13 @@ def test_a_user_is_not_idle_while_a_tool_runs():
     call.output(call_id, "Done")
     call.wait(4)
     assert not call.of("input_audio_buffer.timeout_triggered")
+
+
+def test_a_session_that_now_only_transcribes_does_not_answer_a_silence():
+    vad = {"type": "server_vad", "idle_timeout_ms": 1_000}
+    call = Script(audio={"input": {"turn_detection": vad}})
+    call.send("response.create")
+    call.answer("Hello.")
+    call.update(type="transcription")
+    call.wait(5)
+    assert call.of("input_audio_buffer.timeout_triggered") and call.one("response.created")

@@ -31,6 +31,11 @@ def test_a_doubtful_scene_is_silent_and_does_not_hide_the_real_thing():
     assert R not in Watched(threshold=0.45).see(0.3, 0.46, 0.49, 0.47, 0.3, 0.6)
 
 
+def test_a_doubtful_first_alert_does_not_hide_the_real_thing():
+    assert Watched(threshold=0.45).see(0.47, 0.5, 0.94, 0.95) == [R, S, R, S]
+    assert Watched(threshold=0.45).see(0.6, 0.62, 0.94) == [R, S, S]
+
+
 def test_a_long_stillness_does_not_make_a_doubtful_scenes_low_score_the_usual_one():
     call = Watched(threshold=0.45)
     call.see(0.4, 0.44, 0.42, 0.27)

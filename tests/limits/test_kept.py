@@ -54,6 +54,8 @@ def test_the_older_half_of_the_pictures_go():
     show(call)
     older = [each.id for each in call.all(link.Show)][: -limits.PICTURES // 2]
     assert call.last(link.Forget).ids == older
+    call.send("response.create")
+    assert str(call.context()).count("can no longer be seen") == len(older)
 
 
 @pytest.mark.parametrize(("extra", "sizes"), [(0, [600, 400]), (1, [401])])

@@ -89,7 +89,6 @@ def test_an_hour_of_noise_raises_no_alert(empty_square):
 
 
 @needs_opencv
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the false alert has not ended")
 def test_a_figure_who_comes_after_that_hour_raises_an_alert(empty_square):
     _, figure = empty_square
     assert figure["action"] == "response"

@@ -39,6 +39,7 @@ class Parrot:
         return Models(LoudnessDetector(), self, self, Voices({"parrot": self}), self)
 
     def open(self):
+        assert not os.path.exists(os.environ.get("PARROT_FAULT", "")), "It was told to fail."
         return self
 
     async def transcribe(self, segment, ticket):

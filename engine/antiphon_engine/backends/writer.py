@@ -64,7 +64,8 @@ class Writer:
             self.finished = whole or cut_short
             return Token(text, cut_short and not whole)
         text = self._reasoning.feed(text)
-        self.finished = stopped or cut_short or is_looping(self._tokens, repeats=4, span=64)
+        cut_short = cut_short or (not stopped and is_looping(self._tokens, repeats=4, span=64))
+        self.finished = stopped or cut_short
         if self.finished:
             text += self._reasoning.flush()
         text = self._shared.control.sub(lambda mark: mark[0] if mark[0] in self._kept else "", text)

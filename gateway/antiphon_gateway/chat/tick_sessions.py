@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionUpdate
 from antiphon_protocol.errors import ErrorCode, RequestError
+
+_log = logging.getLogger(__name__)
 
 
 class Key(NamedTuple):
@@ -103,6 +106,10 @@ class TickSessions:
                 seat.next_ms = following_ms(tick)
         except RequestError as error:
             visit.pieces.put_nowait(error)
+        except Exception:  # or its request would wait for ever
+            _log.exception("A tick failed")
+            failure = RequestError(ErrorCode.ENGINE_ERROR, "The server failed; see its log.")
+            visit.pieces.put_nowait(failure)
         finally:
             visit.exchange = None
 

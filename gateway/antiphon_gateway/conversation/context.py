@@ -13,6 +13,7 @@ _PART_BYTES = 20  # for what a template puts around it
 _PICTURE_BYTES = 270
 _MOST_CHARS_A_TOKEN = 16  # on average, of any text
 _TOO_LONG = "(This was too long to read.)"
+_NO_PICTURE = "(A picture that was here can no longer be seen.)"
 
 
 def context_of(
@@ -76,7 +77,7 @@ def unsaid(words: str, sound: str | None = None) -> Entry:
 
 def _parts_of(entry: Entry) -> tuple[link.Part, ...]:
     if not entry.too_long:
-        return tuple(entry.parts)
+        return (*[_NO_PICTURE] * entry.has_lost_pictures, *entry.parts)
     if (use := entry.use) is None:
         return (_TOO_LONG,)
     return (msgspec.structs.replace(use, arguments="{}", output=use.output and _TOO_LONG),)

@@ -154,6 +154,8 @@ class Conversation:
     def report(self, report: link.SessionReport, now: float) -> None:
         watcher = self._parts.watcher
         match report:
+            case link.SessionFailed():
+                return  # the driver ends the session
             case link.JobReport() if self._director.handle(report, now):
                 pass
             case link.JobReport() if watcher and watcher.handle(report, now):

@@ -88,6 +88,11 @@ class Entry:
         return len(self.use.arguments) + len(self.text) if self.use else size_of(self.item)
 
     @property
+    def has_lost_pictures(self) -> bool:
+        content = self.item.content if isinstance(self.item, Message) else ()
+        return sum(isinstance(part, InputImage) for part in content) > len(self.pictures)
+
+    @property
     def is_final(self) -> bool:
         """It will get no more words."""
         return not self.awaits_transcript and self.item.status != "in_progress"

@@ -135,7 +135,8 @@ class Turns:
         self._out.emit(server.TimeoutTriggered(turn.entry.id, start_ms, end_ms))
         self._commit(turn)
         self._transcribed(turn, _NO_WORDS, settings)
-        if (vad := settings.audio.input.turn_detection) and vad.create_response:
+        vad = settings.audio.input.turn_detection
+        if vad and vad.create_response and settings.type == "realtime":
             self.unanswered.append(turn.entry)
 
     def clear(self) -> None:

@@ -75,4 +75,6 @@ class EngineJobs:
     async def _next(self) -> link.SessionReport:
         if (report := await self._reports.get()) is None:
             raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
+        if isinstance(report, link.SessionFailed):
+            raise RequestError(ErrorCode.ENGINE_ERROR, "The engine failed; see its log.")
         return report

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 _RISE = 0.25
 _RISE_SHARE = 0.6  # or this share of a low threshold, or of the room above a high usual score
 _USUAL_SCORES = 15
+_DOUBT = 0.1  # a first score this near the threshold may be only the scene
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Trigger:
                 if self.has_cooled(ms, cooldown_ms):
                     fires = True
                     self._quiet.clear()
+                    if is_first and score < threshold + _DOUBT:
+                        self._quiet.append(score)  # or it would hide the real thing for good
             elif not self._quiet:
                 if score < threshold:  # the thing has ended
                     self._quiet.append(score)
