@@ -38,7 +38,7 @@ lint: .venv/installed-dev $(JS)/node_modules
 # Checks our calls against the pinned vLLM's own annotations. It needs no GPU, and installs nothing.
 lint-vllm: .venv/installed-dev $(VLLM_SOURCE)
 	MYPYPATH=$(VLLM_SOURCE) $(BIN)/mypy --cache-dir=$(VLLM_SOURCE)/mypy --follow-imports=silent \
-		--config-file=tools/mypy-vllm.ini engine/antiphon_engine/backends/vllm
+		--config-file=tools/mypy-vllm.ini engine/antiphon_engine/backends/llm/vllm
 
 $(VLLM_SOURCE): | .venv/installed
 	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --platform=manylinux_2_28_x86_64 \

@@ -46,7 +46,7 @@ def plain_whisper():
 
 @pytest.fixture
 async def scheduler():
-    from antiphon_engine.scheduler import Scheduler
+    from antiphon_engine.scheduling.scheduler import Scheduler
 
     scheduler = Scheduler()
     yield scheduler

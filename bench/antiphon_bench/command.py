@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from antiphon_protocol.options import ClientKey, Subcommand, about
+from antiphon_protocol.process.options import ClientKey, Subcommand, about
 
 Scenario = Literal["voice", "camera", "watch", "video", "soak"]
 MOST_SESSIONS = 100_000

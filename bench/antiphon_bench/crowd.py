@@ -10,7 +10,7 @@ from antiphon_bench.plan import Plan
 from antiphon_bench.records import Samples
 from antiphon_bench.scenarios import Seat
 from antiphon_client._pacing import until_first
-from antiphon_protocol import open_files
+from antiphon_protocol.process import open_files
 
 _CLOCK_CHECK_SECONDS = 0.1
 

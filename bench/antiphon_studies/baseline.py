@@ -4,7 +4,7 @@ import asyncio
 import statistics
 
 from antiphon_bench.plan import voice_settings
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_studies import people, plain, report, solo
 
 _SILENCES_MS = (500, 200)

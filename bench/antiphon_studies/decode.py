@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import transformers
 
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_studies import others, report, solo
 
 _MESSAGES = [{"role": "user", "content": "Write a long story about a fox who learns to sail."}]

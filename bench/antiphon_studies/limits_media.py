@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
 from antiphon_protocol import limits
 from antiphon_studies import capped, report
 

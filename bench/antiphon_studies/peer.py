@@ -12,7 +12,7 @@ from antiphon_bench import run as harness
 from antiphon_bench.command import REPLY_TOKENS, SILENCE_MS
 from antiphon_bench.page import page
 from antiphon_bench.plan import Plan, Server, voice_settings
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.session import DEFAULT_INSTRUCTIONS
 from antiphon_studies import others, people, plain, solo
 

@@ -13,7 +13,7 @@ from PIL.Image import Image
 from antiphon_bench.command import REPLY_TOKENS
 from antiphon_bench.speech import Utterance
 from antiphon_client._files import RATE
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.session import DEFAULT_INSTRUCTIONS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -8,10 +8,10 @@ from functools import partial
 
 import msgspec
 
-from antiphon_engine.command import run
-from antiphon_engine.trail import add_line
+from antiphon_engine.app.commands import run
+from antiphon_engine.scheduling.crash_marker import add_line
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.launch import LastWords, Launch
+from antiphon_protocol.process.launch import LastWords, Launch
 
 
 def _exit_with_parent() -> None:

@@ -1,5 +1,5 @@
 """`python -m antiphon_gateway` is the `antiphon` command."""
 
-from antiphon_gateway.cli import main
+from antiphon_gateway.cli.main import main
 
 main()

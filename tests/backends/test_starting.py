@@ -6,14 +6,14 @@ import socket
 
 import pytest
 
-from antiphon_engine.backends.choice import choose_backend
 from antiphon_engine.backends.remote import connecting
 from antiphon_engine.backends.remote.upstream import base_url
-from antiphon_engine.models import Message, Steering
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.interfaces import Message, Steering
+from antiphon_engine.loading.plan import choose_backend
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, RequestError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.engine.test_templates import CONTEXT
 from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_server, says
 

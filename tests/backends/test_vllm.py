@@ -10,20 +10,20 @@ import pytest
 import torch
 from PIL import Image
 
-from antiphon_engine.backends.language import choose_gate, load_language_model
-from antiphon_engine.backends.vllm.arguments import engine_arguments
-from antiphon_engine.models import GrammarError, Message, Picture, Steering, View
-from antiphon_engine.tickets import NOTE_PATIENCE, SessionLock, Ticket
+from antiphon_engine.backends.llm.vllm.arguments import engine_arguments
+from antiphon_engine.interfaces import GrammarError, Message, Picture, Steering, View
+from antiphon_engine.loading.language import choose_gate, load_language_model
+from antiphon_engine.scheduling.job_control import NOTE_PATIENCE, SessionLock, Ticket
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 from antiphon_protocol.link import Brief, Moment
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.backends import STAND_IN
 from tests.support.waiting import until
 
 GIB = 2**30
-ENGINE = "antiphon_engine.backends.vllm.engine"
+ENGINE = "antiphon_engine.backends.llm.vllm.engine"
 
 
 def _forget_vllm():

@@ -8,17 +8,17 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends import whisper
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.picking import Picker, settle
-from antiphon_engine.models import Message, Steering, Token
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.asr import whisper
+from antiphon_engine.backends.llm.sampler import Picker, settle
+from antiphon_engine.interfaces import Message, Steering, Token
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.untrained import UntrainedCaller
 from antiphon_protocol.decoding import GREEDY, Decoding
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import Tool, Toolbox
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support import omni, stand_ins
 from tests.support.checkpoints import checkpoint
 from tests.support.gpus import DEVICES

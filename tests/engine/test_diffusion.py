@@ -8,11 +8,11 @@ import pytest
 import torch
 from PIL import Image
 
-from antiphon_engine.backends.loading import load_diffuser
-from antiphon_engine.tickets import SessionLock, Ticket
-from antiphon_engine.work import Work
+from antiphon_engine.loading.load import load_diffuser
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.tasks import Work
 from antiphon_protocol.errors import CommandError, RequestError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling
 from tests.support import pipelines
 from tests.support.media import photograph

@@ -7,16 +7,16 @@ import torch
 import transformers
 from PIL import Image
 
-from antiphon_engine.backends.language import choose_gate, load_language_model
-from antiphon_engine.gallery import Gallery
-from antiphon_engine.gates.joyvl import JoyGate, parse
-from antiphon_engine.gates.mage import MageGate
-from antiphon_engine.models import Marked, Message, Picture, View
-from antiphon_engine.pictures import decode_picture
-from antiphon_engine.scenes import Scene
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.gates.joyvl import JoyGate, parse
+from antiphon_engine.backends.gates.mage import MageGate
+from antiphon_engine.interfaces import Marked, Message, Picture, View
+from antiphon_engine.loading.language import choose_gate, load_language_model
+from antiphon_engine.media.pictures import decode_picture
+from antiphon_engine.media.scenes import Scene
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.session.pictures import Gallery
 from antiphon_protocol.link import Brief, Moment, Show
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.footage import filmed
 from tests.support.media import clip, encoded, photograph
 

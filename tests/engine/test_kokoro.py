@@ -6,15 +6,15 @@ import subprocess
 import numpy as np
 import pytest
 
-from antiphon_engine.backends.files import kokoro_files
-from antiphon_engine.backends.kokoro import Kokoro
-from antiphon_engine.backends.loading import load_transcriber, load_voices
-from antiphon_engine.backends.runtime import open_graph
-from antiphon_engine.models import Segment
-from antiphon_engine.resampling import Resampler
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.common.hub import kokoro_files
+from antiphon_engine.backends.onnx.runtime import open_graph
+from antiphon_engine.backends.tts.kokoro import Kokoro
+from antiphon_engine.interfaces import Segment
+from antiphon_engine.loading.load import load_transcriber, load_voices
+from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.waiting import finish
 from tools.random_models import tone_voices
 

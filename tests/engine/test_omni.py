@@ -9,20 +9,20 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.loading import load_models
 from antiphon_engine.backends.omni import speakers
 from antiphon_engine.backends.omni.speakers import Speakers
 from antiphon_engine.backends.omni.talker import Passage
 from antiphon_engine.backends.omni.vocoder import Vocoder
-from antiphon_engine.models import Message, Models, Picture, Recording, Spoken, Token
-from antiphon_engine.session import Session
-from antiphon_engine.sound_formats import from_bytes
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.interfaces import Message, Models, Picture, Recording, Spoken, Token
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.loading.load import load_models
+from antiphon_engine.media.pcm import from_bytes
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support import omni
 from tests.support.fakes import FakeModels, LoudnessDetector
 from tests.support.media import photograph

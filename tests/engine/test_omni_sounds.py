@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from antiphon_engine.captions import Captions
-from antiphon_engine.models import Spoken
-from antiphon_engine.session import Session
-from antiphon_engine.sounds import Sounds
-from antiphon_engine.tempo import at_speed
+from antiphon_engine.interfaces import Spoken
+from antiphon_engine.listen.turn_audio import Sounds
+from antiphon_engine.media.tempo import at_speed
+from antiphon_engine.session.session import Session
+from antiphon_engine.speak.captions import Captions
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from tests.support.fakes import FakeModels

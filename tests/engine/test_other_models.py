@@ -6,15 +6,15 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.packed.chat import PackedModel
-from antiphon_engine.backends.packed.llama import Cache
-from antiphon_engine.backends.plain_chat import PlainModel
-from antiphon_engine.backends.prompt import Prompter
-from antiphon_engine.backends.writer import Writers
-from antiphon_engine.models import Message, Picture
-from antiphon_engine.tickets import SessionLock, Ticket
-from antiphon_protocol.options import ModelOptions
+from antiphon_engine.backends.llm.int8.chat import PackedModel
+from antiphon_engine.backends.llm.int8.llama import Cache
+from antiphon_engine.backends.llm.transformers_chat import PlainModel
+from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.gpus import needs_gpu
 from tests.support.media import photograph
 from tests.support.waiting import until

@@ -11,15 +11,16 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends import cuda, language
-from antiphon_engine.backends.paged import passes
-from antiphon_engine.backends.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
-from antiphon_engine.backends.paged.pool import PAGE, Lease, Pool
-from antiphon_engine.backends.plain_chat import PlainModel
-from antiphon_engine.models import Message, Picture
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.common import cuda
+from antiphon_engine.backends.llm.paged import passes
+from antiphon_engine.backends.llm.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
+from antiphon_engine.backends.llm.paged.kv_cache import PAGE, Lease, Pool
+from antiphon_engine.backends.llm.transformers_chat import PlainModel
+from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.loading import language
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.errors import RequestError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
 from tests.support.gpus import DEVICES, needs_gpu, taped
 from tests.support.media import photograph

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from antiphon_engine import pictures
-from antiphon_engine.gallery import Gallery
-from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.media import pictures
+from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.session.pictures import Gallery
 from antiphon_protocol import link
 from tests.support.media import clip, encoded, photograph
 from tests.support.waiting import until

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from antiphon_engine.backends import presets
-from antiphon_engine.backends.presets import with_preset
+from antiphon_engine.backends.common import hardware
+from antiphon_engine.backends.common.hardware import with_preset
 from antiphon_protocol import limits
-from antiphon_protocol.options import EngineOptions
-from antiphon_protocol.presets import PRESETS
+from antiphon_protocol.process.options import EngineOptions
+from antiphon_protocol.process.presets import PRESETS
 
 
 def settled(monkeypatch, gib, **options):
@@ -52,5 +52,5 @@ def test_a_flag_beats_the_preset_for_its_own_part_only(monkeypatch):
     ],
 )
 def test_the_hardware_sets_the_number_of_calls(monkeypatch, cores, gib, options, calls):
-    monkeypatch.setattr(presets, "THREADS", cores)
-    assert presets.capacity(settled(monkeypatch, gib, **options)) == calls
+    monkeypatch.setattr(hardware, "THREADS", cores)
+    assert hardware.capacity(settled(monkeypatch, gib, **options)) == calls

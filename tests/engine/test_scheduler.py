@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from antiphon_engine.scheduler import Batched, Task, choose
-from antiphon_engine.session import Session
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.scheduler import Batched, Task, choose
+from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from tests.support.fakes import FakeModels, Watch
@@ -39,7 +39,7 @@ def test_late_jobs_take_turns():
 
 
 async def test_a_long_prompt_is_its_own_callers_cost(scheduler, monkeypatch):
-    monkeypatch.setattr("antiphon_engine.tickets._FAIR_SECONDS", 0.01)
+    monkeypatch.setattr("antiphon_engine.scheduling.job_control._FAIR_SECONDS", 0.01)
     order, long = [], Ticket(SessionLock(), 0, patience=600)
 
     def steps(name, count, seconds):
@@ -196,7 +196,7 @@ async def test_a_failed_job_is_reported_and_the_session_goes_on(scheduler):
 async def test_a_gate_starts_no_step_while_a_turn_is_expected_unless_it_is_overdue(
     scheduler, monkeypatch
 ):
-    monkeypatch.setattr("antiphon_engine.scheduler._COURTESY_SECONDS", 600)
+    monkeypatch.setattr("antiphon_engine.scheduling.scheduler._COURTESY_SECONDS", 600)
     scheduler.expect_urgent()
 
     async def run(**ticket):

@@ -6,8 +6,8 @@ import threading
 import pytest
 from PIL import Image
 
-from antiphon_engine import pictures
-from antiphon_engine.session import Session
+from antiphon_engine.media import pictures
+from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode
 from tests.engine.test_scheduler import REQUEST

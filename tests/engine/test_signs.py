@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from antiphon_engine.backends.piper import espeak_phonemes
-from antiphon_engine.phrases import PhraseSplitter
-from antiphon_engine.signs import audible
-from antiphon_engine.spoken import speakable
+from antiphon_engine.backends.tts.piper import espeak_phonemes
+from antiphon_engine.speak.phrases import PhraseSplitter
+from antiphon_engine.speak.signs import audible
+from antiphon_engine.speak.speakable import speakable
 
 # In each sentence, ⟦written¦spoken⟧ marks a part that changes.
 SENTENCES = [

@@ -1,6 +1,6 @@
 import pytest
 
-from antiphon_engine.sound_files import decode_sound
+from antiphon_engine.media.sound_files import decode_sound
 from antiphon_protocol.errors import RequestError
 from tests.support.media import sound_file, speech
 

@@ -6,17 +6,17 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.files import voice_file
-from antiphon_engine.backends.loading import load_transcriber
-from antiphon_engine.backends.packed.whisper import PackedWhisper
-from antiphon_engine.backends.piper import Piper
-from antiphon_engine.backends.torch_whisper import TorchWhisper
-from antiphon_engine.backends.whisper_window import FULL_FRAMES, full_window, short_window
-from antiphon_engine.models import Segment
-from antiphon_engine.resampling import Resampler
-from antiphon_engine.sound_formats import from_bytes
-from antiphon_engine.tickets import SessionLock, Ticket
-from antiphon_protocol.options import ModelOptions
+from antiphon_engine.backends.asr.whisper_int8 import PackedWhisper
+from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
+from antiphon_engine.backends.asr.whisper_window import FULL_FRAMES, full_window, short_window
+from antiphon_engine.backends.common.hub import voice_file
+from antiphon_engine.backends.tts.piper import Piper
+from antiphon_engine.interfaces import Segment
+from antiphon_engine.loading.load import load_transcriber
+from antiphon_engine.media.pcm import from_bytes
+from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import noise, silence, speech
 from tests.support.waiting import finish
 

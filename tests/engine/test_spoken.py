@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from antiphon_engine.phrases import PhraseSplitter
-from antiphon_engine.spoken import speakable
-from antiphon_engine.voices import Voices
+from antiphon_engine.backends.tts.voices import Voices
+from antiphon_engine.speak.phrases import PhraseSplitter
+from antiphon_engine.speak.speakable import speakable
 
 
 def said(text):

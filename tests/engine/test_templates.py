@@ -5,8 +5,8 @@ import re
 import pytest
 from PIL import Image
 
-from antiphon_engine.backends.prompt import Prompter
-from antiphon_engine.models import Message, Picture
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import Message, Picture
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import ToolUse
 from tools.random_models import byte_tokenizer

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from antiphon_engine.backends.reasoning import ReasoningFilter
-from antiphon_engine.backends.repetition import is_looping
-from antiphon_engine.phrases import PhraseSplitter
-from antiphon_engine.spoken import speakable
+from antiphon_engine.backends.prompt.reasoning import ReasoningFilter
+from antiphon_engine.repetition import is_looping
+from antiphon_engine.speak.phrases import PhraseSplitter
+from antiphon_engine.speak.speakable import speakable
 
 
 def split(pieces):

@@ -7,18 +7,18 @@ import jsonschema
 import llguidance
 import pytest
 
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.prompt import Prompter
-from antiphon_engine.models import Message, PromptRead, Token
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import Message, PromptRead, Token
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.author import open_author
+from antiphon_engine.tools.caller import open_author
 from antiphon_engine.tools.trained import TrainedCaller, _Speech
 from antiphon_engine.tools.writing import Call, Writing
 from antiphon_protocol import limits
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.engine.test_other_models import DEVICES, new_tokenizer, text_model
 
 CITY = json.dumps({"type": "object", "properties": {"city": {"type": "string"}}})

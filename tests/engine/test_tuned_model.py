@@ -7,15 +7,15 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.packed.chat import PackedModel
-from antiphon_engine.backends.packed.llama import Cache
-from antiphon_engine.backends.packed.quantise import quantise
-from antiphon_engine.backends.processor import load_processor
-from antiphon_engine.models import Message, Picture
-from antiphon_engine.tickets import SessionLock, Ticket
+from antiphon_engine.backends.llm.int8.chat import PackedModel
+from antiphon_engine.backends.llm.int8.llama import Cache
+from antiphon_engine.backends.onnx.quantise import quantise
+from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.errors import RequestError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import photograph
 from tests.support.waiting import finish
 

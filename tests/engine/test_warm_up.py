@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import transformers
 
-from antiphon_engine.backends.language import load_language_model
-from antiphon_engine.backends.load_errors import loading
-from antiphon_engine.backends.loading import load_diffuser, load_transcriber
-from antiphon_engine.models import Heard, Sound, Token, Verdict
-from antiphon_engine.warm_up import warm_up
+from antiphon_engine.app.warm_up import warm_up
+from antiphon_engine.interfaces import Heard, Sound, Token, Verdict
+from antiphon_engine.loading.errors import loading
+from antiphon_engine.loading.language import load_language_model
+from antiphon_engine.loading.load import load_diffuser, load_transcriber
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
 from tests.support.parrot import Parrot
 from tests.support.servers import antiphon, assert_one_sentence, running

@@ -7,13 +7,13 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.loading import load_transcriber
-from antiphon_engine.backends.torch_whisper import TorchWhisper
-from antiphon_engine.backends.whisper import Whisper
-from antiphon_engine.backends.whisper_window import full_window, short_window
-from antiphon_engine.models import Segment
-from antiphon_engine.tickets import SessionLock, Ticket
-from antiphon_protocol.options import ModelOptions
+from antiphon_engine.backends.asr.whisper import Whisper
+from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
+from antiphon_engine.backends.asr.whisper_window import full_window, short_window
+from antiphon_engine.interfaces import Segment
+from antiphon_engine.loading.load import load_transcriber
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_protocol.process.options import ModelOptions
 from tests.engine.test_speech_models import at_16k
 from tests.support.gpus import DEVICES, needs_gpu
 from tests.support.media import speech

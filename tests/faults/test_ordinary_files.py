@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from antiphon_client._files import read_audio, read_frames
-from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
-from antiphon_engine.sound_files import decode_sound
+from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.media.sound_files import decode_sound
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.ga import Ga

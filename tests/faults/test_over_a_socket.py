@@ -15,7 +15,7 @@ from tests.support.servers import calling, running
 
 IMPATIENT = (
     "from antiphon_protocol import limits; limits.SLOW_READER_SECONDS = 2;"
-    "from antiphon_gateway.cli import main; main()"
+    "from antiphon_gateway.cli.main import main; main()"
 )
 
 

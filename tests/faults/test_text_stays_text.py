@@ -13,17 +13,17 @@ from rich.console import Console
 from antiphon_client._alerts import _show
 from antiphon_client._display import Display
 from antiphon_client._watch import Alert, Trouble
-from antiphon_engine.backends.prompt import Prompter
+from antiphon_engine.backends.asr.whisper import Whisper
+from antiphon_engine.backends.gates import joyvl
+from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.messages import as_text, chat_messages, declared
 from antiphon_engine.backends.remote.speech import RemoteTranscriber
-from antiphon_engine.backends.whisper import Whisper
-from antiphon_engine.gates import joyvl
-from antiphon_engine.models import Message, Picture, Segment, Steering, View
+from antiphon_engine.interfaces import Message, Picture, Segment, Steering, View
 from antiphon_engine.tools.untrained import _as_prose
-from antiphon_protocol import logs
 from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.link import Brief, Moment, Tool, ToolUse
-from antiphon_protocol.options import LogOptions
+from antiphon_protocol.process import logs
+from antiphon_protocol.process.options import LogOptions
 from tests.support.scripted import WEATHER, Script
 from tools.random_models import byte_tokenizer, chat_template
 

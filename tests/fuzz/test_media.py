@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
-from antiphon_engine.sound_files import decode_sound
+from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.media.sound_files import decode_sound
 from antiphon_protocol.errors import RequestError
 from tests.support.media import clip, encoded, photograph, sound_file
 from tests.support.parrot import tone

@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.direct import EXTENSION
-from antiphon_gateway.door import Admission
-from antiphon_gateway.driver import Services
-from antiphon_gateway.quota import Quota
-from antiphon_gateway.secret_store import SecretStore
-from antiphon_gateway.switchboard import Switchboard
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.realtime.uvicorn_websocket import EXTENSION
+from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.runtime.driver import Services
+from antiphon_gateway.web.auth import Admission
+from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import limits
 from tests.support.scripted import INFO
 from tests.support.waiting import until

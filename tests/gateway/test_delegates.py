@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from antiphon_gateway.conversation.watch.errands import Errand
-from antiphon_gateway.delegates import Delegates
+from antiphon_gateway.conversation.watch.delegation import Errand
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.runtime.delegation import Delegates
 from antiphon_protocol.errors import CommandError
 from tests.support.upstream import completion, upstream
 from tests.support.watched import CONVERSING, Watched

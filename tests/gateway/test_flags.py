@@ -6,11 +6,11 @@ import pytest
 
 from antiphon_bench.command import BenchOptions
 from antiphon_client._command import TalkOptions
-from antiphon_gateway import flags
-from antiphon_gateway.commands import FrontOptions, RayOptions
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.cli import flags
+from antiphon_gateway.cli.commands import FrontOptions, RayOptions
+from antiphon_gateway.options import WatchOptions
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 
 KNOWN = flags.fields_of([FrontOptions])
 
@@ -81,7 +81,7 @@ def test_a_bad_config_file_is_explained(tmp_path, content, cause):
 
 def test_the_gateway_and_the_help_load_no_heavy_library():
     program = (
-        "import importlib.metadata as m, sys, antiphon_gateway.server;"
+        "import importlib.metadata as m, sys, antiphon_gateway.server.run;"
         "[entry.load() for entry in m.entry_points(group='antiphon.commands')];"
         "print({'torch', 'numpy', 'av', 'transformers', 'onnxruntime'} & set(sys.modules))"
     )

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from antiphon_gateway.conversation.mcp.errands import McpErrand, McpOutcome
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.watch.errands import ErrandDropped
+from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.watch.delegation import ErrandDropped
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_protocol import limits, link

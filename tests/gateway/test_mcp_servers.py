@@ -10,11 +10,11 @@ import msgspec
 import psutil
 import pytest
 
-from antiphon_gateway import flags
-from antiphon_gateway.commands import FrontOptions
-from antiphon_gateway.conversation.mcp.errands import McpErrand
-from antiphon_gateway.mcp.options import McpServer
-from antiphon_gateway.mcp.servers import McpServers
+from antiphon_gateway.cli import flags
+from antiphon_gateway.cli.commands import FrontOptions
+from antiphon_gateway.conversation.mcp.requests import McpErrand
+from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from tests.support.mcp_server import OVER_STDIO, free_port, over_http
@@ -147,8 +147,9 @@ def test_a_bad_table_is_explained(table, cause):
 
 def test_the_sdk_is_needed_only_when_a_server_is_configured():
     program = (
-        "import sys; sys.modules['mcp'] = None; import antiphon_gateway.server;"
-        "from antiphon_gateway.mcp.servers import McpServers; McpServers({}); McpServers({'a': 1})"
+        "import sys; sys.modules['mcp'] = None; import antiphon_gateway.server.run;"
+        "from antiphon_gateway.runtime.mcp_servers import McpServers;"
+        "McpServers({}); McpServers({'a': 1})"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.stderr.endswith("pip install '.[mcp]'.\n")

@@ -5,14 +5,14 @@ import asyncio
 import msgspec
 import pytest
 
-from antiphon_gateway.chat.bodies import ChatBody
-from antiphon_gateway.chat.tick_sessions import Key, TickSessions
-from antiphon_gateway.conversation.defaults import Defaults
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.watch.errands import Outcome
-from antiphon_gateway.driver import Services
-from antiphon_gateway.quota import Quota
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.api.chat.bodies import ChatBody
+from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
+from antiphon_gateway.conversation.state.defaults import Defaults
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.watch.delegation import Outcome
+from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import RequestError
 from tests.support.scripted import INFO

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from antiphon_gateway.conversation.video.track import PromptTrack, Steer
+from antiphon_gateway.conversation.video.prompt_track import PromptTrack, Steer
 from antiphon_protocol import limits
 
 # Weights; started, active, completed and superseded; what arrives during the chunk.

@@ -1,7 +1,7 @@
 import pytest
 
-from antiphon_gateway.conversation.watch.intent import Intent, intent_of, picture_work
-from antiphon_gateway.conversation.watch.question import question_for
+from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of, picture_work
+from antiphon_gateway.conversation.watch.english.question import question_for
 from antiphon_protocol.link import Question
 
 

@@ -12,15 +12,15 @@ from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.door import Admission
-from antiphon_gateway.driver import Services
-from antiphon_gateway.handshakes import PromptHttp
-from antiphon_gateway.quota import Quota
-from antiphon_gateway.rest.endpoint import post
-from antiphon_gateway.secret_store import SecretStore
-from antiphon_gateway.server import _config
-from antiphon_gateway.switchboard import Switchboard
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.runtime.driver import Services
+from antiphon_gateway.server.header_timeout import PromptHttp
+from antiphon_gateway.server.run import _config
+from antiphon_gateway.web.auth import Admission
+from antiphon_gateway.web.client_secrets import SecretStore
+from antiphon_gateway.web.endpoint import post
 from tests.support.scripted import INFO
 
 

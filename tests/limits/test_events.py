@@ -13,7 +13,7 @@ from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.inline import inline_bytes
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.options import WatchOptions
 from antiphon_protocol import limits, link
 from tests.gateway.test_bad_input import item, text, update
 from tests.gateway.test_video import DRAWS

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from antiphon_gateway.chat.voicing import Transcripts
-from antiphon_gateway.conversation.tape import Tape
-from antiphon_gateway.journal import Journal
-from antiphon_gateway.secret_store import SecretStore
+from antiphon_gateway.api.chat.audio import Transcripts
+from antiphon_gateway.conversation.input.audio_replay import Tape
+from antiphon_gateway.realtime.journal import Journal
+from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import SessionResume

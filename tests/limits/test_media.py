@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from antiphon_engine.pictures import MediaError, decode_clip, decode_picture
-from antiphon_engine.sound_files import decode_sound
-from antiphon_engine.sounds import Sounds
-from antiphon_gateway.bodies import converted
-from antiphon_gateway.rest.drawing import Count
+from antiphon_engine.listen.turn_audio import Sounds
+from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
+from antiphon_engine.media.sound_files import decode_sound
+from antiphon_gateway.parsing import converted
+from antiphon_gateway.runtime.drawing import Count
 from antiphon_protocol import limits
 from antiphon_protocol.errors import RequestError
 from tests.support.media import clip, encoded, sound_file

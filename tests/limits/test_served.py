@@ -20,7 +20,7 @@ KEYS = ["first-key", "second-key", "third-key"]
 LOWERED = {"WAITING_REQUESTS": 1, "HELD_INPUT_EVENTS": 100, "UPLOAD_BYTES": 100_000}
 PROGRAM = f"""from antiphon_protocol import limits
 vars(limits).update({LOWERED})
-from antiphon_gateway.cli import main
+from antiphon_gateway.cli.main import main
 main()"""
 CHAT, SECRETS = "/v1/chat/completions", "/v1/realtime/client_secrets"
 FRAME = image_url("blue")

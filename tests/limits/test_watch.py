@@ -4,17 +4,17 @@ import json
 
 import pytest
 
-from antiphon_gateway import flags
-from antiphon_gateway.chat.exchange import Exchange
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.settings import new_session
-from antiphon_gateway.conversation.watch.errands import Errand
-from antiphon_gateway.conversation.watch.notebook import Notebook
-from antiphon_gateway.driver import Services
+from antiphon_gateway.api.chat.http_conversation import Exchange
+from antiphon_gateway.cli import flags
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.state.settings import new_session
+from antiphon_gateway.conversation.watch.delegation import Errand
+from antiphon_gateway.conversation.watch.memory import Notebook
 from antiphon_gateway.engines.needs import WATCHER
+from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.server_events import WatchDelegation
 from tests.gateway.test_delegates import run
 from tests.gateway.test_tick_sessions import Engine

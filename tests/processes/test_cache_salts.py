@@ -8,7 +8,7 @@ import threading
 import pytest
 import zmq
 
-from antiphon_gateway.secret_store import SecretStore
+from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import link, wire
 from tests.support.media import image_url
 from tests.support.parrot import PARROT

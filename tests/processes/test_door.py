@@ -11,11 +11,11 @@ import pytest
 import websockets
 from starlette.routing import WebSocketRoute
 
-from antiphon_gateway.app import create_app
-from antiphon_gateway.commands import FrontOptions
-from antiphon_gateway.drain import Drain
+from antiphon_gateway.cli.commands import FrontOptions
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.runtime.drain import Drain
+from antiphon_gateway.server.app import create_app
 from tests.support.media import image_url
 from tests.support.servers import calling
 

@@ -14,7 +14,7 @@ WITH_NO_WAIT = [
     sys.executable,
     "-c",
     "from antiphon_protocol import limits; limits.UNUSED_CALL_SECONDS = 0;"
-    "from antiphon_gateway.cli import main; main()",
+    "from antiphon_gateway.cli.main import main; main()",
 ]
 
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from antiphon_gateway.rest.drawing import Drawing
+from antiphon_gateway.runtime.drawing import Drawing
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import DiffusionInfo
 from antiphon_protocol.sampling import Sampling

@@ -7,8 +7,8 @@ import json
 import numpy as np
 import pytest
 
-from antiphon_engine.resampling import Resampler
-from antiphon_engine.sound_formats import from_bytes
+from antiphon_engine.media.pcm import from_bytes
+from antiphon_engine.media.resampling import Resampler
 from tests.support import omni
 from tests.support.media import b64, encoded, photograph, silence, speech
 from tests.support.scripted import WEATHER

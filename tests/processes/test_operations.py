@@ -9,9 +9,9 @@ import pytest
 import websockets
 import zmq
 
-from antiphon_gateway import lan
+from antiphon_gateway.server import lan
 from antiphon_protocol import link, wire
-from antiphon_protocol.keys import keys_for
+from antiphon_protocol.process.keys import keys_for
 from tests.support.media import b64, encoded, photograph, silence
 from tests.support.parrot import PARROT, tone
 from tests.support.servers import antiphon, assert_one_sentence, calling, running, words_of

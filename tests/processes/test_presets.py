@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import transformers
 
-from antiphon_protocol.presets import PRESETS
+from antiphon_protocol.process.presets import PRESETS
 from tests.processes.test_start_and_stop import assert_one_sentence
 from tests.support import checkpoints, pipelines
 from tests.support.gpus import DEVICES

@@ -12,8 +12,8 @@ import pytest
 
 from antiphon_gateway.engines.process import EngineProcess, engine_options
 from antiphon_protocol import limits
-from antiphon_protocol.launch import Launch
-from antiphon_protocol.options import LogOptions, ModelOptions
+from antiphon_protocol.process.launch import Launch
+from antiphon_protocol.process.options import LogOptions, ModelOptions
 from tests.support.parrot import PARROT
 from tests.support.servers import calling, running
 from tests.support.waiting import until

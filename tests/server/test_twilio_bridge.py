@@ -14,7 +14,7 @@ import uvicorn
 import websockets
 
 from antiphon_client import AsyncSession
-from antiphon_engine.sound_formats import from_bytes, to_bytes
+from antiphon_engine.media.pcm import from_bytes, to_bytes
 from antiphon_protocol import server_events
 from examples.twilio_bridge import bridge
 from tests.support.media import b64, silence, speech

@@ -6,9 +6,9 @@ import time
 
 import numpy as np
 
-from antiphon_engine.models import Heard, Models, PromptRead, Sound, Token
-from antiphon_engine.scheduler import Batched
-from antiphon_engine.voices import Voices
+from antiphon_engine.backends.tts.voices import Voices
+from antiphon_engine.interfaces import Heard, Models, PromptRead, Sound, Token
+from antiphon_engine.scheduling.scheduler import Batched
 
 
 class LoudnessDetector:

@@ -10,9 +10,9 @@ import piper
 import skimage.data
 from PIL import Image
 
-from antiphon_engine.backends.files import voice_file
-from antiphon_engine.resampling import Resampler
-from antiphon_engine.sound_formats import to_bytes
+from antiphon_engine.backends.common.hub import voice_file
+from antiphon_engine.media.pcm import to_bytes
+from antiphon_engine.media.resampling import Resampler
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from antiphon_engine.models import Heard, Models, PromptRead, Sound, Token, Verdict
-from antiphon_engine.voices import Voices
+from antiphon_engine.backends.tts.voices import Voices
+from antiphon_engine.interfaces import Heard, Models, PromptRead, Sound, Token, Verdict
 from antiphon_protocol.link import DiffusionInfo, GateInfo, VideoInfo
 from tests.support.fakes import LoudnessDetector
 

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from antiphon_gateway.conversation.core import Conversation
+from antiphon_gateway.conversation.conversation import Conversation
 from antiphon_gateway.dialects.ga import Ga
 from antiphon_protocol import link
 

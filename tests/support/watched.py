@@ -1,7 +1,7 @@
 """A scripted conversation with a watch, in which the test plays the gate."""
 
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.options import WatchOptions
 from antiphon_protocol import link
 from tests.support.scripted import INFO, Script
 

@@ -17,8 +17,8 @@ from antiphon_client._watch import Alert, News, Trouble, watch
 from antiphon_client._webhook import Webhook
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.options import is_http_url
-from antiphon_protocol.printable import one_line
+from antiphon_protocol.process.options import is_http_url
+from antiphon_protocol.process.printable import one_line
 
 _VERSION = 1
 _BAR = 20

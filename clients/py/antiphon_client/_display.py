@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from antiphon_protocol.printable import indented
+from antiphon_protocol.process.printable import indented
 
 
 class Display:

@@ -8,8 +8,8 @@ import json
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from antiphon_engine.models import Chat, Message, Steering, Token
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import Chat, Message, Steering, Token
+from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import Tool, Toolbox, ToolUse

@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from antiphon_engine.models import Chat, Message, Steering, Token
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import Chat, Message, Steering, Token
+from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools.writing import (
     Call,
     Output,

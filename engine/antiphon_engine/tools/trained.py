@@ -4,9 +4,8 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from antiphon_engine.models import CallSyntax, Chat, Message, Steering, Token
-from antiphon_engine.prefixes import partial_mark, shared_prefix
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import CallSyntax, Chat, Message, Steering, Token
+from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools import grammars
 from antiphon_engine.tools.writing import (
     Call,
@@ -16,6 +15,7 @@ from antiphon_engine.tools.writing import (
     same_call,
     with_results,
 )
+from antiphon_engine.util import partial_mark, shared_prefix
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from antiphon_engine.models import UNSTEERED, Chat, Message
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import UNSTEERED, Chat, Message
+from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.writing import Call, Output, Writing, already_made, same_call
 from antiphon_protocol.decoding import MODELS_OWN, Decoding

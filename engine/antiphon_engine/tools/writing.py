@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from antiphon_engine.models import Chat, GrammarError, Message, PromptRead, Steering, Token
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import Chat, GrammarError, Message, PromptRead, Steering, Token
+from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError

@@ -7,16 +7,17 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from antiphon_gateway.conversation import inputs, orders
-from antiphon_gateway.conversation import settings as rules
-from antiphon_gateway.conversation.abilities import require_language, require_sight
-from antiphon_gateway.conversation.history import Entry
-from antiphon_gateway.conversation.media import Sight
-from antiphon_gateway.conversation.outbox import Hushed
+from antiphon_gateway.conversation.input import events
+from antiphon_gateway.conversation.input.media import Sight
 from antiphon_gateway.conversation.parts import Parts
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.video.director import Order
-from antiphon_gateway.conversation.watch.intent import Intent, intent_of
+from antiphon_gateway.conversation.state import engine_requests
+from antiphon_gateway.conversation.state import settings as rules
+from antiphon_gateway.conversation.state.abilities import require_language, require_sight
+from antiphon_gateway.conversation.state.history import Entry
+from antiphon_gateway.conversation.state.outbox import Hushed
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.video.controller import Order
+from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
 from antiphon_gateway.inline import checked, inline_bytes
 from antiphon_protocol import client_events as client
@@ -30,8 +31,8 @@ _TALK = (
     | client.AudioCommit
     | client.ResponseCreate
     | client.ItemCreate
-    | inputs.Sound
-    | inputs.EndTurn
+    | events.Sound
+    | events.EndTurn
 )
 
 
@@ -45,7 +46,7 @@ class Dispatcher:
         self._mcp, self._director = parts.mcp, parts.director
         self._began: float | None = None  # frames with no time of their own count from here
 
-    def take(self, event: inputs.Input, engine: link.EngineInfo) -> None:
+    def take(self, event: events.Input, engine: link.EngineInfo) -> None:
         heard = self._parts.settings.audio.input.format
         if isinstance(event, _TALK):
             require_language(engine)
@@ -56,28 +57,28 @@ class Dispatcher:
                 self._hear(event.audio, heard)
             case _ if isinstance(event, Order):
                 self._director.take(event, engine)
-            case inputs.Unreadable():  # raised, it would make a cycle with this frame
+            case events.Unreadable():  # raised, it would make a cycle with this frame
                 self._out.refuse(event.error, event.event_id)
-            case inputs.Echo():
+            case events.Echo():
                 self._out.emit(event.notice)
-            case inputs.Sound():
+            case events.Sound():
                 self._hear(event.data, event.format(heard))
             case client.VideoAppend():
                 self._show(event, None, engine)
-            case inputs.Clip():
+            case events.Clip():
                 self._show(event.append, event.label, engine)
-            case inputs.Tick():
+            case events.Tick():
                 self._tick(event, self._watching(engine))
-            case inputs.Ask():
+            case events.Ask():
                 watcher = self._watching(engine)
                 self._in_order(lambda: watcher.ask(event.text, self._parts.now))
-            case inputs.Drain():
+            case events.Drain():
                 self._in_order(self._parts.watcher.drain if self._parts.watcher else self._settled)
-            case inputs.Hush():
+            case events.Hush():
                 self._in_order(self._hush)
             case client.AudioCommit():
                 self._commit(None)
-            case inputs.EndTurn():
+            case events.EndTurn():
                 self._commit(event.wants_answer(self._parts.settings))
             case client.AudioClear():
                 self._out.command(link.Clear(self._id))
@@ -91,11 +92,11 @@ class Dispatcher:
                 self._editor.delete(event)
             case client.ItemTruncate():
                 self._editor.truncate(event)
-            case inputs.Played():
+            case events.Played():
                 self._editor.played(event, self._responder.recent_items)
             case client.ResponseCancel():
                 self._responder.cancel(event.response_id, self._parts.now)
-            case inputs.BargeIn():
+            case events.BargeIn():
                 self._responder.interrupt("client_cancelled", self._parts.now)
             case client.OutputAudioClear():
                 self._responder.interrupt("client_cancelled", self._parts.now)
@@ -106,7 +107,7 @@ class Dispatcher:
                 self._respond(event.response or client.ResponseOptions(), engine)
             case client.SessionUpdate():
                 self._in_order(lambda: self._update(rules.from_ga_client(event.session), engine))
-            case inputs.Reconfigure():
+            case events.Reconfigure():
                 self._in_order(lambda: self._update(event.patch(self._parts.settings), engine))
             case client.VideoClear():
                 self._in_order(self._forget_frames)
@@ -125,8 +126,8 @@ class Dispatcher:
             settings = grant.confine(settings)
         if patch.get("tools"):
             self._mcp.check(settings, "session")
-        listen = orders.listening(settings)
-        orders.check_languages(listen.languages, engine)
+        listen = engine_requests.listening(settings)
+        engine_requests.check_languages(listen.languages, engine)
         if settings.watch:
             require_sight(engine.gate is not None, "session.watch")
         changes_voice = rules.voice_of(settings) != rules.voice_of(self._parts.settings)
@@ -180,7 +181,7 @@ class Dispatcher:
         kind: link.Shown = "frame" if param == "image" else "clip"
         self._media.show(data, kind, param, event.event_id, sight)
 
-    def _tick(self, tick: inputs.Tick, watcher: Watcher) -> None:
+    def _tick(self, tick: events.Tick, watcher: Watcher) -> None:
         frames = {path: inline_bytes(url, path) for path, (url, _) in tick.frames.items()}
         for path, data in frames.items():
             self._media.show(data, "frame", path, tick.event_id, Sight(tick.frames[path][1]))

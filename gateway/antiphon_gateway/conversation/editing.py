@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from antiphon_gateway.conversation.history import Entry, History
-from antiphon_gateway.conversation.inputs import Played
+from antiphon_gateway.conversation.input.events import Played
 from antiphon_gateway.conversation.mcp.calls import Calls
-from antiphon_gateway.conversation.outbox import Outbox, PlaybackNoted
+from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.outbox import Outbox, PlaybackNoted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError

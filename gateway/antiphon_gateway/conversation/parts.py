@@ -1,17 +1,17 @@
 """The parts of one conversation, wired together, and the little state that they share."""
 
 from antiphon_gateway.conversation.editing import Editor
-from antiphon_gateway.conversation.history import History
-from antiphon_gateway.conversation.inbox import Inbox
-from antiphon_gateway.conversation.intake import Intake
+from antiphon_gateway.conversation.input.audio_replay import Tape
+from antiphon_gateway.conversation.input.media import Media
+from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.turns import Turns
+from antiphon_gateway.conversation.items import Intake
 from antiphon_gateway.conversation.mcp.tools import McpTools
-from antiphon_gateway.conversation.media import Media
-from antiphon_gateway.conversation.outbox import Outbox
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.responder import Responder
-from antiphon_gateway.conversation.tape import Tape
-from antiphon_gateway.conversation.turns import Turns
-from antiphon_gateway.conversation.video.director import Director
+from antiphon_gateway.conversation.response.responder import Responder
+from antiphon_gateway.conversation.state.history import History
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.video.controller import Director
 from antiphon_gateway.conversation.watch.watcher import Watcher
 from antiphon_protocol.session import Session
 

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import msgspec
 
-from antiphon_gateway.bodies import Json, converted
-from antiphon_gateway.conversation.inputs import Reconfigure
-from antiphon_gateway.conversation.outbox import Output
-from antiphon_gateway.conversation.settings import TEMPERATURE
+from antiphon_gateway.conversation.input.events import Reconfigure
+from antiphon_gateway.conversation.state.outbox import Output
+from antiphon_gateway.conversation.state.settings import TEMPERATURE
 from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.ga import Decoded, Ga, parts_in
+from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol.client_events import SessionUpdate
 
 _NAMES = {

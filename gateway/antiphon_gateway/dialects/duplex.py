@@ -4,13 +4,13 @@ import secrets
 
 import msgspec
 
-from antiphon_gateway.bodies import Json
-from antiphon_gateway.conversation import settings as rules
-from antiphon_gateway.conversation.inputs import Reconfigure, Unreadable
-from antiphon_gateway.conversation.outbox import Notice, Output, PlaybackNoted, StayedSilent
+from antiphon_gateway.conversation.input.events import Reconfigure, Unreadable
+from antiphon_gateway.conversation.state import settings as rules
+from antiphon_gateway.conversation.state.outbox import Notice, Output, PlaybackNoted, StayedSilent
 from antiphon_gateway.dialects import duplex_commands, duplex_settings
 from antiphon_gateway.dialects.ga import Decoded, Ga
-from antiphon_gateway.rest.sound_files import wav_header
+from antiphon_gateway.parsing import Json
+from antiphon_gateway.runtime.sound_files import wav_header
 from antiphon_protocol import limits
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode

@@ -7,12 +7,12 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.bodies import Json
-from antiphon_gateway.conversation import inputs
-from antiphon_gateway.conversation.outbox import Notice
+from antiphon_gateway.conversation.input import events
+from antiphon_gateway.conversation.state.outbox import Notice
 from antiphon_gateway.dialects import flat
 from antiphon_gateway.dialects.duplex_settings import answers_unasked, input_format, session_patch
 from antiphon_gateway.dialects.ga import Decoded
+from antiphon_gateway.parsing import Json
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol.audio import Rate
@@ -88,24 +88,24 @@ def read(event: Json) -> list[Decoded]:
                 commit.create_response if commit.response_create is None else commit.response_create
             )
             if said is None and kind == "input_audio_buffer.commit":
-                return [inputs.EndTurn(answers_unasked, event_id=event_id)]
-            return [inputs.EndTurn(lambda _: said is not False, event_id=event_id)]
+                return [events.EndTurn(answers_unasked, event_id=event_id)]
+            return [events.EndTurn(lambda _: said is not False, event_id=event_id)]
         case "playback.ack":
             return [_played(msgspec.convert(event, _Ack), event_id)]
         case "barge_in":
-            return [inputs.BargeIn(event_id=event_id)]
+            return [events.BargeIn(event_id=event_id)]
         case "input.text.append":
             return [_user_text(msgspec.convert(event, _Text).text, event_id)]
         case "turn.signal":
             signal = msgspec.convert(event, _Signal)
             if signal.event not in _WRAPPED:
-                return [inputs.Echo(TurnSignalled(signal.event), event_id=event_id)]
+                return [events.Echo(TurnSignalled(signal.event), event_id=event_id)]
             payload: Json = signal.payload or {}
             payload = {"session": payload} if signal.event == "session.update" else payload
             return read(payload | {"type": signal.event, "event_id": event_id})
     decoded = flat.as_ga(event | {"type": kind})
     if isinstance(decoded, client.SessionUpdate):
-        return [inputs.Reconfigure(partial(session_patch, decoded.session), event_id=event_id)]
+        return [events.Reconfigure(partial(session_patch, decoded.session), event_id=event_id)]
     return [decoded]
 
 
@@ -122,17 +122,17 @@ def _append(event: Json, event_id: str | None) -> list[Decoded]:
     decoded: list[Decoded] = [client.VideoAppend(image=f, event_id=event_id) for f in frames]
     if data is not None:
         format = partial(input_format, name=sound.format, rate=sound.sample_rate_hz)
-        decoded.append(inputs.Sound(data, format, event_id=event_id))
+        decoded.append(events.Sound(data, format, event_id=event_id))
     return decoded
 
 
-def _played(ack: _Ack, event_id: str | None) -> inputs.Played:
+def _played(ack: _Ack, event_id: str | None) -> events.Played:
     item_id = f"item_{ack.response_id}" if ack.response_id else ack.item_id
     if ack.item_id not in (None, item_id):
         message = f"item_id: The item of that response is {item_id!r}."
         raise RequestError(ErrorCode.PLAYBACK_MISMATCH, message, "item_id")
     heard_ms = ack.played_ms if ack.committed_ms is None else ack.committed_ms
-    return inputs.Played(item_id, round(heard_ms), event_id=event_id)
+    return events.Played(item_id, round(heard_ms), event_id=event_id)
 
 
 def _fields(event: Any, kind: type[_Fields], code: ErrorCode) -> _Fields:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from antiphon_gateway.bodies import Json, converted
 from antiphon_gateway.dialects import flat
+from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import audio, limits
 from antiphon_protocol.audio import Rate
 from antiphon_protocol.errors import ErrorCode, RequestError

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.bodies import Json, converted
-from antiphon_gateway.conversation import inputs
-from antiphon_gateway.conversation.outbox import Hushed, Output
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.settings import new_session, updated
-from antiphon_gateway.conversation.watch.cues import Cue
+from antiphon_gateway.conversation.input import events
+from antiphon_gateway.conversation.state.outbox import Hushed, Output
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.state.settings import new_session, updated
+from antiphon_gateway.conversation.watch.remarks import Cue
 from antiphon_gateway.conversation.watch.watcher import Settled
 from antiphon_gateway.dialects.ga import Decoded, Ga
-from antiphon_gateway.watch_options import WatchOptions
+from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import Timestamp, VideoAppend
@@ -129,14 +129,14 @@ class Mage(Ga):
                 return [_clip(converted(event.data, _Window, "data"))]
             case "input.append", "text":
                 text = converted(event.data, Text, "data").strip()
-                return [inputs.Ask(text, event_id=None)] if text else []
+                return [events.Ask(text, event_id=None)] if text else []
             case "input.append", _:
                 raise RequestError(ErrorCode.INVALID_VALUE, "modality: Expected 'text' or 'video'.")
             case "response.cancel", _:
-                return [inputs.Hush(event_id=None)]
+                return [events.Hush(event_id=None)]
             case "close", _:
                 self.idle_seconds = None  # now it is the client that waits
-                return [inputs.Drain(event_id=None)]
+                return [events.Drain(event_id=None)]
         if event.type not in _NO_EFFECT:
             raise RequestError(
                 ErrorCode.INVALID_VALUE, f"type: There is no event {event.type[:100]!r}."
@@ -144,7 +144,7 @@ class Mage(Ga):
         return []
 
 
-def _clip(window: _Window) -> inputs.Clip:
+def _clip(window: _Window) -> events.Clip:
     given = window.data or window.frames or window.frame or window.codec
     if isinstance(given, dict):
         given = next(
@@ -154,7 +154,7 @@ def _clip(window: _Window) -> inputs.Clip:
         message = "data.data.video_base64: Expected an MP4 clip in base64."
         raise RequestError(ErrorCode.MISSING_PARAMETER, message)
     label = None if window.segment_id is None else str(window.segment_id)
-    return inputs.Clip(VideoAppend(video=given, timestamp_ms=window.pts_ms), label, event_id=None)
+    return events.Clip(VideoAppend(video=given, timestamp_ms=window.pts_ms), label, event_id=None)
 
 
 def _error(code: str | None, message: str) -> Json:

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.bodies import Json, converted
-from antiphon_gateway.conversation import inputs
-from antiphon_gateway.conversation.outbox import Output
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.video.director import VideoBegan
+from antiphon_gateway.conversation.input import events
+from antiphon_gateway.conversation.state.outbox import Output
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.video.controller import VideoBegan
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga
+from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
@@ -122,7 +122,7 @@ class Video(Ga):
         known = "session.start" if is_first else "session.interaction, session.ping or session.stop"
         raise RequestError(ErrorCode.INVALID_VALUE, f"type: Expected {known}.", "type")
 
-    def _start(self, event: Json) -> inputs.Shoot:
+    def _start(self, event: Json) -> events.Shoot:
         more = converted(event, _Fallbacks)
         fields = filled(event, more.sampling_params, more.video_params, more.extra_params)
         given = converted(fields, _Start)
@@ -147,7 +147,7 @@ class Video(Ga):
             image=given.image_reference.image_url if given.image_reference else None,
             quality=given.quality or "high",
         )
-        return inputs.Shoot(start, frames, given.model, event_id=None)
+        return events.Shoot(start, frames, given.model, event_id=None)
 
     def _chunk(self, chunk: server.OutputVideoChunk) -> Json:
         self._frames_sent += 1
@@ -181,6 +181,6 @@ def _interaction(fields: Any) -> Decoded:
             raise RequestError(ErrorCode.UNSUPPORTED_TRACK, message)
         require_words(prompt := given.event.prompt or "", "interaction.event.prompt")
     except RequestError as error:
-        return inputs.Unreadable(error, event_id=event_id)
+        return events.Unreadable(error, event_id=event_id)
     chunks = None if given.transition_chunks is None else int(given.transition_chunks)
     return client.OutputVideoSteer(prompt, chunks, event_id=event_id or secrets.token_hex(16))

@@ -6,7 +6,7 @@ from pathlib import Path
 import zmq
 
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.keys import LinkKeys
+from antiphon_protocol.process.keys import LinkKeys
 
 
 def new_keys() -> tuple[LinkKeys, LinkKeys]:

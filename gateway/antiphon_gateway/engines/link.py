@@ -12,7 +12,7 @@ import zmq.asyncio
 from antiphon_protocol import limits, link, wire
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.ids import new_id
-from antiphon_protocol.keys import LinkKeys
+from antiphon_protocol.process.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
 

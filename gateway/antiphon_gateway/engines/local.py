@@ -15,8 +15,8 @@ from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.process import EngineProcess, Exit, engine_options, free_address
 from antiphon_gateway.engines.temporary import PrivateFolder
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.launch import Launch
-from antiphon_protocol.options import LogOptions, ModelOptions
+from antiphon_protocol.process.launch import Launch
+from antiphon_protocol.process.options import LogOptions, ModelOptions
 
 _log = logging.getLogger(__name__)
 

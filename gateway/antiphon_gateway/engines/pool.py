@@ -9,7 +9,7 @@ from antiphon_gateway.engines.link import EngineLink
 from antiphon_gateway.engines.needs import ANY, Need
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.keys import LinkKeys
+from antiphon_protocol.process.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
 

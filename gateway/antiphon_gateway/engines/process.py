@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import msgspec
 
 from antiphon_gateway.engines.temporary import temporary_root
-from antiphon_protocol.launch import LastWords, Launch
-from antiphon_protocol.options import EngineOptions, ModelOptions
+from antiphon_protocol.process.launch import LastWords, Launch
+from antiphon_protocol.process.options import EngineOptions, ModelOptions
 
 _FROM_OUTSIDE = {0, -signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)}
 

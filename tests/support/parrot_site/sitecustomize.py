@@ -13,5 +13,5 @@ def load_all(options, scheduler):
     return Parrot(scheduler).models(), Painter() if options.diffusion else None
 
 
-loading = sys.modules["antiphon_engine.backends.loading"] = ModuleType("loading")
+loading = sys.modules["antiphon_engine.loading.load"] = ModuleType("loading")
 loading.load_all = load_all

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 import transformers
 
-from antiphon_engine.backends.processor import load_processor
-from antiphon_engine.prefixes import shared_prefix
+from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.util import shared_prefix
 
 BLOCK = 16
 TokensPrompt = EngineInput = dict

@@ -13,11 +13,11 @@ import msgspec
 import torch
 import transformers
 
-from antiphon_engine.backends.choice import json_object
-from antiphon_engine.backends.files import adapter_file
-from antiphon_engine.backends.load_errors import require_vocabulary
+from antiphon_engine.backends.common.hub import adapter_file
+from antiphon_engine.loading.errors import require_vocabulary
+from antiphon_engine.loading.plan import json_object
 from antiphon_protocol.errors import RequestError
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling, sized
 
 _SETTINGS_FILE = "antiphon.json"

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from antiphon_engine.backends.lockstep import lockstep
-from antiphon_engine.backends.runtime import torch_thread
-from antiphon_engine.scheduler import Scheduler
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.backends.onnx.runtime import torch_thread
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.lockstep import lockstep
+from antiphon_engine.scheduling.scheduler import Scheduler
 
 _T = TypeVar("_T")
 

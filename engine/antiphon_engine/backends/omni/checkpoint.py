@@ -4,7 +4,7 @@ from typing import Any
 
 import transformers
 
-from antiphon_engine.backends.prompt import Prompter
+from antiphon_engine.backends.prompt.template import Prompter
 
 
 def is_omni(config: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.torch_decoding import rolled_back
-from antiphon_engine.prefixes import shared_prefix
+from antiphon_engine.backends.llm.torch_decoding import rolled_back
+from antiphon_engine.util import shared_prefix
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.omni.vocoder import Vocoder
-from antiphon_engine.scheduler import Steps
+from antiphon_engine.scheduling.scheduler import Steps
 
 # Speech takes three or four frames a token. A talker that goes far beyond that would never stop.
 _SPARE_FRAMES, _MOST_FRAMES_A_TOKEN = 25, 12

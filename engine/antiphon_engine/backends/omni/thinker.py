@@ -6,15 +6,15 @@ from typing import Any
 import torch
 import transformers
 
+from antiphon_engine.backends.llm.sampler import Picker
+from antiphon_engine.backends.llm.torch_decoding import STEP_LIMIT_SECONDS, constrained
 from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
 from antiphon_engine.backends.omni.senses import Senses
-from antiphon_engine.backends.picking import Picker
-from antiphon_engine.backends.prompt import Prompter
-from antiphon_engine.backends.torch_decoding import STEP_LIMIT_SECONDS, constrained
-from antiphon_engine.backends.writer import Writers
-from antiphon_engine.models import UNSTEERED, Message, PromptRead, Steering, Token
-from antiphon_engine.scheduler import Scheduler, Steps
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import UNSTEERED, Message, PromptRead, Steering, Token
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 
 
 class OmniModel:

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from antiphon_engine.backends.reasoning import ReasoningFilter
+from antiphon_engine.backends.prompt.reasoning import ReasoningFilter
 from antiphon_engine.backends.remote import shapes
-from antiphon_engine.models import PromptRead, Token
+from antiphon_engine.interfaces import PromptRead, Token
 from antiphon_engine.tools.writing import Call, Output
 
 

@@ -7,18 +7,18 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from antiphon_engine.backends.choice import json_object
 from antiphon_engine.backends.remote.chat import EXTENSIONS, ROUTE, SCORES, RemoteModel
 from antiphon_engine.backends.remote.messages import Json, Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
-from antiphon_engine.models import HEARING_RATE, Message, Segment, Voice
-from antiphon_engine.scheduler import Scheduler
-from antiphon_engine.voices import Voices
+from antiphon_engine.backends.tts.voices import Voices
+from antiphon_engine.interfaces import HEARING_RATE, Message, Segment, Voice
+from antiphon_engine.loading.plan import json_object
+from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.link import ToolUse
-from antiphon_protocol.options import ModelOptions
+from antiphon_protocol.process.options import ModelOptions
 
 _log = logging.getLogger(__name__)
 

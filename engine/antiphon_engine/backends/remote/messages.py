@@ -11,15 +11,15 @@ from typing import Any
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.control_tokens import arguments_of, defused, defused_json
-from antiphon_engine.backends.layouts import (
+from antiphon_engine.backends.prompt.control_tokens import arguments_of, defused, defused_json
+from antiphon_engine.backends.prompt.layouts import (
     calls_as_text,
     split_instructions,
     transcript,
     two_sided,
 )
-from antiphon_engine.backends.prompt import pictures_in, short_id
-from antiphon_engine.models import Message, Picture
+from antiphon_engine.backends.prompt.template import pictures_in, short_id
+from antiphon_engine.interfaces import Message, Picture
 from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse
 

@@ -14,15 +14,15 @@ import numpy as np
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from antiphon_engine.arrays import Floats
-from antiphon_engine.backends.pauses import resumed
 from antiphon_engine.backends.remote.messages import as_text
 from antiphon_engine.backends.remote.shapes import Transcription
 from antiphon_engine.backends.remote.upstream import Upstream
-from antiphon_engine.models import HEARING_RATE, Heard, Segment, Sound
-from antiphon_engine.scheduler import Scheduler
-from antiphon_engine.sound_files import decode_sound
-from antiphon_engine.sound_formats import to_bytes
-from antiphon_engine.tickets import Ticket
+from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment, Sound
+from antiphon_engine.media.pcm import to_bytes
+from antiphon_engine.media.sound_files import decode_sound
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.pauses import resumed
+from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import RequestError
 
 _NO_SPEECH = {True: 0.85, False: 0.6}  # by whether the voice detector was sure

@@ -12,7 +12,7 @@ import httpx
 import msgspec
 
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
-from antiphon_protocol.options import is_http_url
+from antiphon_protocol.process.options import is_http_url
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from antiphon_gateway.conversation.history import Entry, History
-from antiphon_gateway.conversation.mcp.errands import McpErrand, McpOutcome
-from antiphon_gateway.conversation.outbox import Outbox
+from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import items, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.ids import new_id

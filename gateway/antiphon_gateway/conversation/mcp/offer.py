@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from antiphon_gateway.conversation.mcp.listings import Listings
-from antiphon_gateway.conversation.settings import functions, mcp_tools
+from antiphon_gateway.conversation.state.settings import functions, mcp_tools
 from antiphon_protocol import limits
 from antiphon_protocol.session import FunctionChoice, McpChoice, Session
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from antiphon_gateway.conversation.history import History
 from antiphon_gateway.conversation.mcp.calls import Calls
-from antiphon_gateway.conversation.mcp.errands import McpOutcome
 from antiphon_gateway.conversation.mcp.listings import Listings
 from antiphon_gateway.conversation.mcp.offer import Offer, offer
-from antiphon_gateway.conversation.outbox import Outbox
-from antiphon_gateway.conversation.settings import mcp_tools
+from antiphon_gateway.conversation.mcp.requests import McpOutcome
+from antiphon_gateway.conversation.state.history import History
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.settings import mcp_tools
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 

@@ -2,8 +2,8 @@
 
 import re
 
-from antiphon_gateway.conversation.history import Entry
-from antiphon_gateway.conversation.watch.notebook import Note, Notebook, most_striking
+from antiphon_gateway.conversation.state.history import Entry
+from antiphon_gateway.conversation.watch.memory import Note, Notebook, most_striking
 
 _SPOKEN_NOTES = 6
 _READ_NOTES = 16

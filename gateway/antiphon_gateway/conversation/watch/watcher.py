@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from antiphon_gateway.conversation.context import unsaid
-from antiphon_gateway.conversation.history import History
-from antiphon_gateway.conversation.media import Media, Sight
-from antiphon_gateway.conversation.outbox import Notice, Outbox
-from antiphon_gateway.conversation.policy import Policy
-from antiphon_gateway.conversation.responder import Responder
-from antiphon_gateway.conversation.run import Run
-from antiphon_gateway.conversation.watch.cues import Cue, Cues
-from antiphon_gateway.conversation.watch.desk import Desk
-from antiphon_gateway.conversation.watch.errands import Errands, Outcome
-from antiphon_gateway.conversation.watch.judging import Judge
-from antiphon_gateway.conversation.watch.notebook import Notebook
+from antiphon_gateway.conversation.input.media import Media, Sight
+from antiphon_gateway.conversation.response.active import Run
+from antiphon_gateway.conversation.response.responder import Responder
+from antiphon_gateway.conversation.state.context import unsaid
+from antiphon_gateway.conversation.state.history import History
+from antiphon_gateway.conversation.state.outbox import Notice, Outbox
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.watch.alerts import Judge
+from antiphon_gateway.conversation.watch.captioner import Scribe
+from antiphon_gateway.conversation.watch.delegation import Errands, Outcome
+from antiphon_gateway.conversation.watch.memory import Notebook
 from antiphon_gateway.conversation.watch.recall import as_prompt
-from antiphon_gateway.conversation.watch.scribe import Scribe
+from antiphon_gateway.conversation.watch.remarks import Cue, Cues
+from antiphon_gateway.conversation.watch.requests import Desk
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.server_events import Error, ErrorDetail, WatchMemory

@@ -1,0 +1,1 @@
+"""The engine's commands, its start, and its end of the link."""

@@ -1,0 +1,48 @@
+"""`antiphon engine`."""
+
+import importlib.util
+from collections.abc import Callable
+
+from antiphon_protocol.errors import CommandError
+from antiphon_protocol.process import logs
+from antiphon_protocol.process.keys import keys_for
+from antiphon_protocol.process.launch import Launch
+from antiphon_protocol.process.options import EngineOptions, LogOptions, Subcommand
+
+_NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
+
+
+def require_engine() -> None:
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        raise CommandError(
+            f"The engine needs {missing[0]}: install Antiphon with its 'engine' extra."
+        )
+
+
+def run(launch: Launch, on_warm: Callable[[], None]) -> None:
+    require_engine()
+    import asyncio
+    import signal
+
+    from antiphon_engine.app.devices import take_share
+
+    logs.configure(launch.logs)
+    take_share(launch.index, launch.count, on_cpu=launch.options.device == "cpu")
+    from antiphon_engine.app.process import run_engine
+
+    # asyncio's own handler would wait for the models to finish downloading.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *args: signal.default_int_handler(*args))
+    # ZeroMQ cannot use the loop that is the default on Windows.
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        runner.run(run_engine(launch, on_warm))
+
+
+def _engine(options: EngineOptions, log: LogOptions) -> None:
+    launch = Launch(options, log, keys_for(options.bind, options.link_keys, "engine"))
+    run(launch, lambda: print(f"The engine is ready at {options.bind}", flush=True))
+
+
+engine = Subcommand(
+    "Run the models, for gateways to connect to.", (EngineOptions, LogOptions), _engine
+)

@@ -1,0 +1,54 @@
+"""The engine from start to end: bind, load, warm up, serve."""
+
+import signal
+from collections.abc import Callable
+
+from antiphon_engine.app.link_server import EngineServer, bound_socket
+from antiphon_engine.app.warm_up import warm_up, warm_up_drawing
+from antiphon_engine.backends.common.hardware import capacity, with_preset
+from antiphon_engine.backends.remote.chat import RemoteModel
+from antiphon_engine.interfaces import Diffuser, Models
+from antiphon_engine.loading.load import load_all
+from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_protocol import link
+from antiphon_protocol.process.launch import Launch
+from antiphon_protocol.process.options import EngineOptions
+
+
+async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
+    options = with_preset(launch.options)
+    with bound_socket(options.bind, launch.keys) as socket:
+        scheduler = Scheduler()
+        if launch.trail:
+            scheduler.trail.keep_in(launch.trail)
+        try:
+            models, diffuser = load_all(options, scheduler)
+            if diffuser:
+                await warm_up_drawing(diffuser, scheduler)
+            if models:
+                await warm_up(models, scheduler)
+            info = _describe(options, models, diffuser)
+            server = EngineServer(socket, models, scheduler, info, diffuser)
+            signal.signal(signal.SIGTERM, lambda *_: server.leave(options.drain_timeout))
+            on_warm()
+            await server.serve()
+        finally:
+            scheduler.stop()
+
+
+def _describe(
+    options: EngineOptions, models: Models | None, diffuser: Diffuser | None
+) -> link.EngineInfo:
+    language = models.language if models else None
+    return link.EngineInfo(
+        model=language.name if isinstance(language, RemoteModel) else options.model,
+        sees=models.language.sees if models else False,
+        languages=models.transcriber.languages if models else [],
+        capacity=capacity(options),
+        history_tokens=models.language.history_tokens if models else 0,
+        gate=models.gate.info if models and models.gate else None,
+        voices=models.voices.names if models else [],
+        diffusion=diffuser.info if diffuser else None,
+        only_draws=models is None,
+        window=language.window if language else None,
+    )

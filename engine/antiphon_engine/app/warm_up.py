@@ -1,0 +1,133 @@
+"""One throwaway turn through every loop, by the path that clients use. Each result is checked."""
+
+import asyncio
+import io
+import math
+import time
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Diffuser, Models, Talker, Voice
+from antiphon_engine.listen.segments import SURE_SCORE
+from antiphon_engine.media.pcm import to_bytes
+from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.session.session import Session
+from antiphon_protocol import link
+from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.errors import CommandError, ErrorCode
+from antiphon_protocol.sampling import Sampling
+
+_Report = TypeVar("_Report")
+_ID = "warm-up"
+_GREETING = (link.Message("user", ("Say hello.",)),)
+
+
+async def warm_up(models: Models, scheduler: Scheduler) -> None:
+    reports: asyncio.Queue[link.SessionReport] = asyncio.Queue()
+
+    async def next_report(kind: type[_Report]) -> _Report:
+        while not isinstance(report := await reports.get(), kind):
+            pass
+        return report
+
+    async def run(job: link.Generate | link.Judge, part: str) -> list[link.JobReport]:
+        session.handle(job)
+        told = [await next_report(link.JobReport)]
+        while not isinstance(ended := told[-1], link.Ended):
+            told.append(await next_report(link.JobReport))
+        if ended.outcome != "done":
+            raise CommandError(f"The {part} loaded, but does not run. {ended.message}")
+        return told
+
+    for voice in reversed(models.voices.all):
+        samples = await _question(voice)
+
+    session = Session(_ID, models, scheduler, reports.put_nowait)
+    try:
+        if models.language.sees:
+            session.handle(link.Show(_ID, "frame", "frame", data=_frame()))
+        # A talker may stop too soon for a turn.
+        speech = to_bytes(samples).ljust(2 * voice.rate, b"\0")
+        session.handle(link.Audio(_ID, AudioFormat(rate=voice.rate), data=speech))
+        session.handle(link.Commit(_ID))
+        while not (heard := await next_report(link.Transcript)).final:
+            pass
+        if heard.failure:
+            raise CommandError("The speech recogniser loaded, but does not run; see the log above.")
+        if not heard.text and _is_clear_speech(samples, voice, models):
+            raise CommandError("The speech recogniser loaded, but hears no words in clear speech.")
+
+        words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
+        context = (link.Message("user", (link.PictureRef("frame"), words)),)
+        request = link.Request(context, 8, link.Speech(AudioFormat("audio/pcmu")))
+        told = await run(link.Generate(_ID, 0, request), "model")
+        # A model that is trained as a gate may rightly keep silent.
+        if not _is_answer(told) and not (models.gate and models.gate.info.trained):
+            told = await run(link.Generate(_ID, 1, link.Request(_GREETING, 8, None)), "model")
+            if not _is_answer(told):
+                raise CommandError("The model loaded, but its replies are empty.")
+
+        if models.gate:
+            brief = link.Brief(
+                "Watch for rain.", link.Question("Is it raining?"), "default", False, 1.0, 8
+            )
+            told = await run(link.Judge(_ID, 2, brief, (link.Moment("frame", 0),)), "gate")
+            scores = [s for each in told if isinstance(each, link.Judged) for s in each.scores]
+            if not (scores and all(map(math.isfinite, scores))):
+                raise CommandError("The gate loaded, but its score for a frame is not a number.")
+    finally:
+        await session.close()
+
+
+async def _question(voice: Voice) -> Floats:
+    ticket = Ticket(SessionLock(), time.monotonic())
+    sounds = voice.speak("What do you see in this picture?", 1.0, ticket)
+    samples = np.concatenate([np.zeros(0, np.float32), *[each.samples async for each in sounds]])
+    # A talker draws its sounds at random, and may draw the end first.
+    may_be_silent = isinstance(voice, Talker) and not len(samples)
+    if not (may_be_silent or (samples.any() and np.isfinite(samples).all())):
+        raise CommandError("A voice loaded, but makes no sound.")
+    return samples
+
+
+def _is_clear_speech(samples: Floats, voice: Voice, models: Models) -> bool:
+    """Words are owed only for half a second of English, of which the voice detector is sure."""
+    score, heard = models.detector.open(), Resampler(voice.rate, HEARING_RATE).convert(samples)
+    windows = heard[: len(heard) - len(heard) % VAD_WINDOW].reshape(-1, VAD_WINDOW)
+    sure = sum(score(window) >= SURE_SCORE for window in windows)
+    return voice.language in ("en", "") and sure * VAD_WINDOW >= HEARING_RATE / 2
+
+
+def _is_answer(reports: list[link.JobReport]) -> bool:
+    """A reply that ran out of tokens counts, since a model that reasons has no words so soon."""
+    return any(
+        each.cut_short if isinstance(each, link.Ended) else isinstance(each, link.Words)
+        for each in reports
+    )
+
+
+async def warm_up_drawing(diffuser: Diffuser, scheduler: Scheduler) -> None:
+    """Small and short, since a whole picture may take minutes."""
+    reports: asyncio.Queue[link.SessionReport] = asyncio.Queue()
+    session = Session(_ID, None, scheduler, reports.put_nowait, diffuser)
+    sampling = Sampling(width=256, height=256, num_inference_steps=2)
+    try:
+        session.handle(link.Draw(_ID, 0, "a picture", sampling))
+        while not isinstance(ended := await reports.get(), link.Ended):
+            pass
+    finally:
+        await session.close()
+    # A pipeline may refuse these settings and still serve its own.
+    if ended.code is ErrorCode.ENGINE_ERROR:
+        raise CommandError(f"The diffusion model loaded, but does not run. {ended.message}")
+
+
+def _frame() -> bytes:
+    file = io.BytesIO()
+    Image.radial_gradient("L").resize((640, 480)).save(file, "JPEG")
+    return file.getvalue()

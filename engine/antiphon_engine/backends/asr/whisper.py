@@ -1,0 +1,193 @@
+"""Transcribes with Whisper on a short window, and on the full one when that goes wrong."""
+
+import abc
+import math
+import re
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.asr.whisper_window import (
+    FULL_FRAMES,
+    Window,
+    full_window,
+    short_window,
+)
+from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
+from antiphon_engine.repetition import is_looping
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+
+_UNSURE = -1.0  # mean log probability, as in Whisper's own decoding
+_CLEAR = -0.65
+_LONGEST_HUM = 1.15 * HEARING_RATE  # with its lead-in; anything longer was words, however unclear
+_LIKELY_NO_SPEECH = 0.6
+_SURELY_NO_SPEECH = 0.85  # silence is written down, with confidence, as "you"
+_TOKENS_A_SECOND = 15
+_POSITIONS = 447
+_PROMPT_TOKENS = 160
+# Log odds added to the language last heard, for a second of speech. Whisper leans to English.
+_STAYS_ENGLISH, _STAYS_OTHER = 2.0, 5.0
+# What it takes a strong accent for.
+_SUSPECT_LANGUAGES, _SUSPICION = {"la", "cy", "nn", "mi", "haw", "jw"}, 3.0
+_SOUND_EFFECT = re.compile(r"\[[^\]]*\]|(?<![\w)])\([^)\d]*\)|\*[^*]*\*|[♪♫]")
+
+
+Decoder = Callable[[list[int]], Floats]  # the next tokens in, logits for each out
+
+
+class SharedDecoder(abc.ABC):
+    """A decoder whose steps may run together with those of other sessions."""
+
+    @abc.abstractmethod
+    def step(self, token: int) -> Batched: ...
+
+
+class WhisperNetwork(Protocol):
+    def listen(self, mel: Floats, window: Window) -> Generator[Batched | None, Any, Decoder]:
+        """Encode, in steps."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    text: str  # after the segment's opening
+    language: str
+    confidence: float
+    no_speech: float
+    closure: float
+    looped: bool
+
+    def is_noise(self, segment: Segment) -> bool:
+        # Whisper is often unsure of a lone word, of which the voice detector is sure.
+        suspect = self.is_doubtful and not segment.surely_speech
+        return self.no_speech > (_LIKELY_NO_SPEECH if suspect else _SURELY_NO_SPEECH)
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.looped or self.confidence < _UNSURE
+
+
+class Whisper:
+    def __init__(
+        self,
+        network: WhisperNetwork,
+        processor: Any,
+        generation: Any,
+        scheduler: Scheduler,
+        device: str,
+    ) -> None:
+        self._network, self._scheduler, self._device = network, scheduler, device
+        self._features, self._tokenizer = processor.feature_extractor, processor.tokenizer
+        self._generation = generation
+        known = getattr(generation, "lang_to_id", None) or {}
+        self._language_tokens = {name.strip("<|>"): token for name, token in known.items()}
+        self.languages = list(self._language_tokens) or ["en"]
+        self._stops = [tokens[0] for stop in ".?!。？！" if len(tokens := self._encode(stop)) == 1]
+
+    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
+        steps = self._transcribe(segment)
+        (heard,) = [each async for each in self._scheduler.stream(steps, ticket, self._device)]
+        return heard
+
+    def _transcribe(self, segment: Segment) -> Steps[Heard]:
+        window = short_window(len(segment.audio))
+        attempt = yield from self.attempt(segment, window)
+        retry = not segment.is_glimpse and len(window.rows) < FULL_FRAMES
+        if retry and attempt.is_doubtful and not attempt.is_noise(segment):
+            attempt = yield from self.attempt(segment, full_window())
+        text = " ".join((segment.opening + _SOUND_EFFECT.sub(" ", attempt.text)).split())
+        has_words = not attempt.is_noise(segment) and any(each.isalnum() for each in text)
+        yield (
+            Heard(
+                text,
+                attempt.language,
+                attempt.closure,
+                attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM,
+                attempt.confidence,
+                attempt.no_speech,
+            )
+            if has_words
+            else Heard(segment.opening)
+        )
+
+    def attempt(self, segment: Segment, window: Window) -> Generator[Batched | None, Any, Attempt]:
+        mel = self._features(segment.audio, sampling_rate=HEARING_RATE, max_length=window.samples)
+        decode = yield from self._network.listen(mel.input_features[0], window)
+        generation, end = self._generation, self._tokenizer.eos_token_id
+        lead = [generation.decoder_start_token_id]
+        if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
+            hints = self._encode(f" {segment.prompt}")[-_PROMPT_TOKENS:]
+            lead = [self._tokenizer.convert_tokens_to_ids("<|startofprev|>"), *hints, *lead]
+        first = decode(lead)[-1]
+        # <|nospeech|> is the token before <|notimestamps|> in every Whisper vocabulary.
+        no_speech = math.exp(_log_probability(first, generation.no_timestamps_token_id - 1))
+        language, task = "en", []
+        if self._language_tokens:
+            language = self._language(first, segment)
+            task = [self._language_tokens[language], generation.task_to_id["transcribe"]]
+        opening = self._encode(f" {segment.opening}") if segment.opening else []
+        given = [*task, generation.no_timestamps_token_id, *opening]
+        logits = decode(given)[-1]
+        if not opening:
+            logits[generation.begin_suppress_tokens or []] = -np.inf
+
+        expected = 16 + round(len(segment.audio) / HEARING_RATE * _TOKENS_A_SECOND)
+        most = min(expected, _POSITIONS - len(lead) - len(given))
+        tokens: list[int] = []
+        total, closure = 0.0, 0.0
+        loop_end: int | None = None
+        # People repeat themselves too, so on the last try a loop is given the chance to end.
+        is_last_try = len(window.rows) == FULL_FRAMES
+        while not (looped := len(tokens) >= most or (loop_end is not None and not is_last_try)):
+            logits[generation.suppress_tokens or []] = -np.inf
+            token = _pick(logits[: end + 1], segment.temperature)
+            total += (likelihood := _log_probability(logits, token))
+            if not tokens or tokens[-1] not in self._stops or token != end:
+                closure = float(np.exp(logits[self._stops] - logits[token] + likelihood).sum())
+            if token == end:
+                break
+            tokens.append(token)
+            if loop_end is None and is_looping(tokens, repeats=4, span=16):
+                loop_end = len(tokens)
+            if isinstance(decode, SharedDecoder):
+                (logits,) = yield decode.step(token)
+            else:
+                yield None
+                (logits,) = decode([token])
+        kept = tokens[:loop_end] if looped else tokens
+        text = self._tokenizer.decode(kept, clean_up_tokenization_spaces=False)
+        return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped)
+
+    def _language(self, logits: Floats, segment: Segment) -> str:
+        """A word or two could be in any language, so the shorter, the more it takes to change."""
+        seconds = max(len(segment.audio) / HEARING_RATE, 1.0)
+        allowed = [each for each in segment.languages if each in self.languages] or self.languages
+        scores = {each: float(logits[self._language_tokens[each]]) for each in allowed}
+        for each in () if segment.languages else scores.keys() & _SUSPECT_LANGUAGES:
+            scores[each] -= _SUSPICION
+        if segment.likely_language in scores:
+            odds = _STAYS_ENGLISH if segment.likely_language == "en" else _STAYS_OTHER
+            scores[segment.likely_language] += odds / seconds
+        return max(scores, key=scores.__getitem__)
+
+    def _encode(self, text: str) -> list[int]:
+        # A timestamp or a control token in a prompt would steer the decoder.
+        plain = text.replace("<|", "< |")
+        tokens: list[int] = self._tokenizer.encode(plain, add_special_tokens=False, verbose=False)
+        return tokens
+
+
+def _pick(logits: Floats, temperature: float) -> int:
+    if temperature:  # the likeliest under Gumbel noise is a draw from the softmax
+        return int(
+            (logits + temperature * np.random.default_rng().gumbel(size=len(logits))).argmax()
+        )
+    return int(logits.argmax())
+
+
+def _log_probability(logits: Floats, token: int) -> float:
+    top = logits.max()
+    return float(logits[token] - top - np.log(np.exp(logits - top).sum()))

@@ -1,0 +1,117 @@
+"""Whisper's encoder and decoder, for a window of any length up to 30 seconds."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.asr.whisper import Decoder
+from antiphon_engine.backends.asr.whisper_window import Window
+from antiphon_engine.backends.onnx.encoder import encoder_layer, feed_forward, run_in_steps
+from antiphon_engine.backends.onnx.graph import Graph
+
+
+class PackedWhisper:
+    def __init__(self, model: Any) -> None:
+        encoder, config = model.model.encoder, model.config
+        self._heads = config.decoder_attention_heads
+        self._head_size = config.d_model // self._heads
+        self._stages = [_stem(encoder)]
+        for layer in encoder.layers:
+            norms = (layer.self_attn_layer_norm, layer.final_layer_norm)
+            activation = config.activation_function
+            self._stages += encoder_layer(layer.self_attn, layer, norms, activation, biased=True)
+        self._memory = self._build_memory(model)
+        self._decoder = self._build_decoder(model)
+
+    def listen(self, mel: Floats, window: Window) -> Generator[None, Any, Decoder]:
+        def bias(queries: int) -> Floats:
+            return np.tile(window.bias, (1, 1, queries, 1))
+
+        encoded = yield from run_in_steps(
+            self._stages,
+            mel[None],
+            rows=window.rows,
+            positions=window.positions,
+            bias=bias(len(window.rows)),
+        )
+        memory = self._memory.run(None, {"x": encoded})
+        feed = {f"memory{index}": array for index, array in enumerate(memory)}
+        past = [np.zeros((1, self._heads, 0, self._head_size), np.float32)] * len(memory)
+
+        def decode(tokens: list[int]) -> Floats:
+            start = past[0].shape[2]
+            feed.update({f"past{index}": array for index, array in enumerate(past)})
+            feed["bias"] = bias(len(tokens))
+            feed["tokens"] = np.array([tokens], np.int64)
+            feed["positions"] = np.arange(start, start + len(tokens), dtype=np.int64)
+            logits, *past[:] = self._decoder.run(None, feed)
+            rows: Floats = logits[0]
+            return rows
+
+        return decode
+
+    def _build_memory(self, model: Any) -> onnxruntime.InferenceSession:
+        """The keys and values of every layer's cross-attention, made once for a window."""
+        graph = Graph()
+        x = graph.layer_norm(graph.input("x"), model.model.encoder.layer_norm)
+        attentions = [layer.encoder_attn for layer in model.model.decoder.layers]
+        layers = [each for attention in attentions for each in (attention.k_proj, attention.v_proj)]
+        shape = [1, -1, self._heads, self._head_size]
+        return graph.open(
+            *(
+                graph.op("Transpose", graph.op("Reshape", part, shape), perm=[0, 2, 1, 3])
+                for part in graph.split(graph.linear(x, *layers), len(layers))
+            )
+        )
+
+    def _build_decoder(self, model: Any) -> onnxruntime.InferenceSession:
+        decoder, graph = model.model.decoder, Graph()
+        table = decoder.embed_tokens.weight.detach().half().numpy()
+        x = graph.op("Gather", table, graph.input("tokens", TensorProto.INT64))
+        positions = graph.input("positions", TensorProto.INT64)
+        placed = graph.op("Gather", decoder.embed_positions.weight, positions)
+        x = graph.op("Add", graph.op("Cast", x, to=TensorProto.FLOAT), placed)
+        bias, presents = graph.input("bias"), []
+        for index, layer in enumerate(decoder.layers):
+            past = [graph.input(f"past{2 * index + half}") for half in (0, 1)]
+            own, normed = layer.self_attn, graph.layer_norm(x, layer.self_attn_layer_norm)
+            qkv = graph.split(graph.linear(normed, own.q_proj, own.k_proj, own.v_proj), 3)
+            mixed, *present = graph.ops(
+                "MultiHeadAttention",
+                *(*qkv, "", "", "", *past),
+                count=3,
+                num_heads=self._heads,
+                unidirectional=1,
+            )
+            presents += present
+            x = graph.op("Add", x, graph.linear(mixed, own.out_proj))
+
+            memory = [graph.input(f"memory{2 * index + half}") for half in (0, 1)]
+            cross, normed = layer.encoder_attn, graph.layer_norm(x, layer.encoder_attn_layer_norm)
+            query = graph.linear(normed, cross.q_proj)
+            mixed = graph.op(
+                "MultiHeadAttention", query, *memory, "", "", bias, num_heads=self._heads
+            )
+            x = graph.op("Add", x, graph.linear(mixed, cross.out_proj))
+            activation = model.config.activation_function
+            x = feed_forward(graph, x, layer.final_layer_norm, layer, activation)
+        logits = graph.linear(graph.layer_norm(x, decoder.layer_norm), model.proj_out)
+        return graph.open(logits, *presents)
+
+
+def _stem(encoder: Any) -> onnxruntime.InferenceSession:
+    graph = Graph()
+    x = graph.input("x")
+    for conv in (encoder.conv1, encoder.conv2):
+        x = graph.op("Conv", x, conv.weight, conv.bias, strides=conv.stride, pads=[1, 1])
+        x = graph.op("Gelu", x)
+    x = graph.op("Transpose", x, perm=[0, 2, 1])
+    x = graph.op("Gather", x, graph.input("rows", TensorProto.INT64), axis=1)
+    positions = graph.input("positions", TensorProto.INT64)
+    return graph.open(
+        graph.op("Add", x, graph.op("Gather", encoder.embed_positions.weight, positions))
+    )

@@ -1,0 +1,1 @@
+"""What back ends share: the hub's files and this machine's hardware."""

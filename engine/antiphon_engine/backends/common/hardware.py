@@ -1,0 +1,68 @@
+"""Finds the preset, the number of calls and the length of history that suit this hardware."""
+
+from typing import Any, TypeVar
+
+import msgspec
+import psutil
+import torch
+
+from antiphon_engine.backends.onnx.runtime import THREADS
+from antiphon_protocol import limits
+from antiphon_protocol.process.options import ModelOptions
+
+_Options = TypeVar("_Options", bound=ModelOptions)
+# A card has less than its name says: an L4 about 22 GiB, and an H100 about 79.
+_LEAST_GIB = {"80gb": 75, "24gb": 21}
+_FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
+_LEAST_HISTORY_TOKENS = 1_024
+_MOST_HISTORY_TOKENS = {"cpu": 6_144, "cuda": 16_384}  # attention's cost grows with the context
+_CACHES_SHARE = 0.25  # of the machine's memory, for the histories of all calls on the CPU
+
+
+def with_preset(options: _Options) -> _Options:
+    if options.preset != "auto":
+        return options
+    fields = msgspec.structs.asdict(options)
+    fields["preset"] = _find(options)
+    return type(options)(**fields)
+
+
+def capacity(options: ModelOptions) -> int:
+    """One call too many slows every other, so the default errs low."""
+    if options.engine_sessions:
+        return options.engine_sessions
+    if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
+        return limits.CALLS
+    return min(limits.CALLS, int(limits.CALLS_A_CORE * THREADS))
+
+
+def history_tokens(options: ModelOptions, config: Any, window: int, device: str) -> int:
+    """A summary loses detail, so a call keeps its words for as long as there is room for them."""
+    if options.history_tokens:
+        return options.history_tokens
+    most = _MOST_HISTORY_TOKENS[device]
+    if device == "cpu":
+        share = psutil.virtual_memory().total * _CACHES_SHARE / capacity(options)
+        most = min(most, max(_LEAST_HISTORY_TOKENS, int(share / _cache_bytes_a_token(config))))
+    return min(most, window * 3 // 4)
+
+
+def _cache_bytes_a_token(config: Any) -> int:
+    """Keys and values, in float32. A model with no attention has none, and counts as one head."""
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 1) // heads
+    shared = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * 4 * getattr(config, "num_hidden_layers", 1) * shared * width)
+
+
+def draws_on_first_gpu(options: ModelOptions) -> bool:
+    return bool(options.diffusion) and options.diffusion_device in _FIRST_GPU
+
+
+def _find(options: ModelOptions) -> str:
+    # A pipeline may need most of the GPU that it shares.
+    if options.device == "cpu" or draws_on_first_gpu(options) or not torch.cuda.is_available():
+        return "cpu"
+    # Not what is free at the moment, or a restart could bring other models.
+    gib = torch.cuda.get_device_properties(0).total_memory / 2**30
+    return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")

@@ -1,0 +1,104 @@
+"""JoyVL checkpoints, which answer each frame with a control token: silence, or a response."""
+
+import re
+from collections.abc import Sequence
+
+from antiphon_engine.backends.gates.written import written
+from antiphon_engine.backends.prompt.control_tokens import any_of, defused
+from antiphon_engine.interfaces import (
+    Chat,
+    LanguageModel,
+    Marked,
+    Message,
+    Picture,
+    Steering,
+    Verdict,
+    View,
+)
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_protocol.control_text import GATE_MARKS
+from antiphon_protocol.link import Brief, GateInfo, Moment
+
+_SILENCE, _RESPONSE, _DELEGATION = "</silence>", "</response>", "</delegation>"
+_MARKS = any_of(GATE_MARKS)
+_WINDOW = 16  # frames; earlier ones are in the memory
+
+_WATCH = (
+    "You are watching a live video, a frame at a time, each under its time. "
+    "After every frame, reply in exactly one of these ways.\n"
+    f"{_SILENCE} when there is nothing new to tell the user.\n"
+    f"{_RESPONSE} and then your words, when the user's query calls for them now."
+)
+_DELEGATE = (
+    f"\n{_RESPONSE}, a short word to the user, {_DELEGATION} and then a question, when the "
+    "query is too hard for you and a stronger model should answer that question."
+)
+_PERSONAS = {
+    "default": _WATCH + _DELEGATE,
+    "silent": f"{_WATCH}\nNever delegate.",
+    "talkative": f"{_WATCH}{_DELEGATE}\nAlso report any notable change unasked, but only once.",
+}
+
+
+class JoyGate:
+    reads_clips = False
+    most_pixels: int | None = 512 * 512
+    info = GateInfo(0.5, _WINDOW, trained=True, converses=True)
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+
+    def open(self) -> "_Gaze":
+        return _Gaze(self._model.open())
+
+
+class _Gaze:
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+
+    async def judge(
+        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+    ) -> Verdict:
+        messages = _messages(brief, views, fresh, memory)
+        score = await self._chat.weigh(messages, [_RESPONSE], [_SILENCE], ticket)
+        if score < brief.threshold:
+            return Verdict([score])
+        steering = Steering(opening=Marked(_RESPONSE))
+        text, question = parse(
+            await written(self._chat, messages, brief.max_tokens, ticket, steering)
+        )
+        return Verdict(
+            [score], text=text, delegated=None if brief.persona == "silent" else question
+        )
+
+
+def parse(payload: str) -> tuple[str, str | None]:
+    """What follows `</response>`: words for the user, and a question if it delegates."""
+    payload = re.split(f"{_SILENCE}|{_RESPONSE}", payload)[0]
+    text, tag, question = payload.partition(
+        _DELEGATION if _DELEGATION in payload else "<delegation>"
+    )
+    text, question = (
+        " ".join(re.sub("</?delegation>", " ", each).split()) for each in (text, question)
+    )
+    return text, question if tag else None
+
+
+def _messages(brief: Brief, views: Sequence[View], fresh: int, memory: str) -> list[Message]:
+    messages = [Message("system", [Marked(_PERSONAS[brief.persona])])]
+    parts: list[str | Picture] = [memory] if memory else []
+    for index, view in enumerate(views):
+        told = [view.moment.told] if view.moment.told else []
+        parts += [*told, f"<{view.moment.seconds:.1f} seconds>", view.pictures[-1]]
+        if index < len(views) - fresh:
+            messages += [Message("user", parts), Message("assistant", [_reply(view.moment)])]
+            parts = []
+    return [*messages, Message("user", parts)]
+
+
+def _reply(moment: Moment) -> Marked:
+    """Only the marks written here are meant, and none in the words between them."""
+    said, question = (defused(each or "", _MARKS) for each in (moment.said, moment.delegated))
+    if moment.delegated is not None:
+        return Marked(f"{_RESPONSE} {said} {_DELEGATION} {question}")
+    return Marked(f"{_RESPONSE} {said}" if said else _SILENCE)

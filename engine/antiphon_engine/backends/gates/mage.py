@@ -1,0 +1,28 @@
+"""The gate that a Mage-VL checkpoint was trained with. It takes no request, and finds events."""
+
+from collections.abc import Sequence
+
+from antiphon_engine.backends.llm.mage import MageModel
+from antiphon_engine.interfaces import Verdict, View
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_protocol.link import Brief, GateInfo
+
+_PROMPT = "Describe in detail what is happening in this video."
+
+
+class MageGate:
+    reads_clips = True
+    most_pixels: int | None = None
+
+    def __init__(self, model: MageModel, window: int) -> None:
+        self._model, self.info = model, GateInfo(0.5, window, trained=True)
+
+    def open(self) -> "MageGate":
+        return self
+
+    async def judge(
+        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+    ) -> Verdict:
+        window = [view.pictures[-1] for view in views[-self.info.window :]]
+        scores = [each async for each in self._model.stream(self._model.score(window), ticket)]
+        return Verdict(scores, f"{brief.request}\n{_PROMPT}".strip())

@@ -1,0 +1,97 @@
+"""Builds onnxruntime graphs from torch modules. Values are float32, [1, rows, width]."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from antiphon_engine.backends.onnx.quantise import quantise, rotation
+from antiphon_engine.backends.onnx.runtime import open_graph
+
+_CONTRIB = "com.microsoft"
+_CONTRIB_OPS = {
+    "GroupQueryAttention",
+    "MatMulIntegerToFloat",
+    "MultiHeadAttention",
+    "QuickGelu",
+}
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._names = (f"v{number}" for number in itertools.count())
+
+    def input(self, name: str, kind: int = TensorProto.FLOAT) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, kind, None))
+        return name
+
+    def constant(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            value = value.detach()
+            value = (value.float() if value.is_floating_point() else value).contiguous().numpy()
+        elif isinstance(value, list):
+            value = np.array(value, np.int64)
+        name = next(self._names)
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def ops(self, kind: str, *inputs: Any, count: int, **attributes: Any) -> list[str]:
+        """Add a node with `count` outputs. An input that is not a name becomes a constant."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        outputs = list(itertools.islice(self._names, count))
+        domain = _CONTRIB if kind in _CONTRIB_OPS else ""
+        self._nodes.append(helper.make_node(kind, names, outputs, domain=domain, **attributes))
+        return outputs
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        return self.ops(kind, *inputs, count=1, **attributes)[0]
+
+    def linear(self, x: str, *layers: torch.nn.Linear) -> str:
+        """The outputs of `layers` side by side, from one 8-bit product.
+
+        Each row of `x` has its own scale, so a row's result does not depend on its batch.
+        """
+        weight = torch.cat([layer.weight.detach().float() for layer in layers])
+        width = weight.shape[1]
+        turn = rotation(width)
+        packed, scales = quantise((weight.view(-1, len(turn)) @ turn).view(-1, width))
+
+        x = self.op("MatMul", self.op("Reshape", x, [-1, len(turn)]), turn)
+        x = self.op("Reshape", x, [1, -1, width])
+        reach = self.op("Add", self.op("ReduceMax", self.op("Abs", x), [-1]), np.float32(1e-12))
+        step, zero = np.float32(1 / 127), np.uint8(128)
+        x = self.op("QuantizeLinear", self.op("Div", x, reach), step, zero)
+        y = self.op("Mul", self.op("MatMulIntegerToFloat", x, packed.T, step, scales, zero), reach)
+        if all(layer.bias is None for layer in layers):
+            return y
+        return self.op("Add", y, torch.cat([_bias(layer) for layer in layers]))
+
+    def split(self, x: str, parts: int) -> list[str]:
+        return self.ops("Split", x, count=parts, axis=-1, num_outputs=parts)
+
+    def layer_norm(self, x: str, norm: torch.nn.LayerNorm) -> str:
+        return self.op("LayerNormalization", x, norm.weight, norm.bias, epsilon=norm.eps)
+
+    def rms_norm(self, x: str, norm: Any) -> str:
+        return self.op(
+            "SimplifiedLayerNormalization", x, norm.weight, epsilon=norm.variance_epsilon
+        )
+
+    def open(self, *outputs: str) -> onnxruntime.InferenceSession:
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self._nodes, "packed", self._inputs, results, self._constants)
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_CONTRIB, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return open_graph(model.SerializeToString())
+
+
+def _bias(layer: torch.nn.Linear) -> torch.Tensor:
+    bias: torch.Tensor | None = layer.bias
+    return torch.zeros(layer.out_features) if bias is None else bias.float()

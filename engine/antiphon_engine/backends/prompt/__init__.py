@@ -1,0 +1,1 @@
+"""A context as a prompt, and tokens as text."""

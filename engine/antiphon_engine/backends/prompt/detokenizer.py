@@ -1,0 +1,80 @@
+"""Turns a reply's token ids into the text that may be shown, and says when the reply is over."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from antiphon_engine.backends.llm.sampler import Settings, settle
+from antiphon_engine.backends.prompt.control_tokens import any_of
+from antiphon_engine.backends.prompt.grammar import Constraint, Grammars
+from antiphon_engine.backends.prompt.reasoning import ReasoningFilter
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import UNSTEERED, Marked, Steering, Token
+from antiphon_engine.repetition import is_looping
+from antiphon_protocol.control_text import GATE_MARKS
+
+
+class Writers:
+    """What the replies of one model have in common."""
+
+    def __init__(self, prompter: Prompter, generation: Any, logits: int) -> None:
+        self.tokenizer, ends = prompter.tokenizer, generation.eos_token_id
+        ends = [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self.stops = {token for token in ends if token is not None}
+        self.call_syntax = syntax = prompter.call_syntax(self.stops)
+        # The marks around a call are left in the text, for the tool loop to find.
+        kept = syntax.opener + (syntax.between or "") if syntax else ""
+        added = self.tokenizer.added_tokens_decoder.values()
+        marks = [t.content for t in added if t.special and t.content not in kept]
+        self.control = any_of([*marks, *GATE_MARKS])
+        self._grammars, self._generation = Grammars(self.tokenizer, logits), generation
+
+    def open(self, prompt: str, most_tokens: int, steering: Steering = UNSTEERED) -> "Writer":
+        constraint = self._grammars.open(steering.grammar) if steering.grammar else None
+        kept = GATE_MARKS if isinstance(steering.opening, Marked) else ()
+        settings = settle(steering.decoding, self._generation)
+        return Writer(self, prompt, most_tokens, constraint, kept, settings)
+
+
+class Writer:
+    def __init__(
+        self,
+        shared: Writers,
+        prompt: str,
+        most_tokens: int,
+        constraint: Constraint | None,
+        kept: Sequence[str],
+        settings: Settings,
+    ) -> None:
+        self.settings = settings  # by which its tokens are to be picked
+        self._kept = kept  # control tokens that stay in the text
+        self._shared, self._most_tokens, self.constraint = shared, most_tokens, constraint
+        self._reasoning = ReasoningFilter(prompt)
+        self._tokens: list[int] = []
+        self._written = 0
+        self.finished = False
+
+    def write(self, token: int) -> Token:
+        stopped = token in self._shared.stops
+        text = "" if stopped else self._text_of(token)
+        cut_short = len(self._tokens) >= self._most_tokens
+        if self.constraint:
+            if not stopped:
+                self.constraint.take(token)
+            whole = stopped or self.constraint.finished
+            self.finished = whole or cut_short
+            return Token(text, cut_short and not whole)
+        text = self._reasoning.feed(text)
+        cut_short = cut_short or (not stopped and is_looping(self._tokens, repeats=4, span=64))
+        self.finished = stopped or cut_short
+        if self.finished:
+            text += self._reasoning.flush()
+        text = self._shared.control.sub(lambda mark: mark[0] if mark[0] in self._kept else "", text)
+        return Token(text, cut_short)
+
+    def _text_of(self, token: int) -> str:
+        # A token's text depends on its neighbours, and may be part of a character.
+        self._tokens.append(token)
+        whole = self._shared.tokenizer.decode(self._tokens, clean_up_tokenization_spaces=False)
+        new: str = whole.rstrip("\ufffd")[self._written :]
+        self._written += len(new)
+        return new

@@ -1,0 +1,224 @@
+"""A context as the text of a prompt, through the model's chat template."""
+
+import hashlib
+import itertools
+import json
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.prompt.call_syntax import call_syntax
+from antiphon_engine.backends.prompt.control_tokens import (
+    any_of,
+    arguments_of,
+    defused,
+    defused_json,
+)
+from antiphon_engine.backends.prompt.layouts import layouts
+from antiphon_engine.interfaces import UNSTEERED, CallSyntax, Message, Picture, Steering
+from antiphon_engine.util import shared_prefix
+from antiphon_protocol.control_text import GATE_MARKS
+from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import Tool, ToolUse
+
+_UNFINISHED = "\ue000unfinished\ue000"
+_NUMBER_MARK = f"{secrets.randbits(64)}"  # in digits, which no template changes or escapes
+_NUMBERED = re.compile(rf"{_NUMBER_MARK}(\d{{9}})")
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Where the tokens of two kinds of answer part."""
+
+    shared: list[int]
+    yes: list[int]
+    no: list[int]
+
+    def chance(self, logits: Floats) -> float:
+        yes, no = (np.logaddexp.reduce(logits[side]) for side in (self.yes, self.no))
+        return float(np.exp(yes - np.logaddexp(yes, no)))
+
+
+class _Outline:
+    """A context with a number for each text, which shows what a template leaves out or moves.
+
+    The texts themselves would not: one may be part of another, or of the template's own words.
+    """
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._count = 0
+        self._in_turns: list[int] = []
+        self.messages = [
+            # Instructions have a place of their own, such as beside the user's last words.
+            Message(each.role, [self._part(p, at > 0 or each.role != "system") for p in each.parts])
+            for at, each in enumerate(messages)
+        ]
+
+    def is_shown_in(self, prompt: str) -> bool:
+        places = {int(found[1]): found.start() for found in _NUMBERED.finditer(prompt)}
+        if len(places) < self._count:
+            return False
+        return all(places[a] < places[b] for a, b in itertools.pairwise(self._in_turns))
+
+    def _part(self, part: str | Picture | ToolUse, is_turn: bool) -> str | Picture | ToolUse:
+        if isinstance(part, ToolUse):
+            arguments = json.dumps({"key": self._number()})
+            return ToolUse(part.id, part.name, arguments, part.output and self._number())
+        if isinstance(part, Picture) or not part:
+            return part
+        if is_turn:
+            self._in_turns.append(self._count)
+        return self._number()
+
+    def _number(self) -> str:
+        self._count += 1
+        return f"{_NUMBER_MARK}{self._count - 1:09}"
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, template: str, window: int, *, sees: bool) -> None:
+        self.tokenizer, self.window = tokenizer, window
+        self._template, self.sees = template, sees
+        added = tokenizer.added_tokens_decoder.values()
+        marks = [t.content for t in added if t.special or re.fullmatch(r"[<\[].+[>\]]", t.content)]
+        self._control = any_of([*marks, *GATE_MARKS])
+        self._call_marks: list[str] = []
+        self.calls_together = True  # several calls may stand in one message
+        self.render([Message("user", ["Hello"])])  # a broken template should stop start-up
+
+    def call_syntax(self, stops: Collection[int]) -> CallSyntax | None:
+        syntax = call_syntax(self._apply, [self.tokenizer.decode([stop]) for stop in stops])
+        self.calls_together = syntax is not None and syntax.between is not None
+        if syntax:
+            around = [syntax.opener, syntax.middle, syntax.closer, syntax.between or ""]
+            self._call_marks = self._control.findall(" ".join(around))
+        return syntax
+
+    def render(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
+        first = next((at for at, each in enumerate(messages) if each.role != "system"), None)
+        if steering.tools and first is not None and messages[first].role == "assistant":
+            # Some templates put the tools in the first message, and take it to be the user's.
+            messages = [*messages[:first], Message("user", [""]), *messages[first:]]
+        prompt = self._whole(messages, steering.tools)
+        # With tools, an opening is the model's own. It means a call's marks, and may echo others.
+        meant = self._call_marks if steering.tools else ()
+        return prompt + defused(steering.opening, self._control, meant)
+
+    def render_unfinished(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
+        """What any prompt starts with that adds to the opening, or else to the last message."""
+        if steering.opening:
+            return self.render(messages, steering)
+        last = Message(messages[-1].role, [*messages[-1].parts, _UNFINISHED])
+        prompt = self.render([*messages[:-1], last], steering)
+        return prompt.rpartition(_UNFINISHED)[0].rstrip(" ")
+
+    def encode(self, prompt: str) -> list[int]:
+        tokens: list[int] = self.tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
+        return tokens
+
+    def fork(self, yes: Sequence[str], no: Sequence[str]) -> Fork:
+        ayes, noes = ([self.encode(text) for text in texts] for texts in (yes, no))
+        at = min(shared_prefix(ayes[0], each) for each in (*ayes, *noes))
+        first, second = ({each[at] for each in side} for side in (ayes, noes))
+        return Fork(ayes[0][:at], sorted(first - second), sorted(second - first))
+
+    def room_after(self, prompt_tokens: int) -> int:
+        """How many tokens a reply may have."""
+        if prompt_tokens >= self.window:
+            raise RequestError(
+                ErrorCode.CONTEXT_TOO_LONG,
+                f"The prompt has {prompt_tokens} tokens, and the model takes {self.window}.",
+            )
+        return self.window - prompt_tokens
+
+    def _whole(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        """The prompt in the first layout of which the template shows every message."""
+        failure: Exception
+        for layout in layouts(messages):
+            try:
+                if (outline := _Outline(layout)).is_shown_in(self._apply(outline.messages, tools)):
+                    return self._apply(layout, tools)
+                cause = "The chat template leaves out the user's words."
+                failure = RequestError(ErrorCode.ENGINE_ERROR, cause)
+            except (jinja2.TemplateError, TypeError) as error:
+                failure = error
+        raise failure
+
+    def _apply(
+        self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = True
+    ) -> str:
+        prompt: str = self.tokenizer.apply_chat_template(
+            [turn for message in messages for turn in self._turns(message)],
+            tools=[self._declared(tool) for tool in tools] or None,
+            chat_template=self._template,
+            tokenize=False,
+            add_generation_prompt=open_reply,
+            enable_thinking=False,  # a listener would wait through all of it
+        )
+        return prompt
+
+    def _turns(self, message: Message) -> list[dict[str, Any]]:
+        turns: list[dict[str, Any]] = []
+        for are_calls, run in itertools.groupby(message.parts, lambda p: isinstance(p, ToolUse)):
+            parts = list(run)
+            if not are_calls or not turns:
+                turns.append({"role": message.role, "content": self._content(parts)})
+            uses = [part for part in parts if isinstance(part, ToolUse)]
+            size = len(uses) if self.calls_together else 1
+            for start in range(0, len(uses), size or 1):
+                if start:
+                    turns.append({"role": message.role, "content": self._content([])})
+                turns[-1]["tool_calls"] = [self._call(use) for use in uses[start : start + size]]
+                turns += [
+                    self._result(u) for u in uses[start : start + size] if u.output is not None
+                ]
+        return turns or [{"role": message.role, "content": self._content([])}]
+
+    def _declared(self, tool: Tool) -> dict[str, Any]:
+        function = {
+            "name": tool.name,
+            "description": self._defused(tool.description),
+            "parameters": defused_json(json.loads(tool.parameters), self._control),
+        }
+        return {"type": "function", "function": function}
+
+    def _call(self, use: ToolUse) -> dict[str, Any]:
+        function = {"name": use.name, "arguments": arguments_of(use.arguments, self._control)}
+        return {"id": short_id(use), "type": "function", "function": function}
+
+    def _result(self, use: ToolUse) -> dict[str, Any]:
+        content = self._content([use.output or ""])
+        return {
+            "role": "tool",
+            "tool_call_id": short_id(use),
+            "name": use.name,
+            "content": content,
+        }
+
+    def _content(self, parts: Sequence[object]) -> str | list[dict[str, str]]:
+        content: list[dict[str, str]] = []
+        for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+            if is_text:
+                lines = (self._defused(part) for part in run if isinstance(part, str))
+                content.append({"type": "text", "text": "\n".join(lines)})
+            else:
+                content += [{"type": "image"} for part in run if isinstance(part, Picture)]
+        return content if self.sees else "".join(each["text"] for each in content)
+
+    def _defused(self, text: str) -> str:
+        return defused(text, self._control)
+
+
+def pictures_in(messages: Sequence[Message]) -> list[Picture]:
+    return [part for message in messages for part in message.parts if isinstance(part, Picture)]
+
+
+def short_id(use: ToolUse) -> str:
+    """Some templates insist on nine letters and digits."""
+    return hashlib.sha256(use.id.encode()).hexdigest()[:9]

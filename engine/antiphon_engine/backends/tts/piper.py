@@ -1,0 +1,126 @@
+"""Piper voices, and its espeak-ng. This is the only module that imports `piper`, which is GPL."""
+
+import functools
+import json
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.utils
+from onnxruntime import InferenceSession
+from piper import PiperConfig, PiperVoice
+from piper.phonemize_espeak import EspeakPhonemizer
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.backends.onnx.runtime import open_graph
+from antiphon_engine.backends.tts.phrase_sound import sounds
+from antiphon_engine.interfaces import Sound
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.scheduler import Scheduler, Steps
+from antiphon_engine.speak.signs import audible
+
+# In latent frames, of about 12 ms each.
+_FIRST_STRETCH, _LONGEST_STRETCH = 32, 192
+_CHUNK = 32  # its activations fit the processor's cache
+_WIDE_MARGIN = 14  # how far the vocoder's convolutions reach to each side
+_MARGIN = 2  # and those after its first stage
+
+_SEAMS = ("dec.conv_pre.weight", "dec.ups.1.weight")
+
+
+class Piper:
+    """The voice's graph is cut before its vocoder, which then runs a chunk at a time."""
+
+    def __init__(self, file: Path, scheduler: Scheduler) -> None:
+        settings = json.loads(Path(f"{file}.json").read_bytes())
+        config = PiperConfig.from_dict(settings)
+        self._planner, self._widener, self._vocoder = (
+            open_graph(part.SerializeToString()) for part in _split(onnx.load(file))
+        )
+        self._voice = PiperVoice(session=self._planner, config=config)
+        self._speaker = {"sid": np.zeros(1, np.int64)} if config.num_speakers > 1 else {}
+        self._scheduler = scheduler
+        self.rate: int = config.sample_rate
+        # espeak's own code is not always the usual one: Chinese is "cmn".
+        family = settings.get("language", {}).get("family")
+        self.language: str = family or config.espeak_voice.split("-")[0]
+
+    def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
+        return self._scheduler.stream(self._speak(phrase, speed), ticket)
+
+    def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
+        phonemes = self._phonemes(audible(phrase, self._phonemes))
+        if not phonemes:
+            return
+        latents = self.plan(phonemes, speed)
+        yield None
+        length = latents.shape[2] * self._voice.config.hop_length
+        yield from sounds(phrase, speed, self.vocode(latents), length, self.rate)
+
+    def _phonemes(self, text: str) -> list[str]:
+        return [each for sentence in self._voice.phonemize(text) for each in sentence]
+
+    def plan(self, phonemes: list[str], speed: float, *, noise: float = 1.0) -> Floats:
+        config, ids = self._voice.config, self._voice.phonemes_to_ids(phonemes)
+        scales = [
+            config.noise_scale * noise,
+            config.length_scale / speed,
+            config.noise_w_scale * noise,
+        ]
+        feed = {
+            "input": np.array([ids], np.int64),
+            "input_lengths": np.array([len(ids)], np.int64),
+            "scales": np.array(scales, np.float32),
+        }
+        latents: Floats = self._planner.run(None, feed | self._speaker)[0]
+        return latents
+
+    def vocode(self, latents: Floats) -> Iterator[Floats]:
+        """The first stage sees far and costs little, so it takes longer stretches than the rest."""
+        start, size = 0, _FIRST_STRETCH
+        while start < latents.shape[2]:
+            lead = min(start, _WIDE_MARGIN)
+            stretch = latents[:, :, start - lead : start + size + _WIDE_MARGIN]
+            (wide,) = self._widener.run(None, {_input(self._widener): stretch} | self._speaker)
+            frames = wide.reshape(*wide.shape[:2], stretch.shape[2], -1)
+            end = min(lead + size, stretch.shape[2])
+            for at in range(lead, end, _CHUNK):
+                yield self._sound(frames, at, min(at + _CHUNK, end))
+            start, size = start + size, min(3 * size, _LONGEST_STRETCH)
+
+    def _sound(self, frames: Floats, start: int, end: int) -> Floats:
+        lead, hop = min(start, _MARGIN), self._voice.config.hop_length
+        chunk = frames[:, :, start - lead : end + _MARGIN].reshape(*frames.shape[:2], -1)
+        samples: Floats = self._vocoder.run(None, {_input(self._vocoder): chunk})[0].reshape(-1)
+        return samples[lead * hop : (lead + end - start) * hop]
+
+
+def _input(graph: InferenceSession) -> str:
+    return str(graph.get_inputs()[0].name)
+
+
+def espeak_phonemes(text: str, accent: str) -> str:
+    """espeak's state is the process's, so call this only on the worker that Piper runs on."""
+    return " ".join("".join(sentence) for sentence in _espeak().phonemize(accent, text))
+
+
+_espeak = functools.cache(EspeakPhonemizer)
+
+
+def _split(model: onnx.ModelProto) -> list[onnx.ModelProto]:
+    """Up to the vocoder; its first stage; and the rest."""
+    seams = [node.input[0] for each in _SEAMS for node in model.graph.node if each in node.input]
+    if len(seams) != len(_SEAMS):
+        raise ValueError("its graph is not one that Piper exports")
+    model.graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(seam, onnx.TensorProto.FLOAT, None) for seam in seams
+    )
+    inputs = [each.name for each in model.graph.input]
+    speaker = ["sid"] if "sid" in inputs else []
+    extractor = onnx.utils.Extractor(model)
+    return [
+        extractor.extract_model(inputs, seams[:1]),
+        extractor.extract_model([seams[0], *speaker], seams[1:]),
+        extractor.extract_model(seams[1:], [model.graph.output[0].name]),
+    ]

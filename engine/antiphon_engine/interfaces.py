@@ -1,0 +1,253 @@
+"""What the loops ask of a back end. Every call does its work under the ticket that it is given."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, runtime_checkable
+
+from PIL.Image import Image
+
+from antiphon_engine.arrays import Floats, Pixels
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_protocol.decoding import MODELS_OWN, Decoding
+from antiphon_protocol.items import Role
+from antiphon_protocol.link import Brief, DiffusionInfo, GateInfo, Moment, Tool, ToolUse
+from antiphon_protocol.sampling import Sampling
+
+HEARING_RATE = 16_000
+VAD_WINDOW = 512
+
+
+class VoiceDetector(Protocol):
+    def open(self) -> Callable[[Floats], float]:
+        """A scorer for the successive windows of one stream."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    audio: Floats  # at most 30 seconds
+    languages: Sequence[str] = ()  # those that it may be in; empty for any
+    likely_language: str = "en"
+    prompt: str = ""  # words and spellings to lean towards
+    opening: str = ""  # words already reported, which the text must begin with
+    is_glimpse: bool = False  # cut off in mid-speech, and wanted sooner rather than better
+    surely_speech: bool = False  # by the voice detector
+    temperature: float = 0.0
+
+
+@dataclass(frozen=True)
+class Heard:
+    text: str  # empty if there are no words
+    language: str | None = None
+    closure: float = 1.0  # how likely it is that a sentence ends with them
+    clear: bool = True  # false for a guess at a short sound, which may have been a hum
+    confidence: float = 0.0  # the mean log probability of its tokens
+    no_speech: float = 0.0
+    failure: str | None = None  # its cause, for the client
+
+
+class Transcriber(Protocol):
+    languages: list[str]
+
+    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard: ...
+
+
+@dataclass(eq=False)
+class Picture:
+    image: Image
+    encoding: Any = None  # the language model's own, freed with the picture
+    clip: bytes | None = None  # the file that it ends, for a model that reads clips itself
+
+
+@dataclass(eq=False)
+class Recording:
+    samples: Floats  # at the hearing rate
+    encoding: Any = None  # the language model's own, freed with the recording
+
+
+class Spoken(str):
+    """A transcript, with the sound that a model that hears takes in its place."""
+
+    recording: Recording
+
+    def __new__(cls, transcript: str, recording: Recording) -> Self:
+        spoken = super().__new__(cls, transcript)
+        spoken.recording = recording
+        return spoken
+
+
+class Marked(str):
+    """Text in which a gate's control tokens are meant. In any other text they are defused."""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    parts: Sequence[str | Picture | ToolUse]  # the last only for a model with a `call_syntax`
+
+
+@dataclass(frozen=True)
+class CallSyntax:
+    """How a model writes calls: opener, name, middle, JSON arguments, then closer or between."""
+
+    opener: str
+    middle: str
+    closer: str
+    between: str | None  # up to the next call's name; None if it makes one call at a time
+
+
+@dataclass(frozen=True)
+class Steering:
+    tools: Sequence[Tool] = ()  # for the model's own template
+    opening: str = ""  # the reply so far, which generation goes on from
+    grammar: str | None = None  # in llguidance's Lark; the reply ends with it
+    decoding: Decoding = MODELS_OWN
+
+
+UNSTEERED = Steering()
+
+
+class GrammarError(Exception):
+    """A grammar that cannot be compiled, or followed."""
+
+
+@dataclass(frozen=True)
+class PromptRead:
+    tokens: int
+    picture_tokens: int = 0
+    cached_tokens: int = 0
+    cached_picture_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str  # empty for reasoning, and for half a character
+    cut_short: bool = False  # the last that there was room for
+
+
+class Chat(Protocol):
+    """One conversation's cache. It serves one job at a time."""
+
+    async def prefill(
+        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+    ) -> None:
+        """Prepare for a context whose opening, or with none its last message, is not finished."""
+
+    def generate(
+        self,
+        messages: Sequence[Message],
+        max_tokens: int,
+        ticket: Ticket,
+        steering: Steering = UNSTEERED,
+    ) -> AsyncGenerator[PromptRead | Token]: ...
+
+    async def weigh(
+        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    ) -> float:
+        """The chance that the reply begins with one of `yes` rather than of `no`, in one pass."""
+
+
+class LanguageModel(Protocol):
+    sees: bool
+    history_tokens: int
+    window: int | None  # in tokens; None if a remote server does not say
+    call_syntax: CallSyntax | None  # None if its template knows nothing of tools
+
+    def open(self) -> Chat: ...
+
+
+@dataclass(frozen=True)
+class View:
+    moment: Moment
+    pictures: Sequence[Picture]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """As in `link.Judged`."""
+
+    scores: list[float]
+    prompt: str = ""
+    opening: str = ""
+    text: str | None = None
+    delegated: str | None = None
+
+
+class Gaze(Protocol):
+    """One session's use of a gate. It serves one job at a time."""
+
+    async def judge(
+        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+    ) -> Verdict: ...
+
+
+class Gate(Protocol):
+    info: GateInfo
+    reads_clips: bool  # whole, and not as a few of their frames
+    most_pixels: int | None  # of a frame, if it was trained on small ones
+
+    def open(self) -> Gaze: ...
+
+
+@dataclass(frozen=True)
+class Sound:
+    samples: Floats
+    phrase_seconds: float  # about how long the whole phrase lasts
+
+
+class Voice(Protocol):
+    rate: int
+    language: str
+
+    def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]: ...
+
+
+@runtime_checkable
+class Talker(Voice, Protocol):
+    """A language model's own voice. It takes text as it is written, and not in phrases."""
+
+    def follow(
+        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, ticket: Ticket
+    ) -> AsyncGenerator[Floats]:
+        """`texts` has an entry, perhaps empty, for each token of `chat`, or is a script."""
+
+
+class VoiceSet(Protocol):
+    all: list[Voice]  # the default is first
+    names: list[str]
+
+    def choose(self, name: str, language: str | None) -> Voice: ...
+
+
+class Film(Protocol):
+    """One video. Each chunk goes on from the one before."""
+
+    size: tuple[int, int]  # as it was asked for; chunks may come in another, and need scaling
+
+    async def chunk(self, blend: Mapping[str, float], ticket: Ticket) -> Pixels: ...
+
+
+class Diffuser(Protocol):
+    info: DiffusionInfo
+
+    async def draw(
+        self,
+        prompt: str,
+        sampling: Sampling,
+        picture: Image | None,
+        mask: Image | None,
+        ticket: Ticket,
+    ) -> Image: ...
+
+    def film(self, sampling: Sampling, picture: Image | None) -> Film: ...
+
+
+@dataclass(frozen=True)
+class Models:
+    """Those of a conversation. A server that only draws has none."""
+
+    detector: VoiceDetector
+    transcriber: Transcriber
+    language: LanguageModel
+    voices: VoiceSet
+    gate: Gate | None = None  # None unless the language model sees
+    hears: bool = False  # the language model takes the sound of a `Spoken`

@@ -1,0 +1,1 @@
+"""The listen loop: audio in; turns and transcripts out."""

@@ -1,0 +1,1 @@
+"""Chooses, downloads and loads the models."""

@@ -1,0 +1,114 @@
+"""Loads the language model into the fastest back end that knows it, and picks its gate."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+from antiphon_engine.backends.common import cuda
+from antiphon_engine.backends.common.hardware import history_tokens
+from antiphon_engine.backends.gates.joyvl import JoyGate
+from antiphon_engine.backends.gates.mage import MageGate
+from antiphon_engine.backends.gates.question import QuestionGate
+from antiphon_engine.backends.llm.int8 import chat as packed
+from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
+from antiphon_engine.backends.llm.paged import chat as paged
+from antiphon_engine.backends.llm.transformers_chat import PlainModel
+from antiphon_engine.backends.llm.vllm.chat import VllmModel
+from antiphon_engine.backends.llm.vllm.starting import start_vllm
+from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
+from antiphon_engine.backends.omni.thinker import OmniModel
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.backends.remote.chat import RemoteModel
+from antiphon_engine.interfaces import Gate, LanguageModel
+from antiphon_engine.loading.errors import require_vocabulary
+from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
+from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_protocol.process.options import ModelOptions
+
+LocalModel = packed.PackedModel | PlainModel | OmniModel | VllmModel
+
+_LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
+
+
+def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel:
+    name, device = options.model, choose_device(options)
+    config = load_config(name, options)
+    trust = {"trust_remote_code": options.trust_remote_code}
+    mage = options.gate == "mage" or is_mage(config)
+    sees = (
+        mage
+        or is_omni(config)
+        or config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        or ("AutoModelForImageTextToText" in getattr(config, "auto_map", {}))
+    )
+    processor = load_processor(name, config, **trust) if sees else None
+    tokenizer = (
+        processor.tokenizer
+        if processor
+        else transformers.AutoTokenizer.from_pretrained(name, **trust)
+    )
+    require_vocabulary(tokenizer)
+    if options.chat_template:
+        template = Path(options.chat_template).read_text(encoding="utf-8-sig")
+    elif not (template := getattr(processor, "chat_template", None) or tokenizer.chat_template):
+        raise ValueError("it has no chat template; give one with --chat-template")
+    if isinstance(template, dict):
+        template = template.get("tool_use") or template["default"]
+    window = getattr(config.get_text_config(), "max_position_embeddings", None) or 2_048
+    prompter = Prompter(tokenizer, template, min(window, _LONGEST_WINDOW[device]), sees=sees)
+    history = history_tokens(options, config.get_text_config(), prompter.window, device)
+
+    if choose_backend(options, device, needs_torch=mage or is_omni(config)) == "vllm":
+        return start_vllm(options, config, prompter, history, scheduler)
+
+    how = {"dtype": _precision(config, device), **trust}
+    how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}
+    if is_omni(config):
+        prompter = omni_prompter(config, tokenizer, template, prompter.window)
+        return OmniModel(load_omni(name, how).to(device), processor, prompter, history, scheduler)
+    if mage:
+        model = load_mage(options, how).to(device)
+        return MageModel(model, processor, prompter, history, scheduler, options)
+    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    if is_tuned(options) and packed.is_supported(config):
+        model = auto.from_pretrained(name, dtype="auto", **trust)
+        return packed.PackedModel(model, processor, prompter, history, scheduler)
+    model = auto.from_pretrained(name, **how).to(device)
+    if not options.plain and paged.suits(model):
+        return paged.PagedModel(model, processor, prompter, history, scheduler, options)
+    return PlainModel(model, processor, prompter, history, scheduler)
+
+
+def choose_gate(options: ModelOptions, model: LocalModel | RemoteModel) -> Gate | None:
+    if isinstance(model, MageModel):
+        if options.gate not in ("auto", "mage"):
+            raise ValueError(f"it has a gate of its own, and cannot use --gate {options.gate}")
+        return MageGate(model, options.window_size)
+    if not model.sees:
+        if options.gate != "auto":
+            raise ValueError("it reads text only, and --gate needs a vision model")
+        return None
+    if isinstance(model, RemoteModel):
+        name, marks = model.name, {}
+    else:
+        name, marks = options.model, model.prompter.tokenizer.get_added_vocab()
+    judge: LanguageModel = model.for_gate() if isinstance(model, VllmModel) else model
+    is_joyvl = "</silence>" in marks or "joyai-vl-interaction" in name.lower()
+    if options.gate == "joyvl" or (options.gate == "auto" and is_joyvl):
+        return JoyGate(judge)
+    return QuestionGate(judge)
+
+
+def load_config(name: str, options: ModelOptions) -> Any:
+    return transformers.AutoConfig.from_pretrained(
+        name, trust_remote_code=options.trust_remote_code
+    )
+
+
+def _precision(config: Any, device: str) -> torch.dtype:
+    # Most CPUs emulate bfloat16, and are several times slower in it.
+    return cuda.half_precision(config) if device == "cuda" else torch.float32

@@ -1,0 +1,143 @@
+"""Decodes what clients show."""
+
+import bisect
+import contextlib
+import io
+from collections.abc import Iterator
+
+import av
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from antiphon_engine.media.containers import open_inline
+from antiphon_engine.media.scenes import Scene
+from antiphon_protocol import limits
+
+LONGEST_SIDE = 1_024
+FRAMES_OF_A_CLIP = 3
+
+_LOOK = (16, 12)
+_STILL_SIDE = 512
+_LARGE_PIXELS = 10_000_000  # more than a 4K frame
+
+
+class MediaError(Exception):
+    """The cause, in words for the sender."""
+
+
+def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
+    with _opened(data) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        small = (_mask if as_mask else _flattened)(image)
+        small.info.clear()  # or the other tags would be written again, and a camera's may be amiss
+        small.getexif()[ExifTags.Base.Orientation] = orientation
+        return ImageOps.exif_transpose(small)
+
+
+def is_large(data: bytes) -> bool:
+    """Whether decoding this picture takes much memory, which a small file may."""
+    with _opened(data) as image:
+        return image.width * image.height > _LARGE_PIXELS
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image:
+            _check_pixels(*image.size, limits.PICTURE_PIXELS)
+            image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+            yield image
+    except UnidentifiedImageError:
+        raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
+    except Image.DecompressionBombError:
+        raise MediaError(f"It has more than {limits.PICTURE_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise MediaError(f"The picture is damaged: {error}") from None
+
+
+def decode_clip(data: bytes) -> list[Image.Image]:
+    """A few frames spread over the clip, the last among them, without repeats of a still scene."""
+    try:
+        with open_inline(data, "mov,matroska") as clip:
+            if not clip.streams.video:
+                raise MediaError("It has no video stream")
+            frames = _spread(clip, clip.streams.video[0])
+    except av.FFmpegError as error:
+        raise MediaError(f"It is not a whole MP4 or WebM clip: {error.strerror}") from None
+    kept: list[Image.Image] = []
+    for frame in frames:
+        image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+        image = _flattened(image.rotate(frame.rotation, expand=True))
+        if not kept or Scene(kept[-1]).differs_from(Scene(image)):
+            kept.append(image)
+    return kept
+
+
+def look(image: Image.Image) -> bytes:
+    return image.resize(_LOOK, Image.Resampling.BOX).tobytes()
+
+
+def shrunk(images: list[Image.Image], most_pixels: int) -> list[Image.Image]:
+    for image in images:
+        scale = (most_pixels / (image.width * image.height)) ** 0.5
+        image.thumbnail((max(1, image.width * scale), max(1, image.height * scale)))
+    return images
+
+
+def still(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    small = image.copy()
+    small.thumbnail((_STILL_SIDE, _STILL_SIDE))
+    small.save(file, "JPEG", quality=85)
+    return file.getvalue()
+
+
+def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[av.VideoFrame]:
+    if not stream.codec_context:
+        raise MediaError("Its video is in a codec that is not known")
+    _check_pixels(stream.width, stream.height, limits.CLIP_PIXELS)
+    stream.codec_context.options = {"max_pixels": str(limits.CLIP_PIXELS)}
+    packets = [packet for packet in clip.demux(stream) if packet.size]
+    if len(packets) > limits.CLIP_FRAMES:
+        raise MediaError(f"It has {len(packets):,} frames, and the limit is {limits.CLIP_FRAMES:,}")
+    wanted = _evenly([packet.pts or 0 for packet in packets])
+    decoded = (frame for packet in [*packets, None] for frame in stream.decode(packet))
+    frames, last = [], None
+    for index, last in enumerate(decoded, start=1):
+        if index in wanted:
+            frames.append(last)
+    if last is None:
+        raise MediaError("It has no frames")
+    return [*frames, last]
+
+
+def _evenly(times: list[int]) -> set[int]:
+    """Frames' numbers from 1, by time: at a variable rate, a long still scene has few frames."""
+    if len(times) < 2:
+        return set()
+    times = sorted(times)
+    gap = (times[-1] - times[0]) / (len(times) - 1)
+    steady = (len(times) * part // FRAMES_OF_A_CLIP for part in range(1, FRAMES_OF_A_CLIP))
+    return {bisect.bisect(times, times[0] + (number - 0.5) * gap) for number in steady}
+
+
+def _check_pixels(width: int, height: int, limit: int) -> None:
+    if width * height > limit:
+        raise MediaError(f"It is {width} by {height} pixels, and the limit is {limit:,} in all")
+
+
+def _mask(image: Image.Image) -> Image.Image:
+    """White where it is to be painted: its transparent part if it has one, or else its white."""
+    alpha = image.convert("RGBA").getchannel("A")
+    return _flattened(image if alpha.getextrema()[0] == 255 else ImageOps.invert(alpha))
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """RGB of a bounded size, with anything transparent laid on white."""
+    if image.mode == "I;16":
+        image = image.point(lambda level: level / 257)
+    if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
+        image = image.convert(mode)
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    return image

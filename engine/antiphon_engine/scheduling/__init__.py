@@ -1,0 +1,1 @@
+"""Runs model work in short steps, by deadline."""

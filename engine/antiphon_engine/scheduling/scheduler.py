@@ -1,0 +1,239 @@
+"""Runs model work in short steps, one worker for each device, earliest deadline first.
+
+Work is a generator, advanced on its device's worker. It yields `None` to end a step, a `Batched`
+to end a step and ask for a call that others may share, and any other value to send it to the
+reader. Cancelling only marks the work: its worker closes it between steps, under the lock.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from antiphon_engine.scheduling.crash_marker import Trail
+from antiphon_engine.scheduling.job_control import SPARE_TIME_PATIENCE, SessionLock, Ticket
+from antiphon_engine.scheduling.oom import recover
+
+_T = TypeVar("_T")
+
+LARGEST_BATCH = 16
+# One stage of a turn hands over to the next through the event loop or the gateway. Spare-time
+# work stays out of that gap, since its step would cost far more than the gap does.
+HANDOVER_SECONDS = 0.01
+# Background work waits for longer: through any handover, and while a speaker may be about to pause.
+_COURTESY_SECONDS = 0.06
+_AWAITED_SECONDS = 0.5  # with its deadline this near, someone is waiting for a step
+_REACTION_SECONDS = 0.002
+
+
+@dataclass(frozen=True)
+class Batched:
+    """`call` maps arguments to results, and must change nothing if it raises."""
+
+    call: Callable[[Sequence[Any]], Sequence[Any]]
+    argument: Any
+    most: int = LARGEST_BATCH
+
+
+Steps = Generator[_T | Batched | None, Any, None]
+
+
+@dataclass(eq=False)
+class Task:
+    ticket: Ticket
+    steps: Steps[Any]
+    device: str
+    step_limit: float
+    waiting: Batched | None = None
+    gave_output: bool = False  # in its last step
+    abandoned: bool = False
+    outputs: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.abandoned or self.ticket.cancelled
+
+
+@dataclass(frozen=True)
+class _End:
+    error: BaseException | None = None
+
+
+def choose(tasks: Sequence[Task]) -> list[Task]:
+    """The tasks of the next step: one, or a batch. `tasks` is oldest first."""
+    free = [task for task in tasks if not task.ticket.lock.locked]
+    if cancelled := [task for task in free if task.cancelled]:
+        return cancelled[:1]
+    # Of one job's tasks the newest goes first: a phrase is spoken before the next is written.
+    ready = sorted((t for t in reversed(free) if not t.ticket.paused), key=lambda t: t.ticket.due)
+    if not ready or (wanted := ready[0].waiting) is None:
+        return ready[:1]
+    batch: dict[SessionLock, Task] = {}
+    for task in ready:
+        if task.waiting and (task.waiting.call, task.waiting.most) == (wanted.call, wanted.most):
+            batch.setdefault(task.ticket.lock, task)
+    return list(batch.values())[: wanted.most]
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._changed = threading.Condition()
+        self._tasks: list[Task] = []
+        self._workers: dict[str, threading.Thread] = {}
+        self._running: dict[str, tuple[float, float, list[str]]] = {}  # began, limit, sessions
+        self._task_ended = asyncio.Event()
+        self._stopping = False
+        self._urgent_until = 0.0
+        self.trail = Trail()
+
+    async def stream(
+        self, steps: Steps[_T], ticket: Ticket, device: str = "cpu", step_limit: float = 30.0
+    ) -> AsyncGenerator[_T]:
+        """The outputs of `steps`, which run ahead of the reader until it closes the stream."""
+        task = Task(ticket, steps, device, step_limit)
+        with self._changed:
+            self._tasks.append(task)
+            if device not in self._workers:
+                worker = threading.Thread(
+                    target=self._work, args=[device], name=device, daemon=True
+                )
+                self._workers[device] = worker
+                worker.start()
+            self._changed.notify_all()
+        try:
+            while not isinstance(output := await task.outputs.get(), _End):
+                yield output
+            if output.error:
+                raise output.error
+        finally:
+            task.abandoned = True
+            self.wake()
+
+    def wake(self) -> None:
+        """Call after cancelling or resuming a ticket."""
+        with self._changed:
+            self._changed.notify_all()
+
+    def expect_urgent(self) -> None:
+        """Work that a user will wait for is likely to come in a moment."""
+        self._urgent_until = time.monotonic() + _COURTESY_SECONDS
+
+    async def settle(self, lock: SessionLock) -> None:
+        """Wait until a session has no work left, after which its state may be freed."""
+        while any(task.ticket.lock is lock for task in self._tasks.copy()):
+            self._task_ended.clear()
+            await self._task_ended.wait()
+
+    @property
+    def task_count(self) -> int:
+        return len(self._tasks)
+
+    def running_step(self) -> tuple[float, float, list[str]]:
+        """The age, the limit and the sessions of the step that is nearest to its limit."""
+        now = time.monotonic()
+        steps = [(now - began, limit, who) for began, limit, who in self._running.copy().values()]
+        return max(steps, key=lambda step: step[0] / step[1], default=(0.0, 1.0, []))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+        for worker in self._workers.values():
+            worker.join()
+        for task in self._tasks:  # one may have a thread waiting on it
+            task.steps.close()
+
+    def _work(self, device: str) -> None:
+        spare_from = 0.0
+        while batch := self._take(device, spare_from):
+            sessions = [task.ticket.lock.session for task in batch]
+            self._running[device] = (began := time.monotonic(), batch[0].step_limit, sessions)
+            with self.trail.working_for(sessions):
+                ends = self._step(batch)
+            del self._running[device]
+            share = (time.monotonic() - began) / len(batch)
+            for task in batch:
+                task.ticket.spent = 0.0 if task.gave_output else task.ticket.spent + share
+            if (ticket := batch[0].ticket).deadline is not None and not ticket.takes_spare_time:
+                spare_from = time.monotonic() + HANDOVER_SECONDS
+                if ticket.deadline < spare_from + _AWAITED_SECONDS:
+                    self.expect_urgent()
+            self._release(batch, ends)
+            if any(task.gave_output for task in batch):
+                self._let_readers_react()
+            del batch, ends, task, ticket  # an idle worker must not keep a closed session alive
+
+    def _let_readers_react(self) -> None:
+        """A token may finish a phrase, and speaking it should not queue behind the next token."""
+        reacted = threading.Event()
+        self._loop.call_soon_threadsafe(self._loop.call_soon, reacted.set)
+        reacted.wait(_REACTION_SECONDS)
+
+    def _take(self, device: str, spare_from: float) -> list[Task]:
+        with self._changed:
+            while not self._stopping:
+                batch = choose([task for task in self._tasks if task.device == device])
+                delay = spare_from - time.monotonic()
+                if batch and batch[0].ticket.patience > SPARE_TIME_PATIENCE:
+                    delay = max(
+                        delay, min(self._urgent_until, batch[0].ticket.due) - time.monotonic()
+                    )
+                if not batch:
+                    self._changed.wait()
+                elif batch[0].ticket.takes_spare_time and not batch[0].cancelled and delay > 0:
+                    self._changed.wait(delay)
+                else:
+                    for task in batch:
+                        task.ticket.lock.locked = True
+                    return batch
+        return []
+
+    def _release(self, batch: list[Task], ends: list[_End | None]) -> None:
+        with self._changed:
+            for task, end in zip(batch, ends, strict=True):
+                task.ticket.lock.locked = False
+                task.ticket.served = time.monotonic()
+                if end:
+                    self._tasks.remove(task)
+                    self._send(task, end)
+                    self._loop.call_soon_threadsafe(self._task_ended.set)
+            self._changed.notify_all()
+
+    def _step(self, batch: list[Task]) -> list[_End | None]:
+        first = batch[0]
+        try:
+            if len(batch) == 1 and first.cancelled:
+                first.steps.close()
+                return [_End(asyncio.CancelledError())]
+            results: Sequence[Any] = [None]
+            if first.waiting:
+                results = first.waiting.call([t.waiting.argument for t in batch if t.waiting])
+        except Exception as error:
+            failure = recover(error, first.device)
+        else:
+            return [self._advance(*each) for each in zip(batch, results, strict=True)]
+        if len(batch) == 1:
+            first.steps.close()
+            return [_End(failure)]
+        # Find whose fault it was, so that the others go on.
+        return [end for task in batch for end in self._step([task])]
+
+    def _advance(self, task: Task, result: Any) -> _End | None:
+        task.gave_output = False
+        try:
+            output = task.steps.send(result)
+            while output is not None and not isinstance(output, Batched):
+                self._send(task, output)
+                task.gave_output = True
+                output = next(task.steps)
+        except StopIteration:
+            return _End()
+        except Exception as error:
+            return _End(recover(error, task.device))
+        task.waiting = output
+        return None
+
+    def _send(self, task: Task, output: Any) -> None:
+        self._loop.call_soon_threadsafe(task.outputs.put_nowait, output)

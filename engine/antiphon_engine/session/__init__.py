@@ -1,0 +1,1 @@
+"""One session's pictures and jobs."""

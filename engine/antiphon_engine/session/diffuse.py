@@ -1,0 +1,113 @@
+"""The diffuse loop of one session: pictures, and videos a chunk at a time."""
+
+import asyncio
+import io
+import secrets
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from PIL.Image import Image
+
+from antiphon_engine.arrays import Pixels
+from antiphon_engine.interfaces import Diffuser, Film
+from antiphon_engine.media import containers
+from antiphon_engine.media.mp4 import Mp4Stream
+from antiphon_engine.scheduling.job_control import BACKGROUND_PATIENCE, Ticket
+from antiphon_engine.scheduling.tasks import Job, Work
+from antiphon_engine.session.job_table import Ledger
+from antiphon_engine.session.pictures import Gallery
+from antiphon_protocol import link
+from antiphon_protocol.sampling import Encoding, Sampling
+
+
+@dataclass
+class _Video:
+    film: Film
+    drawing: Job[Pixels] | None = None
+    # In order, each with the number of its frames to keep; None ends the stream.
+    chunks: asyncio.Queue[tuple[Job[Pixels], int] | None] = field(default_factory=asyncio.Queue)
+
+
+class Drawings:
+    def __init__(self, diffuser: Diffuser, gallery: Gallery, work: Work, ledger: Ledger) -> None:
+        self._diffuser, self._gallery, self._ledger = diffuser, gallery, ledger
+        self._work = work
+        self._videos: dict[int, _Video] = {}
+
+    def handle(self, command: link.DrawingCommand) -> None:
+        match command:
+            case link.Draw():
+                self._draw(command)
+            case link.StartVideo():
+                self._start_video(command)
+            case link.NextChunk() if video := self._videos.get(command.job):
+                self._next_chunk(command, video)
+            case link.EndVideo() if video := self._videos.get(command.job):
+                if video.drawing:
+                    video.drawing.cancel()
+                video.chunks.put_nowait(None)
+
+    async def close(self) -> None:
+        await self._work.close()
+
+    def _draw(self, command: link.Draw) -> None:
+        picture, mask = map(self._gallery.image, (command.picture, command.mask))
+
+        async def run(ticket: Ticket) -> None:
+            for index in range(command.count):
+                sampling = _seeded(command.sampling, index)
+                image = await self._diffuser.draw(command.prompt, sampling, picture, mask, ticket)
+                data = await asyncio.to_thread(_encoded, image, command.encoding)
+                self._send(command, data, f"{image.width}x{image.height}")
+
+        self._ledger.track(command.job, self._start(run))
+
+    def _start_video(self, command: link.StartVideo) -> None:
+        film = self._diffuser.film(_seeded(command.sampling), self._gallery.image(command.picture))
+        self._videos[command.job] = video = _Video(film)
+
+        async def encode(_: Ticket) -> None:
+            """One chunk is encoded while the next is drawn."""
+            stream = Mp4Stream(film.size, command.fps, lossless=command.lossless)
+            while chunk := await video.chunks.get():
+                drawing, frames = chunk
+                await asyncio.wait([drawing.task])
+                if not drawing.task.cancelled():
+                    pixels = drawing.task.result()[:frames]
+                    self._send(command, await asyncio.to_thread(stream.add, pixels))
+            self._send(command, await asyncio.to_thread(stream.end))
+
+        def forget(_: link.Ended) -> None:
+            if drawing := self._videos.pop(command.job).drawing:
+                drawing.cancel()
+
+        self._ledger.track(command.job, self._start(encode), forget)
+
+    def _next_chunk(self, command: link.NextChunk, video: _Video) -> None:
+        async def draw(ticket: Ticket) -> Pixels:
+            pixels = await video.film.chunk(command.blend, ticket)
+            self._ledger.report(link.ChunkDrawn(command.session, command.job))
+            return pixels
+
+        video.drawing = self._start(draw)
+        video.chunks.put_nowait((video.drawing, command.frames))
+
+    def _start(self, run: Callable[[Ticket], Coroutine[Any, Any, Any]]) -> Job[Any]:
+        return self._work.start(run, None, BACKGROUND_PATIENCE)
+
+    def _send(self, command: link.Draw | link.StartVideo, data: bytes, size: str = "") -> None:
+        for part in containers.parts(command.session, command.job, data, size):
+            self._ledger.report(part)
+
+
+def _seeded(sampling: Sampling, index: int = 0) -> Sampling:
+    seed = secrets.randbits(63) if sampling.seed is None else sampling.seed + index
+    return msgspec.structs.replace(sampling, seed=seed)
+
+
+def _encoded(image: Image, encoding: Encoding) -> bytes:
+    file = io.BytesIO()
+    image.save(file, encoding.format, quality=encoding.quality)
+    return file.getvalue()

@@ -1,0 +1,138 @@
+"""One call's state in the engine. It connects the parts, and keeps input in its order."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from antiphon_engine.interfaces import Diffuser, Models
+from antiphon_engine.listen.hearing import Hearing
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.tasks import Work
+from antiphon_engine.session.diffuse import Drawings
+from antiphon_engine.session.job_table import Ledger
+from antiphon_engine.session.jobs import Jobs
+from antiphon_engine.session.pictures import Gallery
+from antiphon_protocol import limits, link
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(
+        self,
+        session_id: str,
+        models: Models | None,
+        scheduler: Scheduler,
+        report: Callable[[link.SessionReport], None],
+        diffuser: Diffuser | None = None,
+        cache_salt: str = "",
+    ) -> None:
+        self._id, self._report, self._trail = session_id, report, scheduler.trail
+        self._work = work = Work(scheduler, session_id, cache_salt)
+        self._gallery = gallery = Gallery(models.gate if models else None)
+        self._ledger = ledger = Ledger(session_id, report)
+        self._jobs = Jobs(models, gallery, work, ledger) if models else None
+        self._hearing = (
+            Hearing(session_id, models, work, self._heard, gallery.sounds) if models else None
+        )
+        # A lock of its own, or a long step on another device would hold up this session's speech.
+        apart = Work(scheduler, session_id)
+        self._drawings = Drawings(diffuser, gallery, apart, ledger) if diffuser else None
+        self._inputs: asyncio.Queue[link.InputCommand] = asyncio.Queue()  # bounded by credit
+        # Pictures are decoded beside the hearing. What must come after one waits here behind it.
+        self._ordered: asyncio.Queue[link.Show | link.SessionReport] = asyncio.Queue()
+        self._unreported = self._held_turn_events = 0
+        self._consumed = 0
+        work.start(self._read_inputs)
+        work.start(self._read_pictures)
+
+    def handle(self, command: link.SessionCommand) -> None:
+        try:
+            self._dispatch(command)
+        except Exception as error:
+            if (job := getattr(command, "job", None)) is None:
+                raise
+            self._ledger.fail(job, error)
+
+    async def close(self) -> None:
+        parts = (self._work, self._drawings)
+        await asyncio.gather(*(part.close() for part in parts if part))
+
+    def _dispatch(self, command: link.SessionCommand) -> None:
+        if isinstance(command, link.InputCommand):
+            self._inputs.put_nowait(command)
+        elif isinstance(command, link.Forget):
+            self._gallery.forget(command.ids)
+        elif isinstance(command, link.Cancel):
+            self._ledger.cancel(command.job)
+        elif isinstance(command, link.DrawingCommand) and self._drawings:
+            self._drawings.handle(command)
+        elif isinstance(command, link.JobCommand) and self._jobs:
+            self._jobs.handle(command)
+
+    async def _read_inputs(self, _: Ticket) -> None:
+        listener = self._hearing.listener if self._hearing else None
+        while True:
+            try:
+                async with asyncio.timeout(listener.patience if listener else None):
+                    command = await self._inputs.get()
+            except TimeoutError:
+                if listener and self._inputs.empty():
+                    listener.give_up()
+                continue
+            if isinstance(command, link.Show):
+                self._in_order(command)
+            elif isinstance(command, link.Sync):
+                self._in_order(link.Synced(self._id))
+            else:
+                await self._hear(command)
+
+    async def _hear(self, command: link.InputCommand) -> None:
+        try:
+            if self._hearing:
+                await self._hearing.take(command)
+        except Exception:
+            _log.exception("Sound could not be read")
+            if isinstance(command, link.Recording):
+                self._report(link.MediaRead(self._id, command.id, error="It cannot be read"))
+        if isinstance(command, link.WithMedia):
+            self._return_credit(command.credit)
+
+    def _heard(self, report: link.SessionReport) -> None:
+        """Speech stops a reply at once, but a turn is answered with the pictures sent before it."""
+        if isinstance(report, link.SpeechBegan | link.Partial) and not self._held_turn_events:
+            self._report(report)
+        else:
+            self._in_order(report)
+
+    def _in_order(self, item: link.Show | link.SessionReport) -> None:
+        if self._unreported or isinstance(item, link.Show):
+            self._unreported += 1
+            self._held_turn_events += isinstance(item, link.TurnEvent)
+            self._ordered.put_nowait(item)
+        else:
+            self._report(item)
+
+    async def _read_pictures(self, _: Ticket) -> None:
+        while True:
+            item = await self._ordered.get()
+            self._report(await self._decode(item) if isinstance(item, link.Show) else item)
+            self._unreported -= 1
+            self._held_turn_events -= isinstance(item, link.TurnEvent)
+            del item  # an idle session must not keep a picture's file
+
+    async def _decode(self, show: link.Show) -> link.MediaRead:
+        self._return_credit(show.credit)  # now, since the gateway holds back sound without it
+        try:
+            with self._trail.working_for([self._id]):  # a decoder may crash
+                return await self._gallery.add(show)
+        except Exception:
+            _log.exception("A picture could not be read")
+            return link.MediaRead(self._id, show.id, error="It cannot be read")
+
+    def _return_credit(self, size: int) -> None:
+        self._consumed += size
+        if self._consumed >= limits.INPUT_CREDIT_BYTES // 4:
+            self._report(link.Consumed(self._id, self._consumed))
+            self._consumed = 0

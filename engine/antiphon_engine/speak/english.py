@@ -1,0 +1,222 @@
+"""Writes out what an English voice would misread: money, dates, times, units, abbreviations.
+
+Plain numbers and ordinals are left to the voice, which reads them well.
+"""
+
+import calendar
+import re
+
+from num2words import num2words
+
+from antiphon_engine.speak import signs
+
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+MONTH = "|".join([*MONTHS, *(rf"{name[:3]}\.?" for name in MONTHS if name != "May"), r"Sept\.?"])
+ABBREVIATIONS = {
+    "Mr": "Mister",
+    "Mrs": "Missus",
+    "Ms": "Miz",
+    "Prof": "Professor",
+    "Mt": "Mount",
+    "Jr": "Junior",
+    "Sr": "Senior",
+    "Gen": "General",
+    "Capt": "Captain",
+    "Rev": "Reverend",
+    "Ave": "Avenue",
+    "Blvd": "Boulevard",
+    "Rd": "Road",
+    "Apt": "Apartment",
+    "Fig": "Figure",
+    "Inc": "Incorporated",
+    "Ltd": "Limited",
+    "Corp": "Corporation",
+    "Dept": "Department",
+    "e.g": "for example",
+    "i.e": "that is",
+    "vs": "versus",
+    "approx": "approximately",
+    "Dr": "Doctor",
+    "St": "Saint",
+}
+_MONEY = {
+    "$": ("dollar", "dollars", "cent", "cents"),
+    "€": ("euro", "euros", "cent", "cents"),
+    "£": ("pound", "pounds", "penny", "pence"),
+    "¥": ("yen", "yen", "", ""),
+    "₹": ("rupee", "rupees", "paisa", "paise"),
+}
+_SCALES = {"k": "thousand", "K": "thousand", "m": "million", "M": "million", "B": "billion"}
+_SCALES |= {"bn": "billion", "T": "trillion"}
+_UNITS = {
+    "km/h": "kilometer per hour",
+    "kph": "kilometer per hour",
+    "mph": "mile per hour",
+    "m/s": "meter per second",
+    "km": "kilometer",
+    "cm": "centimeter",
+    "mm": "millimeter",
+    "m": "meter",
+    "mi": "mile",
+    "ft": "foot",
+    "kg": "kilogram",
+    "mg": "milligram",
+    "mcg": "microgram",
+    "\u00b5g": "microgram",
+    "\u03bcg": "microgram",
+    "g": "gram",
+    "lbs": "pound",
+    "lb": "pound",
+    "oz": "ounce",
+    "ml": "milliliter",
+    "mL": "milliliter",
+    "L": "liter",
+    "tsp": "teaspoon",
+    "tbsp": "tablespoon",
+    "ms": "millisecond",
+    "sec": "second",
+    "min": "minute",
+    "hrs": "hour",
+    "hr": "hour",
+    "KB": "kilobyte",
+    "MB": "megabyte",
+    "GB": "gigabyte",
+    "TB": "terabyte",
+    "kWh": "kilowatt-hour",
+    "kW": "kilowatt",
+    "°": "degree",
+    "°C": "degree Celsius",
+    "°F": "degree Fahrenheit",
+}
+# "5m" may be meters, millions or minutes. It is left as it is unless the next word tells which.
+_COUNTED = "users|people|customers|subscribers|followers|viewers|visitors|views|downloads|dollars"
+_MEASURED = "long|tall|high|wide|deep|thick|away|apart|above|below"
+_FRACTIONS = {"1/2": "one half", "1/3": "one third", "2/3": "two thirds", "1/4": "one quarter"}
+_FRACTIONS |= {"3/4": "three quarters", "24/7": "twenty-four seven"}
+
+_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+_YEAR = r"(?:1[1-9]|20)\d\d"
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_DAY_OF_MONTH = rf"(?:{_DAY} (?:{MONTH})|(?:{MONTH}) {_DAY})"
+_ALONE = r"(?<![\w.,/:-])"  # not inside a longer number or name
+_ENDED = r"(?![\w/]|[.,:-]\d)"
+
+
+def written_out(text: str) -> str:
+    for pattern, replacement in _RULES:
+        text = pattern.sub(replacement, text)
+    return signs.named(text, "en")
+
+
+def _money(found: re.Match[str]) -> str:
+    one, many, small, smalls = _MONEY[found["sign"]]
+    amount, scale = found["amount"], (found["scale"] or "").strip()
+    whole, _, part = amount.partition(".")
+    if scale or len(part) > 2 or (part and not small):
+        return " ".join(filter(None, [amount, _SCALES.get(scale, scale), many]))
+    cents = int(part.ljust(2, "0"))
+    said = [f"{whole} {one if whole == '1' else many}"] if whole != "0" or not cents else []
+    return " and ".join([*said, *([f"{cents} {small if cents == 1 else smalls}"] if cents else [])])
+
+
+def _date(month: int, day: str, year: str | None) -> str:
+    said = f"{MONTHS[month - 1]} {num2words(int(day), to='ordinal')}"
+    return f"{said}, {_year(year)}" if year else said
+
+
+def _slashed_date(found: re.Match[str]) -> str:
+    """Month first, unless that cannot be."""
+    first, second = int(found[1]), int(found[2])
+    month, day = (first, second) if first <= 12 else (second, first)
+    real = month <= 12 and day <= calendar.monthrange(2000, month)[1]
+    return _date(month, str(day), found[3]) if real else found[0]
+
+
+def _month(name: str) -> int:
+    return [each[:3] for each in MONTHS].index(name[:3]) + 1
+
+
+def _year(digits: str) -> str:
+    return str(num2words(int(digits), to="year"))
+
+
+def _time(found: re.Match[str]) -> str:
+    hour, minute, half = int(found[1]), int(found[2] or 0), found[3]
+    minutes = f"oh {minute}" if 0 < minute < 10 else str(minute or "")
+    ending = f"{half.upper()}-M" if half else "" if minute else "o'clock"
+    return " ".join(filter(None, [str(hour), minutes, ending]))
+
+
+def _measure(found: re.Match[str]) -> str:
+    unit, _, rest = _UNITS[found[2].replace(" ", "")].partition(" ")
+    plural = "feet" if unit == "foot" else f"{unit}s"
+    return f"{found[1]} {unit if found[1] == '1' else plural} {rest}".rstrip()
+
+
+def _digits(found: re.Match[str]) -> str:
+    return ", ".join(" ".join(group) for group in re.findall(r"\d+", found[0]))
+
+
+def _street(found: re.Match[str]) -> str:
+    return f"{found[1]}Street{'' if found['end'] is None else '.'}"
+
+
+def _one_of(names: dict[str, str]) -> str:
+    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+
+
+UNIT = _one_of(_UNITS)
+_SIGN = rf"(?P<sign>[{''.join(_MONEY)}])"
+_SCALE = r"(?P<scale> (?:thousand|million|billion|trillion)\b|(?:bn|[kKmMBT])\b)?"
+_HALF_DAY = r" ?([aApP])\.?[mM]\b(?:\.(?!\s*$|\s+[A-Z]))?"
+_REWRITES: signs.Rewrites = [
+    (rf"{_ALONE}(?:\+\d{{1,3}}[ -]|1-)?(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}\b", _digits),
+    (rf"{_ALONE}(?:\d{{3}}|\d{{5}})-(?!\d\d00)\d{{4}}{_ENDED}", _digits),  # but 500-1000 is a range
+    (r"(\d:\d\d|\d ?[aApP]\.?[mM]\.?) ?[-–] ?(?=\d\d?(?::\d\d| ?[aApP]\.?[mM]\b))", r"\1 to "),
+    (rf"\b({_DAY_OF_MONTH}) ?[-–] ?(?={_DAY_OF_MONTH})", r"\1 to "),
+    (r"(?<=\d) (?=[<>] \d)", " is "),
+    (r"(\d|\b[a-z])!(?= [=×+/])", r"\1 factorial"),
+    (r"(?<![^\s(])!(?=[a-z(])", "exclamation mark "),
+    (r"\^([23])(?![\w/]|\.\d)(?<=[^\W\d]\^.)", lambda f: " squared" if f[1] == "2" else " cubed"),
+    (r"""\b(\d)['’′] ?(\d\d?)(?:["”″]|'')""", r"\1 ft \2 inches"),
+    (r"(?<=\d) 1/2\b(?!/)", " and a half"),
+    (r"\b([A-G])#", r"\1 sharp"),
+    (
+        rf"{_ALONE}({_YEAR})-(0[1-9]|1[0-2])-({_DAY}){_ENDED}",
+        lambda found: _date(int(found[2]), found[3], found[1]),
+    ),
+    (rf"{_ALONE}({_DAY})/({_DAY})/({_YEAR}){_ENDED}", _slashed_date),
+    (
+        rf"\b({MONTH}) ({_DAY})(?:st|nd|rd|th)?(?:,? ({_YEAR}))?{_ENDED}",
+        lambda found: _date(_month(found[1]), found[2], found[3]),
+    ),
+    (
+        rf"{_ALONE}({_DAY})(?:st|nd|rd|th)? ({MONTH})(?:,? ({_YEAR}){_ENDED}|\b)",
+        lambda found: _date(_month(found[2]), found[1], found[3]),
+    ),
+    (rf"{_ALONE}({_YEAR})[-–]({_YEAR}){_ENDED}", lambda f: f"{_year(f[1])} to {_year(f[2])}"),
+    *signs.READINGS,
+    (rf"{_ALONE}(\d\d?)(?::([0-5]\d))?{_HALF_DAY}", _time),
+    (rf"{_ALONE}([01]?\d|2[0-3]):([0-5]\d)(){_ENDED}", _time),
+    (rf"{_SIGN}({_NUMBER}) ⁓ (?={_NUMBER})", r"\2 to \1"),
+    (rf"{_SIGN} ?(?P<amount>{_NUMBER}){_SCALE}", _money),
+    (rf"{_ALONE}(?P<amount>{_NUMBER}){_SCALE} ?{_SIGN}", _money),
+    (rf"{_ALONE}({_NUMBER}) ?[mM](?= (?:{_COUNTED})\b)", r"\1 million"),
+    (rf"{_ALONE}({_NUMBER})(?!m\b(?!/s| (?:{_MEASURED})\b)) ?(° [CF]|{UNIT})(?![\w/'’])", _measure),
+    (rf"{_ALONE}({_YEAR})s\b", lambda found: re.sub("ys$", "ies", f"{_year(found[1])}s")),
+    (
+        rf"\b((?i:in|since|from|until|by|of|year|and|to)|{MONTH}) ({_YEAR}){_ENDED}(?! [a-z]+s\b)",
+        lambda found: f"{found[1]} {_year(found[2])}",
+    ),
+    (rf"{_ALONE}({_one_of(_FRACTIONS)}){_ENDED}", lambda found: _FRACTIONS[found[1]]),
+    (r"(?:\bNo\. ?|#)(?=\d)", "number "),
+    (r"(?<=[a-z\d] )((?:[A-Z][a-z]+|\d+(?:st|nd|rd|th)) )St\.(?:(?=,| [a-z])|(?P<end>))", _street),
+    (r"(?<=[a-z]) St\.(?! [A-Z])", " Street"),
+    (r"(?<=[a-z]) Dr\.(?! [A-Z])", " Drive"),
+    (rf"\b({_one_of(ABBREVIATIONS)})\.", lambda found: ABBREVIATIONS[found[1]]),
+    (r"\betc\b(?:\.(?=,| [a-z]))?", "et cetera"),
+]
+_RULES = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]

@@ -1,0 +1,231 @@
+"""The generate and talk loops of one job: a context in; words, and their sound, out."""
+
+import math
+import re
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing
+
+from antiphon_engine.arrays import Floats
+from antiphon_engine.interfaces import (
+    Chat,
+    Message,
+    PromptRead,
+    Steering,
+    Talker,
+    Token,
+    Voice,
+    VoiceSet,
+)
+from antiphon_engine.media.pcm import to_bytes
+from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.tasks import Work
+from antiphon_engine.speak.captions import Captions
+from antiphon_engine.speak.phrases import PhraseSplitter
+from antiphon_engine.speak.speakable import speakable
+from antiphon_engine.speak.stops import until_stop
+from antiphon_engine.tools.caller import Author
+from antiphon_engine.tools.writing import Call, Output, Writing
+from antiphon_protocol import limits, link
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+_NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
+_HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
+_PRECEDENCE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
+_READING_SECONDS = 0.02  # for each character of a text reply
+
+
+def _outputs(
+    author: Author, messages: Sequence[Message], request: link.Request, ticket: Ticket
+) -> AsyncGenerator[Output]:
+    if request.script is not None:
+        return _recite(request.script)
+    toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
+    if request.schema and not (toolbox and toolbox.required):
+        answer = Writing(author.chat, messages, most, ticket, decoding).json(request.schema)
+        if toolbox:
+            return _calls_or(answer, author.generate(messages, toolbox, most, ticket, decoding))
+        return answer
+    if request.opening:
+        steering = Steering(opening=request.opening, decoding=decoding)
+        return author.chat.generate(messages, most, ticket, steering)
+    return author.generate(messages, toolbox, most, ticket, decoding)
+
+
+async def _calls_or(
+    answer: AsyncGenerator[Output], attempt: AsyncGenerator[Output]
+) -> AsyncGenerator[Output]:
+    """The calls of `attempt`, or `answer` if it makes none. Its words fit no schema, so they go."""
+    async with aclosing(attempt), aclosing(answer):
+        outputs = [output async for output in attempt]
+        if any(isinstance(output, Call) for output in outputs):
+            for output in outputs:
+                yield Token("", output.cut_short) if isinstance(output, Token) else output
+        else:
+            async for output in answer:
+                yield output
+
+
+def _check_language(speech: link.Speech | None, voice: Voice) -> None:
+    # A talker, and a speech server's voice, go by the language of the text.
+    if not (speech and speech.needs_language) or isinstance(voice, Talker):
+        return
+    if voice.language not in ("", speech.language):
+        message = f"language: No voice speaks {speech.language!r}; load one with --voice."
+        raise RequestError(ErrorCode.UNSUPPORTED_LANGUAGE, message)
+
+
+async def _recite(script: str) -> AsyncGenerator[Output]:
+    for word in re.findall(r"\s*\S+", script):
+        yield Token(word)
+
+
+class Reply:
+    def __init__(
+        self,
+        command: link.Generate,
+        voices: VoiceSet,
+        work: Work,
+        report: Callable[[link.JobEvent], None],
+    ) -> None:
+        self._request, self._address = command.request, (command.session, command.job)
+        speech = command.request.speech
+        self._voice = voices.choose(speech.voice, speech.language) if speech else voices.all[0]
+        self._work, self._report = work, report
+        self._credit = limits.OUTPUT_CREDIT_BYTES
+        self._milestones = [time.monotonic()]  # start, first token, first phrase
+        self._runs_dry: float | None = None  # when the listener will have played all there is
+        self.tokens = 0
+        self.cut_short = False
+
+    async def run(self, author: Author, messages: Sequence[Message], ticket: Ticket) -> None:
+        request, voice = self._request, self._voice
+        _check_language(request.speech, voice)
+        outputs = _outputs(author, messages, request, ticket)
+        outputs = until_stop(outputs, request.stops) if request.stops else outputs
+        async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:
+            if (speech := request.speech) is None:
+                await self._write(texts, ticket)
+                return
+            resampler = Resampler(voice.rate, speech.format.hertz)
+            if isinstance(voice, Talker):
+                chat = author.chat if request.script is None else None
+                await self._follow(voice, texts, chat, speech, resampler, ticket)
+            else:
+                await self._speak_phrases(texts, speech, resampler, ticket)
+        self._sound(resampler.flush(), speech, ticket)
+
+    def add_credit(self, size: int, ticket: Ticket) -> None:
+        self._credit += size
+        self._work.set_paused(ticket, self._credit <= 0)
+
+    async def _texts(self, outputs: AsyncIterator[Output]) -> AsyncGenerator[str]:
+        """The text of each token. Any other output is reported on the way."""
+        begun = False
+        async for output in outputs:
+            if isinstance(output, PromptRead):
+                self._prompted(output)
+            elif not isinstance(output, Token):
+                self._report(link.Called(*self._address, output.name, output.arguments))
+            else:
+                self._reach(1)
+                self.tokens, self.cut_short = self.tokens + 1, output.cut_short
+                text = output.text if begun else output.text.lstrip()
+                if self._request.opening and not begun:
+                    text = text[:1].upper() + text[1:]
+                begun = begun or bool(text)
+                yield text
+
+    async def _write(self, texts: AsyncIterator[str], ticket: Ticket) -> None:
+        async for text in texts:
+            if text:
+                self._words(text, 0)
+                self._sent(len(text.encode()), len(text) * _READING_SECONDS, ticket)
+
+    async def _follow(
+        self,
+        talker: Talker,
+        texts: AsyncIterator[str],
+        chat: Chat | None,
+        speech: link.Speech,
+        resampler: Resampler,
+        ticket: Ticket,
+    ) -> None:
+        captions = Captions(speech.speed)
+
+        async def noted() -> AsyncGenerator[str]:
+            async for text in texts:
+                if text:
+                    self._reach(2)
+                    captions.feed(text)
+                yield text
+            captions.end()
+
+        async with (
+            aclosing(noted()) as read,
+            aclosing(talker.follow(read, chat, speech.speed, ticket)) as chunks,
+        ):
+            async for samples in chunks:
+                words, seconds = captions.during(len(samples) / talker.rate)
+                if words:
+                    self._words(words, round(seconds * 1000))
+                self._sound(resampler.convert(samples), speech, ticket)
+        if rest := captions.flush():
+            self._words(rest, 0)
+
+    async def _speak_phrases(
+        self, texts: AsyncIterator[str], speech: link.Speech, resampler: Resampler, ticket: Ticket
+    ) -> None:
+        splitter = PhraseSplitter()
+        async for text in texts:
+            left = math.inf if self._runs_dry is None else self._runs_dry - time.monotonic()
+            for phrase in splitter.feed(text, hurry=left < _HURRY_SECONDS):
+                await self._speak(phrase, speech, resampler, ticket)
+        for phrase in splitter.flush():
+            await self._speak(phrase, speech, resampler, ticket)
+
+    async def _speak(
+        self, phrase: str, speech: link.Speech, resampler: Resampler, ticket: Ticket
+    ) -> None:
+        self._reach(2)
+        announced = False
+        if words := speakable(phrase, self._voice.language):
+            async with aclosing(self._voice.speak(words, speech.speed, ticket)) as sounds:
+                async for sound in sounds:
+                    if not announced:
+                        self._words(phrase, round(sound.phrase_seconds * 1000))
+                        announced = True
+                    self._sound(resampler.convert(sound.samples), speech, ticket)
+        if not announced:
+            self._words(phrase, 0)
+
+    def _prompted(self, read: PromptRead) -> None:
+        counts = read.tokens, read.picture_tokens, read.cached_tokens, read.cached_picture_tokens
+        self._report(link.Prompted(*self._address, *counts))
+
+    def _words(self, text: str, duration_ms: int) -> None:
+        if len(self._milestones) < 4:
+            self._reach(2)
+            self._reach(3)
+            spans = zip(self._milestones, self._milestones[1:], strict=False)
+            self._report(link.Stages(*self._address, *(round((b - a) * 1000) for a, b in spans)))
+        self._report(link.Words(*self._address, text, self.tokens, duration_ms))
+
+    def _sound(self, samples: Floats, speech: link.Speech, ticket: Ticket) -> None:
+        format = speech.format
+        for start in range(0, len(samples), format.hertz):  # a second at most in one event
+            data = to_bytes(samples[start : start + format.hertz], format.type)
+            self._report(link.Sound(*self._address, data=data))
+            ticket.precedence = _PRECEDENCE_SECONDS
+            self._sent(len(data), format.seconds(len(data)), ticket)
+
+    def _sent(self, size: int, seconds: float, ticket: Ticket) -> None:
+        self._runs_dry = max(self._runs_dry or 0.0, time.monotonic()) + seconds
+        if ticket.deadline is not None:
+            ticket.deadline = self._runs_dry - _NEXT_PHRASE_SECONDS
+        self.add_credit(-size, ticket)
+
+    def _reach(self, milestone: int) -> None:
+        if len(self._milestones) == milestone:
+            self._milestones.append(time.monotonic())

@@ -1,0 +1,18 @@
+"""Writes a conversation's replies, with their calls, in the way that suits the model."""
+
+from antiphon_engine.interfaces import LanguageModel
+from antiphon_engine.tools.routing import Router
+from antiphon_engine.tools.served import CallingChat, ServedCaller
+from antiphon_engine.tools.trained import TrainedCaller
+from antiphon_engine.tools.untrained import UntrainedCaller
+
+Author = ServedCaller | TrainedCaller | UntrainedCaller
+
+
+def open_author(model: LanguageModel) -> Author:
+    """It has caches of its own, and serves one job at a time."""
+    if isinstance(chat := model.open(), CallingChat):
+        return ServedCaller(chat)
+    if model.call_syntax:
+        return TrainedCaller(chat, model.call_syntax)
+    return UntrainedCaller(chat, Router(model.open()))

@@ -1,0 +1,1 @@
+"""The `antiphon` command, and how its options are read."""

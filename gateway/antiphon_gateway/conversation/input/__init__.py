@@ -1,0 +1,1 @@
+"""What comes from the user: events, speech and pictures."""

@@ -1,0 +1,144 @@
+"""What a dialect may give a conversation: GA's events, and these, which GA has no words for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from antiphon_gateway.conversation.state.outbox import Notice
+from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.client_events import (
+    AudioAppend,
+    ConversationEvent,
+    ItemCreate,
+    OutputVideoStart,
+    ResponseCreate,
+    VideoAppend,
+)
+from antiphon_protocol.errors import RequestError
+from antiphon_protocol.items import InputImage, Message
+from antiphon_protocol.session import Session
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Input:
+    event_id: str | None
+
+
+@dataclass(frozen=True)
+class Unreadable(_Input):
+    """A message that was no event. Its error keeps its place in the order."""
+
+    error: RequestError
+
+    def __post_init__(self) -> None:
+        self.error.__traceback__ = self.error.__context__ = None  # their frames hold the message
+
+
+@dataclass(frozen=True)
+class Reconfigure(_Input):
+    """A `session.update` whose meaning depends on the settings in force when its turn comes."""
+
+    patch: Callable[[Session], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Sound(_Input):
+    """Audio that may be in another format than the session's."""
+
+    data: bytes
+    format: Callable[[AudioFormat], AudioFormat]
+
+
+@dataclass(frozen=True)
+class EndTurn(_Input):
+    """A commit that may ask for an answer, and is no error after a turn that ended by itself."""
+
+    wants_answer: Callable[[Session], bool]
+
+
+@dataclass(frozen=True)
+class Played(_Input):
+    item_id: str | None  # None for the latest reply
+    ms: int
+
+
+class BargeIn(_Input):
+    pass
+
+
+@dataclass(frozen=True)
+class Echo(_Input):
+    notice: Notice
+
+
+@dataclass(frozen=True)
+class Clip(_Input):
+    """A frame or a clip, with the client's own name for it."""
+
+    append: VideoAppend
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Tick(_Input):
+    """Frames and a query that count together or not at all. A `Drain` must follow it."""
+
+    frames: dict[str, tuple[str, float]]  # by path in the request: a data URL, and its time
+    query: str | None  # empty withdraws it
+
+
+@dataclass(frozen=True)
+class Ask(_Input):
+    """Words for the watch, outside the conversation. They wait for the first frame."""
+
+    text: str
+
+
+class Hush(_Input):
+    """Drop the response and all that the watch was about to say. It is answered by `Hushed`."""
+
+
+class Drain(_Input):
+    """Answered by `Settled`, once the watch has judged and said all that it is going to."""
+
+
+@dataclass(frozen=True)
+class Shoot(_Input):
+    """A video of so many frames, each of whose chunks is one event, as is its trailer."""
+
+    start: OutputVideoStart
+    frames: int | None  # None for the pipeline's usual length
+    model: str | None
+
+
+class InputVideo(InputImage):
+    """A part of a message that is a clip. The model sees a few of its frames."""
+
+
+Media = AudioAppend | VideoAppend | Sound | Clip
+Input = (
+    ConversationEvent
+    | Unreadable
+    | Reconfigure
+    | Sound
+    | EndTurn
+    | Played
+    | BargeIn
+    | Echo
+    | Clip
+    | Tick
+    | Ask
+    | Hush
+    | Drain
+    | Shoot
+)
+
+
+def is_use(event: Input) -> bool:
+    """Whether it brings a turn or media, or asks for a response or a video."""
+    match event:
+        case AudioAppend(audio=sound) | Sound(data=sound):
+            return bool(sound)
+        case ItemCreate(item=Message(role="user")):
+            return True
+    return isinstance(event, VideoAppend | Clip | Ask | ResponseCreate | OutputVideoStart | Shoot)

@@ -1,0 +1,1 @@
+"""When responses start and stop, and what is prepared between them."""

@@ -1,0 +1,244 @@
+"""Keeps a context within its budget: old turns leave in a block, once they have been summarised.
+
+The gateway has no tokenizer. It measures in bytes, and learns from replies what a token is worth.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from antiphon_gateway.conversation.response.summariser import Summariser
+from antiphon_gateway.conversation.state import engine_requests
+from antiphon_gateway.conversation.state.context import (
+    context_bytes,
+    context_of,
+    entry_bytes,
+    unfinished,
+)
+from antiphon_gateway.conversation.state.history import ContextWindow, Entry, Note
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_protocol import link
+from antiphon_protocol.session import RetentionRatio, Session
+
+_TOKEN_BYTES = 4.0  # until the engine has counted a prompt
+_PROMPT_SHARE = 7 / 8  # of the model's window; the rest is for the next turns
+_NOTES_SHARE = 1 / 4  # of the budget
+_QUICK_REREAD_TOKENS = 768  # about as many as are read while a reply plays
+_FRAMES = 8  # of a camera, or one for each `_TOKENS_A_FRAME` of a larger budget
+_TOKENS_A_FRAME = 1_024
+
+
+@dataclass
+class _Compaction:
+    block: list[Entry]
+    unframed: list[Entry]  # these lose their camera frames
+    notes: tuple[Note, ...]  # as they were when it began
+    summariser: Summariser
+    is_awaited: bool = False  # a response cannot start without it
+    standby_job: int | None = None
+    standby_entries: int | None = None  # how many were live when the standby cache last read them
+
+
+class Memory:
+    def __init__(self, out: Outbox, window: ContextWindow) -> None:
+        self._out, self.window = out, window
+        self._history_tokens = 0
+        self.model_tokens: int | None = None
+        self._token_bytes = _TOKEN_BYTES
+        self._overflow_bytes = math.inf  # of the smallest prompt that the model has refused
+        self._compaction: _Compaction | None = None
+        self.failure: str | None = None  # why the last compaction was given up
+
+    @property
+    def is_busy(self) -> bool:
+        return self._compaction is not None
+
+    def attach(self, engine: link.EngineInfo) -> None:
+        self._history_tokens, self.model_tokens = engine.history_tokens, engine.window
+
+    def fork(self, window: ContextWindow) -> "Memory":
+        """For one response whose input or instructions must not cost the conversation anything."""
+        other = Memory(self._out, window)
+        other._history_tokens, other.model_tokens = self._history_tokens, self.model_tokens
+        return other
+
+    def count(self, request: link.Request, tokens: int) -> None:
+        """Learn from a prompt that the engine has read."""
+        self._token_bytes = _request_bytes(request) / tokens
+        if self.model_tokens:
+            self._overflow_bytes = math.inf
+
+    def after_reply(self, settings: Session) -> None:
+        if settings.truncation == "disabled":
+            self.stop()
+            return
+        compaction = self._compaction or self._begin(settings)
+        if compaction and compaction.summariser.is_done and self._is_quick_to_reread(compaction):
+            self._finish(compaction)
+
+    def make_room(self, settings: Session, refused: link.Request | None) -> bool:
+        """For a response that does not fit. Returns whether it is worth trying again afterwards."""
+        if refused:
+            self._overflow_bytes = min(self._overflow_bytes, _request_bytes(refused))
+        if compaction := self._compaction or self._begin(settings, must=refused is not None):
+            compaction.is_awaited = True
+            self.advance()
+        return compaction is not None
+
+    def too_long(self, entries: Sequence[Entry], summary: str, refused: link.Request) -> bool:
+        """Whether no summary could help: the instructions and one item alone do not fit."""
+        talk = [entry_bytes(entry) for entry in entries if entry.role != "system"]
+        size = context_bytes(refused.context)
+        least = size - sum(talk) + max(talk, default=0) - len(summary.encode())
+        # A token may be worth more than it has been so far, and what is near the line is tried.
+        return least > min(0.9 * size, 1.25 * self._model_bytes)
+
+    def largest(self, entries: Sequence[Entry], refused: link.Request) -> list[Entry]:
+        """The items without which the next response would have room."""
+        size, sizes = _request_bytes(refused), {entry: entry_bytes(entry) for entry in entries}
+        fixed = size - sum(sizes.values())
+        if fixed > 0.95 * size:  # the instructions and tools are the whole cause
+            return []
+        most = min(size, self._model_bytes) if self._model_bytes > fixed else size
+        room, found = 0.75 * (most - fixed), []
+        system = sum(sizes[entry] for entry in entries if entry.role == "system")
+        for entry in sorted(entries, key=sizes.__getitem__, reverse=True):
+            if entry.role == "system" and system > room:
+                system -= sizes[entry]
+                found.append(entry)
+        talk = (entry for entry in entries if entry.role != "system")
+        return found + [entry for entry in talk if sizes[entry] > max(room - system, room / 4)]
+
+    def advance(self) -> None:
+        if (compaction := self._compaction) is None:
+            return
+        (summariser := compaction.summariser).advance()
+        if summariser.failure or not self._is_intact(compaction):
+            self.stop()
+            self.failure = summariser.failure
+        elif summariser.is_done and compaction.is_awaited:
+            self._finish(compaction)
+
+    def prepare(self, settings: Session) -> None:
+        """Between turns, have a second cache read the shorter context, so that no turn waits."""
+        compaction, live = self._compaction, self.window.live
+        if not (compaction and compaction.summariser.is_done) or compaction.standby_job is not None:
+            return
+        if compaction.standby_entries is not None and len(live) <= compaction.standby_entries + 3:
+            self._finish(compaction)
+            return
+        gone, unframed = set(compaction.block), set(compaction.unframed)
+        kept = [
+            dataclasses.replace(entry, frame=None) if entry in unframed else entry
+            for entry in live
+            if entry not in gone
+        ]
+        after = ContextWindow(kept, tuple(compaction.summariser.notes))
+        context = unfinished(context_of(settings.instructions, after.summary, kept, None))
+        compaction.standby_job, compaction.standby_entries = self._out.new_job(), len(live)
+        job, toolbox = compaction.standby_job, engine_requests.toolbox(settings)
+        self._out.command(link.Prefill(self._out.session, job, context, toolbox, standby=True))
+
+    def handle(self, report: link.JobEvent) -> bool:
+        """False if the job is not one of its own."""
+        if (compaction := self._compaction) and report.job == compaction.summariser.job:
+            compaction.summariser.handle(report)
+        elif compaction and report.job == compaction.standby_job:
+            compaction.standby_job = None
+        else:
+            return False
+        return True
+
+    def engine_lost(self) -> None:
+        if compaction := self._compaction:
+            compaction.summariser.stop()
+            compaction.standby_job = compaction.standby_entries = None
+
+    def stop(self, *, promote: bool = False) -> None:
+        if compaction := self._compaction:
+            compaction.summariser.stop()
+            if compaction.standby_entries is not None:
+                self._out.command(link.DropStandby(self._out.session, promote))
+        self._compaction = None
+
+    @property
+    def _model_bytes(self) -> float:
+        return (self.model_tokens or math.inf) * self._token_bytes
+
+    def _begin(self, settings: Session, *, must: bool = False) -> _Compaction | None:
+        window, tokens, retained = self.window, self._history_tokens, 0.5
+        if isinstance(truncation := settings.truncation, RetentionRatio):
+            retained = truncation.retention_ratio
+            if (own := truncation.token_limits) and isinstance(own.post_instructions, int):
+                tokens = own.post_instructions
+        talk = [entry for entry in window.live if entry.role != "system"]
+        system = [entry for entry in window.live if entry.role == "system"]
+        fixed = context_of(settings.instructions, window.summary, system, None)
+        size = _request_bytes(link.Request(fixed, 0, None, engine_requests.toolbox(settings)))
+        most, budget = min(self._model_bytes, self._overflow_bytes), tokens * self._token_bytes
+        if size < most:  # or else no summary would help, and the client must shorten them
+            budget = max(0, min(budget, _PROMPT_SHARE * most - size))
+        block = _oldest(talk, budget * retained) if sum(map(entry_bytes, talk)) > budget else []
+        if must and not block:
+            block = talk[:-1]
+        gone = {entry for entry in block if entry.is_final}
+        block = [entry for entry in window.live if entry in gone or entry.too_long]
+        framed = [entry for entry in talk if entry.frame and entry not in gone]
+        most_frames = max(_FRAMES, self._history_tokens // _TOKENS_A_FRAME)
+        unframed = framed[: -most_frames // 2] if len(framed) > most_frames else []
+        if not (block or unframed):
+            return None
+        summariser = Summariser(
+            self._out,
+            block,
+            window.notes,
+            # A small model keeps more of several short pieces than of one long one.
+            piece_chars=round(min(max(2_000, self._history_tokens * _TOKEN_BYTES / 8), most / 2)),
+            note_tokens=min(max(48, tokens // 8), 128),
+            notes_chars=(budget + len(window.summary)) * _NOTES_SHARE,
+        )
+        self._compaction, self.failure = (
+            _Compaction(block, unframed, window.notes, summariser),
+            None,
+        )
+        summariser.advance()
+        return self._compaction
+
+    def _is_intact(self, compaction: _Compaction) -> bool:
+        """Otherwise its notes may tell of an item that has been deleted."""
+        window = self.window
+        is_done = compaction.summariser.is_done
+        return not is_done or (
+            window.notes is compaction.notes and all(entry in window for entry in compaction.block)
+        )
+
+    def _is_quick_to_reread(self, compaction: _Compaction) -> bool:
+        live, gone = self.window.live, set(compaction.block)
+        changed = itertools.dropwhile(lambda e: not gone and e not in compaction.unframed, live)
+        size = sum(entry_bytes(entry) for entry in changed if entry not in gone)
+        size += sum(len(note.text) for note in compaction.summariser.notes) if gone else 0
+        return size <= _QUICK_REREAD_TOKENS * _TOKEN_BYTES
+
+    def _finish(self, compaction: _Compaction) -> None:
+        if is_intact := self._is_intact(compaction):
+            gone = set(compaction.block)
+            self.window.replace([entry for entry in self.window.live if entry not in gone])
+            self.window.notes = tuple(compaction.summariser.notes)
+            for entry in compaction.unframed:
+                entry.frame = None
+        self.stop(promote=is_intact)
+
+
+def _oldest(entries: Sequence[Entry], keep: float) -> list[Entry]:
+    """The entries to lose so that the rest begins with an exchange, and has `keep` bytes."""
+    tails = list(itertools.accumulate(map(entry_bytes, reversed(entries))))[::-1]
+    starts = [at for at, entry in enumerate(entries) if entry.role == "user" or entry.unprompted]
+    return list(entries[: next((at for at in starts if tails[at] <= keep), max(starts, default=0))])
+
+
+def _request_bytes(request: link.Request) -> int:
+    tools = request.toolbox.tools if request.toolbox else ()
+    declared = sum(len(tool.name) + len(tool.description) + len(tool.parameters) for tool in tools)
+    return context_bytes(request.context) + declared

@@ -1,0 +1,110 @@
+"""Starts the conversation's jobs, and hides their wait behind a draft.
+
+A draft is an ordinary job, started at a pause, whose output is held. When a response is due, it
+takes over the draft only if it would have asked the engine for exactly the same thing.
+"""
+
+from antiphon_gateway.conversation.input.media import Media
+from antiphon_gateway.conversation.input.turns import Turns
+from antiphon_gateway.conversation.response.active import Job
+from antiphon_gateway.conversation.response.readahead import Readahead
+from antiphon_gateway.conversation.state import engine_requests
+from antiphon_gateway.conversation.state.context import cannot_fit, context_of, unsaid
+from antiphon_gateway.conversation.state.history import History
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_protocol import link
+from antiphon_protocol.session import Session
+
+# To build a context takes time in step with its items. With more than a few it is built less often,
+# so that a client which sends a long history does not have that done for each item.
+_FEW_ITEMS, _REST_SECONDS_AN_ITEM = 100, 1e-4
+
+
+class Drafts:
+    def __init__(self, out: Outbox, history: History, media: Media, turns: Turns) -> None:
+        self._out, self._history, self._turns = out, history, turns
+        self._readahead = Readahead(out, history, media)
+        self._draft: Job | None = None
+        self._rests_until = 0.0
+        self.due: float | None = None  # when to call `prepare` again
+
+    @property
+    def frames(self) -> list[str | None]:
+        return [*self._readahead.frames, self._draft.frame if self._draft else None]
+
+    def frame_for_turn(self) -> str | None:
+        # Frames that arrive during a draft join the next turn.
+        return self._draft.frame if self._draft else self._readahead.frame_for_turn()
+
+    @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
+    def prepare(self, settings: Session, model_tokens: int | None, now: float) -> None:
+        """Use the time in which no response is under way."""
+        pause, vad = self._turns.pause, settings.audio.input.turn_detection
+        drafts = bool(pause and pause.text and (vad is None or vad.create_response))
+        if now < self._rests_until and drafts == self.has_draft:
+            self.due = self._rests_until
+            return
+        self._rests_until = now + (len(self._history.live) - _FEW_ITEMS) * _REST_SECONDS_AN_ITEM
+        if pause and drafts:
+            silence_ms = engine_requests.listening(settings).silence_ms or 0
+            due_ms = min(max(0, silence_ms - pause.quiet_ms - pause.transcribe_ms), 500)
+            frame = self.frame_for_turn()
+            request = self._request(settings, pause, frame)
+            if not cannot_fit(request.context, model_tokens):
+                self._draft = self._job(request, frame, due_ms)
+        elif not self._awaits_create(settings):
+            self.drop()
+            self._readahead.advance(settings, model_tokens, speaking=self._turns.speaking)
+
+    def take(self, request: link.Request, frame: str | None) -> Job:
+        """The draft if it fits, or else a new job."""
+        job, self._draft = self._job(request, frame, None), None
+        return job
+
+    def handle(self, report: link.JobEvent, now: float) -> None:
+        if self._draft and report.job == self._draft.id:
+            self._draft.held.append((report, now))
+        elif report.job == self._readahead.job and isinstance(report, link.Ended):
+            self._readahead.ended(report)
+
+    def speech_began(self) -> None:
+        self._readahead.speech_began()
+
+    def forget_frames(self) -> None:
+        self._readahead.forget_frames()
+        self.drop()
+
+    def engine_lost(self) -> None:
+        self.forget_frames()
+        self._readahead.stop()
+
+    def drop(self) -> None:
+        if self._draft:
+            self._out.cancel(self._draft.id)
+        self._draft = None
+
+    def _awaits_create(self, settings: Session) -> bool:
+        """The drafted turn has been committed, and its `response.create` is likely on the way."""
+        draft = self._draft
+        return draft is not None and draft.request == self._request(settings, None, draft.frame)
+
+    def _request(
+        self, settings: Session, pause: link.Transcript | None, frame: str | None
+    ) -> link.Request:
+        entries = [*self._history.live, *([unsaid(pause.text, pause.sound)] if pause else [])]
+        context = context_of(settings.instructions, self._history.window.summary, entries, frame)
+        language = (pause.language if pause else None) or self._turns.language
+        return engine_requests.request(settings, context, language)
+
+    def _job(self, request: link.Request, frame: str | None, due_ms: int | None) -> Job:
+        """Only a draft has a `due_ms`."""
+        if self._draft and self._draft.request == request:
+            return self._draft
+        self.drop()
+        self._readahead.stop()
+        job = Job(self._out.new_job(), request, frame, drafted=due_ms is not None)
+        self._out.command(link.Generate(self._out.session, job.id, request, due_ms or 0))
+        return job

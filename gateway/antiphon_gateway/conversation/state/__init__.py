@@ -1,0 +1,1 @@
+"""What a conversation holds: its settings, its items and its output."""

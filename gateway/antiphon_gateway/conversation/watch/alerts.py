@@ -1,0 +1,142 @@
+"""Decides, for each frame that is judged, whether the standing request calls for a remark."""
+
+import copy
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.state.context import unsaid
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
+from antiphon_gateway.conversation.watch.english.question import question_for
+from antiphon_gateway.conversation.watch.gate_job import Finding, Lookout
+from antiphon_gateway.conversation.watch.looks import difference
+from antiphon_gateway.conversation.watch.remarks import Cue
+from antiphon_gateway.conversation.watch.trigger import Trigger
+from antiphon_protocol import link
+from antiphon_protocol.server_events import WatchDecision
+from antiphon_protocol.session import Persona, Watch
+
+_COOLDOWN_MS = 2_000
+_WHOLLY_NEW = 0.25  # a scene of which this share has changed scores 1 with a narrator
+_FIRED_LABELS = 256
+
+
+@dataclass
+class _Standing:
+    request: str = ""
+    intent: Intent = Intent.OTHER
+    question: link.Question | None = None
+    withdrawn: bool = False
+    narrated: bytes = b""  # the look of the scene last spoken of
+
+
+class Judge:
+    def __init__(self, out: Outbox, policy: Policy, gate: link.GateInfo) -> None:
+        self._out, self._options, self._gate = out, policy.options, gate
+        self.lookout = Lookout(out, gate, judges_all=policy.in_ticks)
+        self.settings = Watch()
+        self.standing = _Standing()
+        self._trigger = Trigger()
+        self._fired: deque[str] = deque(maxlen=_FIRED_LABELS)
+
+    @property
+    def persona(self) -> Persona:
+        return self.settings.persona or self._options.persona
+
+    def adopt(self, request: str, *, answered: bool = False) -> None:
+        """`answered` if the user is being told how things stand, so that only a change is news."""
+        intent = intent_of(request)
+        question = question_for(request) if request and intent is not Intent.NARRATE else None
+        self.standing = _Standing(request, intent, question, withdrawn=not request)
+        self._trigger = Trigger(is_new=not answered)
+        self.lookout.stop()
+        self.lookout.tell(f"[User query]\n{request or 'None.'}")
+
+    def advance(self, memory: Callable[[str], str], *, muzzled: bool) -> Cue | None:
+        if self.lookout.job is not None or (sight := self.lookout.waiting) is None:
+            return None
+        standing, change = self.standing, None
+        muzzled, narrates = muzzled or standing.withdrawn, standing.intent is Intent.NARRATE
+        if (narrates or self.persona == "talkative") and not (self._gate.trained or muzzled):
+            change = self._change(sight)
+        cooled = self._trigger.has_cooled(sight.ms, self._cooldown_ms)
+        narrates = change is not None and change >= self._threshold and cooled
+        if muzzled or not (standing.question or narrates or self._gate.trained):
+            self.lookout.skip()
+            self._out.emit(WatchDecision("silence", change, sight.ms, self._threshold))
+            return None
+        most = self._options.max_tokens
+        brief = link.Brief(
+            standing.request, standing.question, self.persona, narrates, self._threshold, most
+        )
+        finding = self.lookout.advance(brief, memory)
+        return self.decide(finding) if finding else None
+
+    def decide(self, finding: Finding) -> Cue | None:
+        sight, judged = finding.sight, finding.judged
+        score = max(judged.scores or [self._change(sight)]) if judged else None
+        cue = self._cue(finding, judged) if judged else None
+        decision = WatchDecision("silence", score, sight.ms, self._threshold, finding.unchanged)
+        if cue:
+            cue.score, self.standing.narrated = score, sight.look
+            decision.action = "response" if cue.delegated is None else "delegate"
+            self._fired.extend(filter(None, [sight.label]))
+        self._out.emit(decision)
+        return cue
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns what undoes everything from here on."""
+        saved, undo_lookout = (
+            copy.deepcopy((self.standing, self._trigger)),
+            self.lookout.checkpoint(),
+        )
+
+        def undo() -> None:
+            self.standing, self._trigger = saved
+            undo_lookout()
+
+        return undo
+
+    def _cue(self, finding: Finding, judged: link.Judged) -> Cue | None:
+        sight, trigger, cooldown = finding.sight, self._trigger, self._cooldown_ms
+        if sight.label in self._fired:
+            return None
+        scores = [] if self._gate.converses else judged.scores
+        begins = trigger.begins(scores, self._threshold, sight.ms, cooldown)
+        if begins:
+            entry = unsaid(judged.prompt)
+            entry.frame, entry.opening = sight.picture, judged.opening
+            return Cue("gate", [entry], sight)
+        if judged.text is None:
+            if self._gate.converses and not finding.unchanged:
+                trigger.said("")
+            return None
+        if judged.delegated is None and not trigger.has_cooled(sight.ms, cooldown):
+            self.lookout.ask_again()
+            return None
+        self.lookout.record(sight.picture, judged.text, judged.delegated)
+        self.standing.narrated = sight.look
+        if judged.delegated is not None:
+            trigger.said(judged.text)
+        elif not trigger.is_news(judged.text, self._options.response_dedup_threshold, sight.ms):
+            return None
+        entry = unsaid("")
+        entry.script = judged.text
+        return Cue("gate", [entry], sight, delegated=judged.delegated)
+
+    def _change(self, sight: Sight) -> float:
+        return min(1.0, difference(self.standing.narrated, sight.look) / _WHOLLY_NEW)
+
+    @property
+    def _threshold(self) -> float:
+        given = (self.settings.threshold, self._options.gate_threshold, self._options.threshold)
+        return next((each for each in given if each is not None), self._gate.threshold)
+
+    @property
+    def _cooldown_ms(self) -> int:
+        given = (self.settings.cooldown_ms, self._options.cooldown_ms)
+        usual = 0 if self._gate.converses else _COOLDOWN_MS  # such a model paces itself
+        return next((each for each in given if each is not None), usual)

@@ -1,0 +1,92 @@
+"""Has the model describe the frames that the notebook picks, one at a time, in spare time."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.watch.memory import Note, Notebook, most_striking
+from antiphon_protocol import link
+
+_TASK = "Describe this image in one short sentence."
+_TOKENS = 48
+_AWAITED_NOTES = 3
+_RETRY_SECONDS = (1, 2, 4, 8, 16, 32)
+_SENTENCE = re.compile(r".{15,}?(?:[.!?](?=\s)|[。！？])", re.DOTALL)
+
+
+@dataclass
+class _Job:
+    id: int
+    note: Note
+    hurried: bool
+    text: str = ""
+
+
+class Scribe:
+    def __init__(self, out: Outbox, notebook: Notebook) -> None:
+        self._out, self._notebook = out, notebook
+        self._job: _Job | None = None
+        self._awaited: list[Note] | None = None
+        self._failures = 0
+        self.retry_at: float | None = None
+
+    @property
+    def job(self) -> int | None:
+        return self._job.id if self._job else None
+
+    def is_awaited(self) -> bool:
+        """For a user who is waiting: whether the best of the notes then due are yet to come."""
+        if self._awaited is None:
+            self._awaited = most_striking(self._notebook.unwritten, _AWAITED_NOTES)
+        self._awaited = [note for note in self._awaited if note in self._notebook.unwritten]
+        return bool(self._awaited) and self.retry_at is None
+
+    def advance(self, now: float, *, hurry: bool) -> None:
+        """`hurry` while that user waits."""
+        self._awaited = self._awaited if hurry else None
+        unwritten, job = self._awaited or self._notebook.unwritten, self._job
+        if job and (job.note not in unwritten or hurry > job.hurried):
+            self.stop()
+        if self.retry_at is not None and now >= self.retry_at:
+            self.retry_at = None
+        if self._job or self.retry_at is not None or not unwritten:
+            return
+        self._job = job = _Job(self._out.new_job(), unwritten[0], hurry)
+        job.note.begun = True
+        context = (link.Message("user", (link.PictureRef(job.note.picture or ""), _TASK)),)
+        request, due_ms = link.Request(context, _TOKENS, None), 0 if hurry else None
+        self._out.command(
+            link.Generate(self._out.session, job.id, request, due_ms, aside=True, purpose="note")
+        )
+
+    def handle(self, report: link.JobEvent, now: float) -> None:
+        job = self._job
+        assert job
+        if isinstance(report, link.Words):
+            job.text += report.text
+            if sentence := _SENTENCE.match(job.text):
+                self.stop()
+                self._write(job.note, sentence[0])
+        elif isinstance(report, link.Ended):
+            self._job, job.note.begun = None, False
+            if report.outcome == "done" or self._failures == len(_RETRY_SECONDS):
+                self._write(job.note, job.text)
+            else:
+                self.retry_at = now + _RETRY_SECONDS[self._failures]
+                self._failures += 1
+
+    def stop(self) -> None:
+        if self._job:
+            self._out.cancel(self._job.id)
+            self._job.note.begun = False
+        self._job = None
+
+    def forget(self, lost: Collection[str]) -> None:
+        for note in self._notebook.unwritten:
+            if note.picture in lost:
+                note.picture = None
+
+    def _write(self, note: Note, text: str) -> None:
+        note.picture, self._failures = None, 0
+        note.text = " ".join(text.split()) or "The scene changed."

@@ -1,0 +1,1 @@
+"""Reads a watch request that is worded in English."""

@@ -1,0 +1,120 @@
+"""What a watch has to say, held until the floor is free."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.response.active import Run
+from antiphon_gateway.conversation.response.responder import Responder
+from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.outbox import Notice, Outbox
+from antiphon_protocol import limits
+from antiphon_protocol.errors import ErrorCode
+from antiphon_protocol.session import Session
+
+
+@dataclass(eq=False)
+class Cue(Notice):
+    """It is also emitted, just before its response."""
+
+    trigger: Literal["gate", "query", "delegation"]
+    entries: list[Entry]  # the response's own input; the last may have its script
+    sight: Sight | None = None
+    score: float | None = None
+    delegated: str | None = None
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        told: dict[str, str] = {"antiphon_watch": self.trigger}
+        if self.sight:
+            told["timestamp_ms"] = f"{self.sight.ms:.15g}"
+        if self.score is not None:
+            told["score"] = f"{self.score:.3f}"
+        return told
+
+
+def _without_model(cue: Cue) -> Cue:
+    """The gate will not fire again while the thing lasts, so something must be said."""
+    if (entry := cue.entries[-1]).script is None:
+        entry.script = "What you asked me to watch for has happened."
+    entry.frame, cue.sight = None, cue.sight and dataclasses.replace(cue.sight, picture="")
+    return cue
+
+
+class Cues:
+    def __init__(
+        self, out: Outbox, history: History, responder: Responder, max_tokens: int
+    ) -> None:
+        self._out, self._history, self._responder = out, history, responder
+        self._max_tokens = max_tokens
+        self._waiting: list[Cue] = []
+        self._current: tuple[Cue, Run] | None = None
+        self.due: float | None = None  # when the reply that is in the way will have played
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._waiting or self._current)
+
+    @property
+    def pictures(self) -> list[str]:
+        cues = [*self._waiting, self._current[0]] if self._current else self._waiting
+        return [cue.sight.picture for cue in cues if cue.sight]
+
+    def add(self, cue: Cue) -> None:
+        """Past the limit, the oldest of the gate's remarks goes, or else the oldest of any."""
+        self._waiting.append(cue)
+        if len(self._waiting) > limits.WAITING_CUES:
+            self._waiting.remove(min(self._waiting, key=lambda each: each.trigger != "gate"))
+
+    def make_way(self, now: float) -> None:
+        """For a user's question: it ends a remark of the gate's, but waits for an answer."""
+        if self._current and self._current[0].trigger == "gate":
+            self._responder.drop_remark(now)
+
+    def finished(self, *, retry: bool) -> tuple[Cue, Run] | None:
+        if self._current is None or not self._current[1].ended:
+            return None
+        (cue, run), self._current = self._current, None
+        # One that the user cut off before a word of it was heard is still news.
+        if run.gave_way and not run.reply.was_heard:
+            self._waiting.append(cue)
+            return None
+        lost_engine = run.error and run.error.code is ErrorCode.ENGINE_UNAVAILABLE
+        could_work = lost_engine or (run.error and cue.entries[-1].script is None)
+        if retry and could_work and cue.trigger == "gate":
+            self._waiting.append(cue if lost_engine else _without_model(cue))
+            return None
+        return cue, run
+
+    def speak(self, settings: Session, now: float, answer: Callable[[], Cue | None]) -> bool:
+        """Returns whether a response has begun. An `answer` goes before all that is waiting."""
+        self.due = None
+        if self._current or not self._responder.floor_is_free:
+            return False
+        if playing := self._history.seconds_to_play(now):
+            self.due = now + playing
+            return False
+        if (cue := answer() or (self._waiting.pop(0) if self._waiting else None)) is None:
+            return False
+        most = settings.max_output_tokens
+        most = self._max_tokens if most == "inf" else min(most, self._max_tokens)
+        settings = replace(settings, max_output_tokens=most, tool_choice="none")
+        self._out.emit(cue)
+        frame = (cue.sight.picture or None) if cue.sight else None
+        self._current = cue, self._responder.remark(settings, cue.entries, frame, cue.metadata)
+        return True
+
+    def forget(self, lost: list[str]) -> None:
+        for cue in self._waiting:
+            if cue.sight and cue.sight.picture in lost:
+                _without_model(cue)
+
+    def drop_remarks(self) -> None:
+        self._waiting = [cue for cue in self._waiting if cue.trigger != "gate"]
+
+    def clear(self) -> None:
+        self._waiting, self.due = [], None

@@ -1,0 +1,1 @@
+"""Calls: conversations that a client holds over a transport."""

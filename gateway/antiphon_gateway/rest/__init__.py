@@ -1,1 +1,0 @@
-"""OpenAI's HTTP routes for speech, transcription and images, and what all routes share."""

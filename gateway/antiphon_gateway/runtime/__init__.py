@@ -1,0 +1,1 @@
+"""What a conversation needs from outside: its engine, its clock and other servers."""

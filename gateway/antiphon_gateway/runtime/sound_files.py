@@ -1,0 +1,51 @@
+"""16-bit mono PCM as the file that a client asked for. The engine does any compressing."""
+
+import struct
+from typing import Literal
+
+from antiphon_gateway.runtime.engine_jobs import EngineJobs
+from antiphon_protocol import limits, link
+
+SoundFormat = Literal["wav", "pcm", "mp3", "opus", "aac", "flac"]
+
+MEDIA_TYPES = {
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+    "flac": "audio/flac",
+}
+_UNKNOWN_SIZE = 0xFFFFFFFF
+
+
+class SoundFile:
+    """If it is given all at once, its header has its length."""
+
+    def __init__(self, format: SoundFormat, rate: int, jobs: EngineJobs) -> None:
+        self._format, self._rate, self._jobs = format, rate, jobs
+        self._job, self._begun = jobs.new_job(), False
+        self._files = jobs.files(self._job)
+
+    async def add(self, pcm: bytes, *, last: bool) -> bytes:
+        is_first, self._begun = not self._begun, True
+        whole, format = is_first and last, self._format
+        if format == "wav" and is_first:
+            return wav_header(self._rate, len(pcm) if whole else None) + pcm
+        if format == "wav" or format == "pcm":
+            return pcm
+        data, step = b"", limits.MIB
+        for at in range(0, len(pcm) or 1, step):
+            ends, piece = last and at + step >= len(pcm), pcm[at : at + step]
+            self._jobs.send(
+                link.Compress(self._jobs.id, self._job, format, self._rate, ends, whole, data=piece)
+            )
+            data += (await anext(self._files))[0]
+        return data
+
+
+def wav_header(rate: int, size: int | None) -> bytes:
+    """The standard library's writer cannot leave the length open."""
+    outer, inner = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if size is None else (size + 36, size)
+    form = (b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
+    return struct.pack("<4sI4s4sIHHIIHH4sI", b"RIFF", outer, b"WAVE", *form, b"data", inner)

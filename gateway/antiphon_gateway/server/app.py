@@ -1,0 +1,128 @@
+"""The routes."""
+
+import time
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from antiphon_gateway.api import images, speech, transcriptions
+from antiphon_gateway.api.chat.routes import chat_routes
+from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.cli.commands import FrontOptions
+from antiphon_gateway.conversation.state.defaults import Defaults
+from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.realtime.secret_routes import secret_routes
+from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.runtime.delegation import Delegates
+from antiphon_gateway.runtime.drain import Drain
+from antiphon_gateway.runtime.driver import Services
+from antiphon_gateway.runtime.mcp_servers import McpServers
+from antiphon_gateway.server.operator_routes import monitor_routes, probe_routes
+from antiphon_gateway.server.studio import studio_routes
+from antiphon_gateway.web.auth import MAGE_ROUTE, Door, admission, allowed_origins
+from antiphon_gateway.web.client_secrets import SecretStore
+from antiphon_gateway.web.endpoint import post
+from antiphon_gateway.web.errors import http_refusal, refusal
+from antiphon_protocol import limits
+from antiphon_protocol.errors import ErrorCode, RequestError
+
+_WEBRTC_ROUTES = ("/v1/realtime", "/v1/realtime/calls", "/v1/realtime/calls/{rest:path}")
+_USE_WEBSOCKET = (
+    "Antiphon serves WebSocket, not WebRTC or SIP. With @openai/agents-realtime, pass "
+    "{transport: 'websocket'} to RealtimeSession; otherwise open a WebSocket to /v1/realtime."
+)
+
+
+def create_app(
+    options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
+) -> Starlette:
+    started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
+    defaults = Defaults(options.instructions, options.silence_ms)
+    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults)
+    mcp = McpServers(options.mcp_servers)
+    quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
+    services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain, quota=quota)
+    switchboard, load = Switchboard(services, secrets, options.gateway_name), Load(services)
+    drain.work_left = lambda: switchboard.call_count + load.requests
+
+    async def models(request: Request) -> Response:
+        infos = [pool.require(TALKER), *(status.info for status in pool.statuses)]
+        drawers = [info.diffusion.model for info in infos if info.diffusion and not info.only_draws]
+        card = {"object": "model", "created": started, "owned_by": "antiphon"}
+        cards = {name: {"id": name, **card} for name in (*(i.model for i in infos), *drawers)}
+        if (name := request.path_params.get("model")) is None:
+            return JSONResponse({"object": "list", "data": list(cards.values())})
+        if name not in cards:
+            raise RequestError(ErrorCode.NOT_FOUND, "model: No such model is served.", "model")
+        return JSONResponse(cards[name])
+
+    async def voices(_: Request) -> Response:
+        return speech.voices(load)
+
+    async def realtime(socket: WebSocket) -> None:
+        if "call_id" in socket.query_params:
+            await socket.send_denial_response(await no_webrtc(socket))
+        else:
+            await switchboard.connect(socket)
+
+    async def not_a_socket(request: Request) -> Response:
+        """A browser hides why a socket was refused, so the SDK asks here."""
+        switchboard.check_room(TALKER, admission(request).owner)
+        return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
+
+    async def no_webrtc(_: HTTPConnection) -> Response:
+        return http_refusal(400, ErrorCode.WEBSOCKET_ONLY, _USE_WEBSOCKET)
+
+    origins = allowed_origins(options)
+    open_routes = [
+        *probe_routes(services),
+        *studio_routes(pool, needs_key=bool(options.api_key)),
+    ]
+    middleware = [
+        # Outside the door, so that a page can read why it was refused.
+        Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
+        Middleware(Door, options, secrets, {route.path for route in open_routes}),
+    ]
+    large = limits.SOCKET_MESSAGE_BYTES
+    routes = [
+        *open_routes,
+        *monitor_routes(services, switchboard, load),
+        Route("/v1/models", models),
+        Route("/v1/models/{model:path}", models),
+        Route("/v1/audio/voices", voices),
+        post("/v1/audio/speech", partial(speech.speak, load)),
+        post("/v1/audio/transcriptions", partial(transcriptions.transcribe, load), large),
+        post("/v1/images/generations", partial(images.generate, load)),
+        post("/v1/images/edits", partial(images.edit, load), large),
+        WebSocketRoute("/v1/realtime/video", switchboard.connect_video),
+        WebSocketRoute("/v1/realtime", realtime),
+        Route("/v1/realtime", not_a_socket),
+        WebSocketRoute("/v1/duplex", realtime),
+        WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
+        *chat_routes(services, load),
+        *secret_routes(secrets, pool, policy),
+        *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
+    ]
+    handlers = dict.fromkeys((HTTPException, RequestError), _refuse)
+    return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestError):
+        return refusal(error)
+    assert isinstance(error, HTTPException)
+    message = f"There is no route {request.method} {request.url.path[:200]}."
+    response = http_refusal(error.status_code, ErrorCode.NOT_FOUND, message)
+    response.headers.update(error.headers or {})
+    return response

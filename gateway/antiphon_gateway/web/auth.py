@@ -1,0 +1,130 @@
+"""The one place that admits or refuses a request: its host, its origin and its key."""
+
+import contextlib
+import ipaddress
+from collections.abc import Collection
+from secrets import token_hex
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from antiphon_gateway.cli.commands import FrontOptions
+from antiphon_gateway.web.client_secrets import SecretStore, digest
+from antiphon_gateway.web.errors import http_refusal
+from antiphon_protocol.errors import ErrorCode
+
+MAGE_ROUTE = "/v1/mage-vl/duplex"
+_SESSION_ROUTES = ("/v1/realtime", "/v1/duplex", "/v1/realtime/calls")  # all that a secret opens
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set headers on a WebSocket
+
+
+class Admission(NamedTuple):
+    owner: int  # which of the API keys it came with, or its secret came from
+    secret: str | None = None
+    cache_salt: str = ""  # sessions share cached prompts only if they have the same
+
+    def may_resume(self, opener: "Admission") -> bool:
+        """A key may resume the sessions of its secrets, but a secret only those that it opened."""
+        is_opener = digest(self.secret or "") == digest(opener.secret or "")
+        return self.owner == opener.owner and (self.secret is None or is_opener)
+
+
+def admission(request: HTTPConnection) -> Admission:
+    admitted: Admission = request.scope["admission"]
+    return admitted
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def allowed_origins(options: FrontOptions) -> list[str]:
+    return [origin.rstrip("/").lower() for origin in options.allow_origin]
+
+
+class Door:
+    def __init__(
+        self, app: ASGIApp, options: FrontOptions, secrets: SecretStore, open_paths: Collection[str]
+    ) -> None:
+        self._app, self._secrets, self._open_paths = app, secrets, open_paths
+        # By digest, so that the time that a lookup takes tells nothing of any key.
+        self._owners = {digest(key): owner for owner, key in enumerate(options.api_key)}
+        self._origins = set(allowed_origins(options))
+        # A public server cannot know its own names, unless it is told them.
+        is_public = options.no_auth or not (options.lan or is_loopback(options.host))
+        self._hosts = set(map(_host_name, options.allow_host or ["*"] * is_public))
+        if options.lan:  # its link and its certificate are for this name
+            self._hosts.add(options.host.lower())
+        self._takes_addresses = bool(options.api_key or options.no_auth)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
+            request = HTTPConnection(scope)
+            refused = self._foreign_host(request) or self._foreign_page(request)
+            if refused := refused or self._admit(request):
+                is_mage = scope["path"] == MAGE_ROUTE and scope["type"] == "websocket"
+                answer = WebSocketClose(4401) if is_mage else refused  # as its clients expect
+        await answer(scope, receive, send)
+
+    def _foreign_host(self, request: HTTPConnection) -> Response | None:
+        """Any web page can point a name of its own at localhost."""
+        name = _host_name(request.headers.get("host", ""))
+        if is_loopback(name) or self._hosts & {name, "*"}:
+            return None
+        with contextlib.suppress(ValueError):
+            if self._takes_addresses and ipaddress.ip_address(name):
+                return None
+        message = f"The server does not answer to this name; add --allow-host {name[:200]}"
+        return http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
+
+    def _foreign_page(self, request: HTTPConnection) -> Response | None:
+        origin = request.headers.get("origin", "").lower()
+        is_own = origin.partition("://")[2] == request.headers.get("host", "").lower()
+        if not origin or is_own or self._origins & {origin, "*"}:
+            return None
+        message = f"Pages from this origin are refused; admit it with --allow-origin {origin[:200]}"
+        refusal = http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
+        refusal.headers["Access-Control-Allow-Origin"] = "*"  # so that the page can read it
+        return refusal
+
+    def _admit(self, request: HTTPConnection) -> Response | None:
+        if admitted := self._recognise(request):
+            request.scope["admission"] = admitted
+            return None
+        message = "The API key is missing or wrong, or the client secret has expired."
+        return http_refusal(401, ErrorCode.INVALID_API_KEY, message)
+
+    def _recognise(self, request: HTTPConnection) -> Admission | None:
+        keys, salts = _keys(request), self._secrets.cache_salts
+        for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
+            if (owner := self._secrets.owner(key)) is not None:
+                # Anyone may hold a secret, so its session shares a cache with no other.
+                return Admission(owner, key, token_hex(16))
+        for key in keys:
+            if (owner := self._owners.get(digest(key))) is not None:
+                return Admission(owner, cache_salt=salts[owner])
+        return None if self._owners else Admission(0, cache_salt=salts[0])
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(host if "://" in host else f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _keys(request: HTTPConnection) -> list[str]:
+    offered = request.scope.get("subprotocols", [])[:8]  # each is a guess
+    return [
+        request.headers.get("authorization", "").partition(" ")[2],
+        request.headers.get("api-key", ""),
+        *(name.removeprefix(_KEY_SUBPROTOCOL) for name in offered),
+    ]
