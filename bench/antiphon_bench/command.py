@@ -1,40 +1,7 @@
-"""The options of `antiphon bench`."""
+"""Declares `antiphon bench`, which is imported only when it runs."""
 
-from typing import Annotated, Any, Literal
-
-from msgspec import Meta, Struct
-
-from antiphon_protocol.process.options import ClientKey, Subcommand, about
-
-Scenario = Literal["voice", "camera", "watch", "video", "soak"]
-MOST_SESSIONS = 100_000
-SILENCE_MS = 500
-REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
-
-
-class BenchOptions(Struct, kw_only=True):
-    url: Annotated[str | None, about("any Realtime server; without it, Antiphon is started")] = None
-    api_key: ClientKey = None
-    against: Annotated[str | None, about("a second server, to compare with")] = None
-    against_key: Annotated[str | None, about("its API key")] = None
-    scenario: Annotated[Scenario, about("what the callers do")] = "voice"
-    sessions: Annotated[int, about("calls at once", ge=1, le=MOST_SESSIONS)] = 1
-    seconds: Annotated[
-        Annotated[float, Meta(gt=0, le=7 * 86_400)] | None,
-        about("the length of a round (default: 100; 1800 in a soak)"),
-    ] = None
-    ramp: Annotated[bool, about("find how many calls meet the targets")] = False
-    target: Annotated[list[str], about("a figure's ceiling, such as wait_p95=2000")] = []
-    silence_ms: Annotated[int, about("the silence that ends a turn", ge=1)] = SILENCE_MS
-    reply_tokens: Annotated[int, about("the most tokens in a reply", ge=1)] = REPLY_TOKENS
-    interruptions: Annotated[float, about("the share of replies spoken over", ge=0, le=1)] = 0.15
-    recordings: Annotated[list[str], about("sound files or folders: a turn in each file")] = []
-    video: Annotated[str | None, about("a video or photograph for the camera")] = None
-    session: Annotated[dict[str, Any], about("session settings, as JSON")] = {}
-    tool_outputs: Annotated[dict[str, Any], about("each tool's output by name, as JSON")] = {}
-    processes: Annotated[int, about("processes to make the calls", ge=1, le=256)] = 1
-    json: Annotated[str | None, about("a file for the figures and every sample")] = None
-    html: Annotated[str | None, about("a file for the report")] = None
+from antiphon_bench.options import BenchOptions
+from antiphon_protocol.process.options import Subcommand
 
 
 def _run(options: BenchOptions) -> None:

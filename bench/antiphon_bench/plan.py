@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from antiphon_bench.command import REPLY_TOKENS, SILENCE_MS, Scenario
+from antiphon_bench.options import REPLY_TOKENS, SILENCE_MS, Scenario
 from antiphon_bench.speech import Utterance
 
 

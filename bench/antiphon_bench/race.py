@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from antiphon_bench.command import MOST_SESSIONS
 from antiphon_bench.figures import Figures, figures_of, verdict
+from antiphon_bench.options import MOST_SESSIONS
 from antiphon_bench.plan import Plan, Server
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Round

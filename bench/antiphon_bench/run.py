@@ -17,8 +17,8 @@ import rich.table
 from rich.console import Console
 
 from antiphon_bench import crowd, race, scenery, speech, summary, wire
-from antiphon_bench.command import MOST_SESSIONS, BenchOptions
 from antiphon_bench.figures import Figures, parse_targets
+from antiphon_bench.options import MOST_SESSIONS, BenchOptions
 from antiphon_bench.own_server import own_server
 from antiphon_bench.page import page
 from antiphon_bench.plan import Plan, Server, merged, voice_settings

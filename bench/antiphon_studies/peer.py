@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from antiphon_bench import run as harness
-from antiphon_bench.command import REPLY_TOKENS, SILENCE_MS
+from antiphon_bench.options import REPLY_TOKENS, SILENCE_MS
 from antiphon_bench.page import page
 from antiphon_bench.plan import Plan, Server, voice_settings
 from antiphon_protocol.process.options import ModelOptions

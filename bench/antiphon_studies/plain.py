@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL.Image import Image
 
-from antiphon_bench.command import REPLY_TOKENS
+from antiphon_bench.options import REPLY_TOKENS
 from antiphon_bench.speech import Utterance
 from antiphon_client._files import RATE
 from antiphon_protocol.process.options import ModelOptions

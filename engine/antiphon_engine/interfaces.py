@@ -1,13 +1,14 @@
 """What the loops ask of a back end. Every call does its work under the ticket that it is given."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
 from PIL.Image import Image
 
-from antiphon_engine.arrays import Floats, Pixels
 from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.util import Floats, Pixels
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.items import Role
 from antiphon_protocol.link import Brief, DiffusionInfo, GateInfo, Moment, Tool, ToolUse
@@ -106,6 +107,12 @@ class Steering:
 UNSTEERED = Steering()
 
 
+class JsonGrammar(str):
+    """One that keeps its schema, for a back end that takes no other kind."""
+
+    schema: dict[str, Any]
+
+
 class GrammarError(Exception):
     """A grammar that cannot be compiled, or followed."""
 
@@ -122,6 +129,15 @@ class PromptRead:
 class Token:
     text: str  # empty for reasoning, and for half a character
     cut_short: bool = False  # the last that there was room for
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+
+
+Output = PromptRead | Token | Call
 
 
 class Chat(Protocol):
@@ -144,6 +160,27 @@ class Chat(Protocol):
         self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
     ) -> float:
         """The chance that the reply begins with one of `yes` rather than of `no`, in one pass."""
+
+
+DESCRIBE = "Describe this image in one short sentence."
+
+
+async def written(
+    chat: Chat,
+    messages: Sequence[Message],
+    max_tokens: int,
+    ticket: Ticket,
+    steering: Steering = UNSTEERED,
+    until: str | None = None,
+) -> str:
+    """It ends early with the first `until`, which is left out."""
+    text = ""
+    async with aclosing(chat.generate(messages, max_tokens, ticket, steering)) as outputs:
+        async for output in outputs:
+            text += output.text if isinstance(output, Token) else ""
+            if until and until in text.lstrip():
+                return text.lstrip().partition(until)[0].strip()
+    return text.strip()
 
 
 class LanguageModel(Protocol):

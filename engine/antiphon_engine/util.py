@@ -2,6 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Pixels = NDArray[np.uint8]  # frames, rows, columns, RGB
+
 
 def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     differences = (
@@ -14,3 +20,12 @@ def partial_mark(text: str, marks: Iterable[str]) -> int:
     """How many characters at the end of `text` may be the start of one of `marks`."""
     sizes = (size for mark in marks for size in range(len(mark)) if text.endswith(mark[:size]))
     return max(sizes, default=0)
+
+
+def is_looping(tokens: Sequence[int], *, repeats: int, span: int) -> bool:
+    """Whether the end is one run said `repeats` times or more, over at least `span` tokens."""
+    for period in range(1, min(len(tokens) // repeats, 64) + 1):
+        length = max(period * repeats, span)
+        if length <= len(tokens) and tokens[-length:-period] == tokens[period - length :]:
+            return True
+    return False

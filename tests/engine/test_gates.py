@@ -11,8 +11,7 @@ from antiphon_engine.backends.gates.joyvl import JoyGate, parse
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.interfaces import Marked, Message, Picture, View
 from antiphon_engine.loading.language import choose_gate, load_language_model
-from antiphon_engine.media.pictures import decode_picture
-from antiphon_engine.media.scenes import Scene
+from antiphon_engine.media.pictures import Scene, decode_picture
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_engine.session.pictures import Gallery
 from antiphon_protocol.link import Brief, Moment, Show

@@ -11,7 +11,7 @@ from antiphon_engine.backends.onnx.runtime import open_graph
 from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber, load_voices
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions

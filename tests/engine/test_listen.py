@@ -9,8 +9,7 @@ import pytest
 from antiphon_engine.backends.asr.silero import Silero
 from antiphon_engine.interfaces import Heard
 from antiphon_engine.listen.end_of_turn import silence_ms
-from antiphon_engine.media.pcm import from_bytes, to_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, from_bytes, to_bytes
 from antiphon_engine.session.session import Session
 from antiphon_protocol import link
 from antiphon_protocol.audio import AudioFormat

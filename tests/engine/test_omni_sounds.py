@@ -7,7 +7,7 @@ import pytest
 
 from antiphon_engine.interfaces import Spoken
 from antiphon_engine.listen.turn_audio import Sounds
-from antiphon_engine.media.tempo import at_speed
+from antiphon_engine.media.pcm import at_speed
 from antiphon_engine.session.session import Session
 from antiphon_engine.speak.captions import Captions
 from antiphon_protocol import limits, link

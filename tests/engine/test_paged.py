@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.common import cuda
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.llm.paged import passes
 from antiphon_engine.backends.llm.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
 from antiphon_engine.backends.llm.paged.kv_cache import PAGE, Lease, Pool
@@ -169,7 +169,7 @@ async def test_half_precision_stays_close_to_float32(serve, device, dtype, least
 )
 def test_which_half_precision(monkeypatch, native, saved, chosen):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
-    assert cuda.half_precision(transformers.Qwen3Config(dtype=saved)) == chosen
+    assert hardware.half_precision(transformers.Qwen3Config(dtype=saved)) == chosen
 
 
 @pytest.mark.gpu
@@ -218,7 +218,7 @@ async def test_a_picture_is_processed_once_and_the_gate_scores_as_transformers_d
 
 
 async def test_with_little_memory_idle_contexts_give_way_and_are_read_again(serve, monkeypatch):
-    monkeypatch.setattr(cuda, "free_bytes", lambda _: 900_000)
+    monkeypatch.setattr(hardware, "free_bytes", lambda _: 900_000)
     model = serve("qwen3")
     assert (model.pool.pages, model.prompter.window) == (4, 4 * PAGE)
     contexts = [[Message("user", [word * 200])] for word in ("cat", "dog")]

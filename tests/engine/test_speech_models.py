@@ -6,15 +6,14 @@ import pytest
 import torch
 import transformers
 
+from antiphon_engine.backends.asr.whisper import FULL_FRAMES, full_window, short_window
 from antiphon_engine.backends.asr.whisper_int8 import PackedWhisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
-from antiphon_engine.backends.asr.whisper_window import FULL_FRAMES, full_window, short_window
 from antiphon_engine.backends.common.hub import voice_file
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
-from antiphon_engine.media.pcm import from_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, from_bytes
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import noise, silence, speech

@@ -4,7 +4,7 @@ import pytest
 
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.speak.speakable import speakable
+from antiphon_engine.text.speakable import speakable
 
 
 def said(text):

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from antiphon_engine.backends.prompt.reasoning import ReasoningFilter
-from antiphon_engine.repetition import is_looping
+from antiphon_engine.backends.prompt.detokenizer import ReasoningFilter
 from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.speak.speakable import speakable
+from antiphon_engine.text.speakable import speakable
+from antiphon_engine.util import is_looping
 
 
 def split(pieces):

@@ -8,13 +8,13 @@ import llguidance
 import pytest
 
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import Message, PromptRead, Token
+from antiphon_engine.interfaces import Call, Message, PromptRead, Token
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_engine.tools import grammars
 from antiphon_engine.tools.caller import open_author
 from antiphon_engine.tools.trained import TrainedCaller, _Speech
-from antiphon_engine.tools.writing import Call, Writing
+from antiphon_engine.tools.writing import Writing
 from antiphon_protocol import limits
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse

@@ -9,10 +9,9 @@ import transformers
 
 from antiphon_engine.backends.llm.int8.chat import PackedModel
 from antiphon_engine.backends.llm.int8.llama import Cache
-from antiphon_engine.backends.onnx.quantise import quantise
+from antiphon_engine.backends.onnx.graph import quantise
 from antiphon_engine.interfaces import Message, Picture
-from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.loading.language import load_language_model, load_processor
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions

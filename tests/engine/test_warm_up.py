@@ -9,8 +9,8 @@ import pytest
 import transformers
 
 from antiphon_engine.app.warm_up import warm_up
+from antiphon_engine.backends.common.load_errors import loading
 from antiphon_engine.interfaces import Heard, Sound, Token, Verdict
-from antiphon_engine.loading.errors import loading
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.loading.load import load_diffuser, load_transcriber
 from antiphon_protocol.errors import CommandError

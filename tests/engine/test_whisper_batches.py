@@ -7,9 +7,8 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.asr.whisper import Whisper
+from antiphon_engine.backends.asr.whisper import Whisper, full_window, short_window
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
-from antiphon_engine.backends.asr.whisper_window import full_window, short_window
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket

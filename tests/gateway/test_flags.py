@@ -4,11 +4,10 @@ import sys
 
 import pytest
 
-from antiphon_bench.command import BenchOptions
-from antiphon_client._command import TalkOptions
+from antiphon_bench.options import BenchOptions
+from antiphon_client._options import TalkOptions
 from antiphon_gateway.cli import flags
-from antiphon_gateway.cli.commands import FrontOptions, RayOptions
-from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.options import FrontOptions, RayOptions, WatchOptions
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
-from antiphon_gateway.conversation.state.grant import Grant
+from antiphon_gateway.conversation.state.policy import Grant
 from antiphon_gateway.conversation.state.settings import mcp_tools, new_session, updated
 from tests.gateway.test_mcp import HOME, PARIS, POLICY, TOOLS, TRUSTED, UNLOCK
 from tests.support.scripted import Script

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.state.outbox import ErrandDropped
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.delegation import ErrandDropped
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_protocol import limits, link

@@ -11,9 +11,8 @@ import psutil
 import pytest
 
 from antiphon_gateway.cli import flags
-from antiphon_gateway.cli.commands import FrontOptions
 from antiphon_gateway.conversation.mcp.requests import McpErrand
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.options import FrontOptions, McpServer
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError

@@ -3,8 +3,7 @@
 import msgspec
 import pytest
 
-from antiphon_gateway.engines.needs import ANY, DRAWER, TALKER, WATCHER, Need
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import ANY, DRAWER, TALKER, WATCHER, EnginePool, Need
 from antiphon_protocol import link
 from tests.support.scripted import INFO
 

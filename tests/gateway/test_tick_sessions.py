@@ -7,8 +7,8 @@ import pytest
 
 from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
-from antiphon_gateway.conversation.state.defaults import Defaults
 from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.conversation.watch.delegation import Outcome
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.runtime.admission import Quota

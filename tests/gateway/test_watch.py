@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from antiphon_gateway.conversation.watch.delegation import Errand, ErrandDropped, Outcome
+from antiphon_gateway.conversation.state.outbox import ErrandDropped
+from antiphon_gateway.conversation.watch.delegation import Errand, Outcome
 from antiphon_protocol import limits, link
 from tests.support.scripted import Script
 from tests.support.watched import CONVERSING, KETTLE, Watched

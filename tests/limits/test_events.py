@@ -12,8 +12,8 @@ import pytest
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
-from antiphon_gateway.inline import inline_bytes
 from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.parsing import inline_bytes
 from antiphon_protocol import limits, link
 from tests.gateway.test_bad_input import item, text, update
 from tests.gateway.test_video import DRAWS

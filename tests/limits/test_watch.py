@@ -10,7 +10,7 @@ from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session
 from antiphon_gateway.conversation.watch.delegation import Errand
 from antiphon_gateway.conversation.watch.memory import Notebook
-from antiphon_gateway.engines.needs import WATCHER
+from antiphon_gateway.engines.pool import WATCHER
 from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError

@@ -1,6 +1,6 @@
 import pytest
 
-from antiphon_gateway.engines.process import free_address
+from antiphon_gateway.engines.local import free_address
 from tests.support.parrot import PARROT
 from tests.support.servers import antiphon, running
 

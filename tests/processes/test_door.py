@@ -11,10 +11,9 @@ import pytest
 import websockets
 from starlette.routing import WebSocketRoute
 
-from antiphon_gateway.cli.commands import FrontOptions
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.options import WatchOptions
-from antiphon_gateway.runtime.drain import Drain
+from antiphon_gateway.options import FrontOptions, WatchOptions
+from antiphon_gateway.runtime.admission import Drain
 from antiphon_gateway.server.app import create_app
 from tests.support.media import image_url
 from tests.support.servers import calling

@@ -13,7 +13,7 @@ import pytest
 from playwright.async_api import expect
 
 import antiphon_client
-from antiphon_gateway.engines.process import free_address
+from antiphon_gateway.engines.local import free_address
 from antiphon_protocol import server_events as events
 from tests.support.browser import devices, program, visiting
 from tests.support.media import image_url

@@ -7,8 +7,7 @@ import json
 import numpy as np
 import pytest
 
-from antiphon_engine.media.pcm import from_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, from_bytes
 from tests.support import omni
 from tests.support.media import b64, encoded, photograph, silence, speech
 from tests.support.scripted import WEATHER

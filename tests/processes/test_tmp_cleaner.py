@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from antiphon_gateway.engines.process import EngineProcess, engine_options
+from antiphon_gateway.engines.local import EngineProcess, engine_options
 from antiphon_protocol import limits
 from antiphon_protocol.process.launch import Launch
 from antiphon_protocol.process.options import LogOptions, ModelOptions

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from antiphon_engine.backends.common.hub import voice_file
-from antiphon_engine.media.pcm import from_bytes, to_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, from_bytes, to_bytes
 from tests.support.media import silence, speech
 from tests.support.servers import SMALL_MODELS, calling, running, words_of
 

@@ -11,8 +11,7 @@ import skimage.data
 from PIL import Image
 
 from antiphon_engine.backends.common.hub import voice_file
-from antiphon_engine.media.pcm import to_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, to_bytes
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import string
 import torch
 import transformers
 
-from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.loading.language import load_processor
 from tests.support.stand_ins import _tokenizer
 
 SPEAKERS = {"chelsie": 300, "ethan": 301, "aiden": 302}

@@ -11,8 +11,8 @@ import msgspec
 from rich.console import Console
 
 from antiphon_client._camera import SourceFailed, shown
-from antiphon_client._command import WatchCommandOptions
 from antiphon_client._connection import ConnectionFailed
+from antiphon_client._options import WatchCommandOptions
 from antiphon_client._watch import Alert, News, Trouble, watch
 from antiphon_client._webhook import Webhook
 from antiphon_protocol import server_events as server

@@ -7,7 +7,7 @@ from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process import logs
 from antiphon_protocol.process.keys import keys_for
 from antiphon_protocol.process.launch import Launch
-from antiphon_protocol.process.options import EngineOptions, LogOptions, Subcommand
+from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOptions, Subcommand
 
 _NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
 
@@ -45,4 +45,16 @@ def _engine(options: EngineOptions, log: LogOptions) -> None:
 
 engine = Subcommand(
     "Run the models, for gateways to connect to.", (EngineOptions, LogOptions), _engine
+)
+
+
+def _run(options: ModelOptions) -> None:
+    require_engine()
+    from antiphon_engine.loading.downloads import download_all
+
+    download_all(options)
+
+
+download = Subcommand(
+    "Fetch the models, so that they start with no network.", (ModelOptions,), _run
 )

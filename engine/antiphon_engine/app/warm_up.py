@@ -9,14 +9,13 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Diffuser, Models, Talker, Voice
-from antiphon_engine.listen.segments import SURE_SCORE
-from antiphon_engine.media.pcm import to_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.listen.segmenter import SURE_SCORE
+from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.job_control import SessionLock, Ticket
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.session.session import Session
+from antiphon_engine.util import Floats
 from antiphon_protocol import link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import CommandError, ErrorCode

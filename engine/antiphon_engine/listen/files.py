@@ -6,20 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Models, Segment
-from antiphon_engine.listen.segmenter import Began, Paused, TurnDetector, samples
-from antiphon_engine.listen.segments import (
+from antiphon_engine.listen.segmenter import (
     LEAD_IN,
     LONGEST_SEGMENT,
     SURE_SCORE,
     TAPE_LENGTH,
+    Began,
+    Paused,
+    Tape,
+    TurnDetector,
     is_break,
     quietest,
+    samples,
 )
-from antiphon_engine.listen.tape import Tape
 from antiphon_engine.media.sound_files import decode_sound
 from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.util import Floats
 from antiphon_protocol import link
 
 _TAIL = samples(150)  # kept after a pause begins, for a last soft consonant

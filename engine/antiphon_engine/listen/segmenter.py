@@ -6,8 +6,12 @@ Nothing here reads a clock, so the result is the same however the audio arrives.
 from collections import deque
 from dataclasses import dataclass
 
-from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW
+import numpy as np
 
+from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW
+from antiphon_engine.util import Floats
+
+_WIDTH = 4  # bytes in a sample
 PAUSE = 3 * VAD_WINDOW  # 96 ms of quiet, after which the words so far are worth transcribing
 _ONSET = 2 * VAD_WINDOW  # one window alone is a click; a lone "no" is four or more
 _HYSTERESIS = 0.7  # speech goes on while the score keeps this share of the threshold
@@ -15,6 +19,24 @@ _HYSTERESIS = 0.7  # speech goes on while the score keeps this share of the thre
 _TAIL = 5 * VAD_WINDOW
 _RECENT_WINDOWS = 160
 _MUTED = 1e-9  # digital silence, which says nothing of the room
+
+
+class Tape:
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._bytes = bytearray()
+        self.start = self.end = 0
+
+    def append(self, samples: Floats) -> None:
+        self._bytes += samples.tobytes()
+        self.end += len(samples)
+        if (excess := self.end - self.start - self._length) > 0:
+            del self._bytes[: excess * _WIDTH]
+            self.start += excess
+
+    def read(self, start: int, end: int) -> Floats:
+        first, last = (max(0, offset - self.start) * _WIDTH for offset in (start, end))
+        return np.frombuffer(self._bytes[first:last], np.float32)
 
 
 def samples(ms: int) -> int:
@@ -90,3 +112,24 @@ class TurnDetector:
         """Within 30 dB of the speech, and 15 dB above the room."""
         powers = self._powers
         return power > _MUTED and power > max(max(powers) / 1_000, min(powers) * 32)
+
+
+LEAD_IN = samples(300)  # heard before speech, whatever padding the client asked to be told of
+LONGEST_SEGMENT = samples(27_000)  # Whisper hears 30 s
+TAPE_LENGTH = samples(32_000)  # the longest segment, with room to spare
+SURE_SCORE = 0.9  # of the voice detector
+_BREAKS = [
+    (samples(length), samples(pause)) for length, pause in [(0, 1_500), (6_000, 150), (15_000, 0)]
+]
+
+
+def is_break(length: int, pause: int) -> bool:
+    """A segment is closed at a pause. The longer it has grown, the shorter a pause will do."""
+    return any(length >= least and pause >= needed for least, needed in _BREAKS)
+
+
+def quietest(tape: Tape, end: int) -> int:
+    """With no pause to cut at, take the quietest tenth of a second of the last eight."""
+    start, tenth = end - samples(8_000), samples(100)
+    energy = np.square(tape.read(start, end)).reshape(-1, tenth).sum(axis=1)
+    return start + int(energy.argmin()) * tenth + tenth // 2

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.interfaces import Recording, Spoken
-from antiphon_engine.listen.segmenter import samples
-from antiphon_engine.listen.tape import Tape
+from antiphon_engine.listen.segmenter import Tape, samples
+from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.ids import new_id
 

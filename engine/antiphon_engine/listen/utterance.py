@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 
 from antiphon_engine.interfaces import Heard
-from antiphon_engine.listen.segmenter import milliseconds
-from antiphon_engine.listen.segments import LEAD_IN, is_break
+from antiphon_engine.listen.segmenter import LEAD_IN, is_break, milliseconds
 from antiphon_engine.listen.turn_audio import TurnSound
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.tasks import Job, Work

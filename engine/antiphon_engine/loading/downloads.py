@@ -8,7 +8,7 @@ from pathlib import Path
 
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hardware import with_preset
-from antiphon_engine.loading.errors import cause
+from antiphon_engine.backends.common.load_errors import cause
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 

@@ -7,8 +7,9 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from antiphon_engine.backends.common import cuda
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import history_tokens
+from antiphon_engine.backends.common.load_errors import require_vocabulary
 from antiphon_engine.backends.gates.joyvl import JoyGate
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
@@ -23,15 +24,34 @@ from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.interfaces import Gate, LanguageModel
-from antiphon_engine.loading.errors import require_vocabulary
 from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
-from antiphon_engine.loading.processor import load_processor
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
 
 LocalModel = packed.PackedModel | PlainModel | OmniModel | VllmModel
 
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
+
+
+class _NoVideo:
+    def check_argument_for_proper_class(self, name: str, argument: Any) -> None:
+        """transformers would refuse `False`, which is given so that it loads no video part."""
+
+
+def load_processor(name: str, config: Any, *, trust_remote_code: bool = False) -> Any:
+    known = transformers.PROCESSOR_MAPPING.get(type(config), None)
+    if known and "video_processor" in known.get_attributes():
+        kind: Any = type(known.__name__, (_NoVideo, known), {})
+        processor = kind.from_pretrained(
+            name, video_processor=False, trust_remote_code=trust_remote_code
+        )
+    else:
+        processor = transformers.AutoProcessor.from_pretrained(
+            name, trust_remote_code=trust_remote_code
+        )
+    if getattr(getattr(processor, "image_processor", None), "do_image_splitting", False):
+        processor.image_processor.do_image_splitting = False  # or one frame costs thirteen
+    return processor
 
 
 def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel:
@@ -111,4 +131,4 @@ def load_config(name: str, options: ModelOptions) -> Any:
 
 def _precision(config: Any, device: str) -> torch.dtype:
     # Most CPUs emulate bfloat16, and are several times slower in it.
-    return cuda.half_precision(config) if device == "cuda" else torch.float32
+    return hardware.half_precision(config) if device == "cuda" else torch.float32

@@ -16,6 +16,7 @@ from antiphon_engine.backends.asr.whisper_int8 import PackedWhisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hub import is_pipeline
+from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
 from antiphon_engine.backends.llm.int8 import chat as packed
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
 from antiphon_engine.backends.omni.speakers import Speakers
@@ -26,7 +27,6 @@ from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
-from antiphon_engine.loading.errors import loading, require_vocabulary
 from antiphon_engine.loading.language import choose_gate, load_config, load_language_model
 from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
 from antiphon_engine.scheduling.scheduler import Scheduler

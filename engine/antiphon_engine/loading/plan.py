@@ -1,9 +1,8 @@
 """Which device and back end do the work, and the options that it takes as JSON."""
 
 import importlib.util
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 import torch
 
 from antiphon_protocol.errors import CommandError
@@ -65,10 +64,3 @@ def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = Fa
     if backend != "torch" and needs_torch:
         raise CommandError(f"'{options.model}' runs only with --backend torch.")
     return backend
-
-
-def json_object(text: str | None, flag: str) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(text or "{}", type=dict[str, Any])
-    except msgspec.DecodeError as error:
-        raise CommandError(f"{flag} is not a JSON object: {error}.") from None

@@ -5,8 +5,8 @@ from fractions import Fraction
 import av
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from antiphon_engine.arrays import Pixels
 from antiphon_engine.media.containers import Spout
+from antiphon_engine.util import Pixels
 
 _MUXER = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
 _ENCODER = {"preset": "ultrafast", "tune": "zerolatency", "bf": "0"}

@@ -1,13 +1,16 @@
 """Samples to and from the bytes of each encoding."""
 
+import contextlib
 import functools
+from collections.abc import AsyncGenerator
+from fractions import Fraction
 from typing import Any
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-from antiphon_engine.arrays import Floats
+from antiphon_engine.util import Floats
 from antiphon_protocol.audio import Encoding
 
 _LAWS = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
@@ -56,3 +59,62 @@ def _codec(encoding: Encoding, mode: Any) -> Any:
     codec: Any = av.CodecContext.create(_LAWS[encoding], mode)
     codec.sample_rate, codec.layout, codec.format = 8_000, "mono", "s16"
     return codec
+
+
+class Resampler:
+    def __init__(self, source_rate: int, target_rate: int) -> None:
+        self.source_rate = source_rate
+        self._filter = av.AudioResampler("flt", "mono", target_rate)
+
+    def convert(self, samples: Floats) -> Floats:
+        if not len(samples):
+            return samples
+        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+        frame.sample_rate = self.source_rate
+        return self._through(frame)
+
+    def flush(self) -> Floats:
+        return self._through(None)
+
+    def _through(self, frame: av.AudioFrame | None) -> Floats:
+        pieces = [each.to_ndarray()[0] for each in self._filter.resample(frame)]
+        return np.concatenate([np.zeros(0, np.float32), *pieces], dtype=np.float32)
+
+
+async def at_speed(
+    chunks: AsyncGenerator[Floats], rate: int, speed: float
+) -> AsyncGenerator[Floats]:
+    tempo = None if speed == 1 else _Tempo(rate, speed)
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            if len(samples := tempo.convert(chunk) if tempo else chunk):
+                yield samples
+    if tempo and len(samples := tempo.convert(None)):
+        yield samples
+
+
+class _Tempo:
+    def __init__(self, rate: int, speed: float) -> None:
+        self._rate, self._graph = rate, av.filter.Graph()
+        # One filter goes no slower than a half.
+        factors = [speed] if speed >= 0.5 else [0.5, 2 * speed]
+        self._graph.link_nodes(
+            self._graph.add_abuffer(
+                sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
+            ),
+            *(self._graph.add("atempo", str(factor)) for factor in factors),
+            self._graph.add("abuffersink"),
+        ).configure()
+
+    def convert(self, samples: Floats | None) -> Floats:
+        """`None` ends the stream."""
+        frame = None
+        if samples is not None:
+            frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+            frame.sample_rate = self._rate
+        self._graph.push(frame)
+        pieces = [np.zeros(0, np.float32)]
+        with contextlib.suppress(BlockingIOError, EOFError):
+            while True:
+                pieces.append(self._graph.pull().to_ndarray()[0])
+        return np.concatenate(pieces, dtype=np.float32)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.media.containers import Spout, open_inline
+from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 

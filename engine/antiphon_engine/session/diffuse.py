@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 from PIL.Image import Image
 
-from antiphon_engine.arrays import Pixels
 from antiphon_engine.interfaces import Diffuser, Film
 from antiphon_engine.media import containers
 from antiphon_engine.media.mp4 import Mp4Stream
@@ -18,6 +17,7 @@ from antiphon_engine.scheduling.job_control import BACKGROUND_PATIENCE, Ticket
 from antiphon_engine.scheduling.tasks import Job, Work
 from antiphon_engine.session.job_table import Ledger
 from antiphon_engine.session.pictures import Gallery
+from antiphon_engine.util import Pixels
 from antiphon_protocol import link
 from antiphon_protocol.sampling import Encoding, Sampling
 

@@ -10,7 +10,7 @@ from PIL.Image import Image
 from antiphon_engine.interfaces import Gate, Message, Picture, View
 from antiphon_engine.listen.turn_audio import Sounds
 from antiphon_engine.media import pictures
-from antiphon_engine.media.scenes import Scene
+from antiphon_engine.media.pictures import Scene
 from antiphon_protocol import link
 
 _IN_TURN = ThreadPoolExecutor(1)  # for large pictures, so that their memory does not add up

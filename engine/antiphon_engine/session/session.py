@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from antiphon_engine.interfaces import Diffuser, Models
-from antiphon_engine.listen.hearing import Hearing
+from antiphon_engine.listen.listener import Hearing
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.scheduling.tasks import Work

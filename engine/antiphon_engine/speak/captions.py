@@ -5,7 +5,7 @@ Such a voice reads text several times faster than it speaks, so the pace is an e
 
 import re
 
-from antiphon_engine.speak.speakable import speakable
+from antiphon_engine.text.speakable import speakable
 
 _SYLLABIC = "\u3040-\u9fff\uac00-\ud7af"  # Chinese, Japanese and Korean
 _WORD = re.compile(rf"\s*(?:[{_SYLLABIC}]|[^\s{_SYLLABIC}]+)")

@@ -6,9 +6,9 @@ long as all before it, since speech plays far slower than it is made.
 
 import re
 
-from antiphon_engine.speak.english import ABBREVIATIONS, MONTH, UNIT
-from antiphon_engine.speak.signs import UNDECIDED
-from antiphon_engine.speak.speakable import LINE_START, TAGS, speakable
+from antiphon_engine.text.english import ABBREVIATIONS, MONTH, UNIT
+from antiphon_engine.text.signs import UNDECIDED
+from antiphon_engine.text.speakable import LINE_START, TAGS, speakable
 
 _FIRST_CHARS = 10
 _LONGEST_CHARS = 240

@@ -6,10 +6,11 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.interfaces import (
+    Call,
     Chat,
     Message,
+    Output,
     PromptRead,
     Steering,
     Talker,
@@ -17,16 +18,15 @@ from antiphon_engine.interfaces import (
     Voice,
     VoiceSet,
 )
-from antiphon_engine.media.pcm import to_bytes
-from antiphon_engine.media.resampling import Resampler
+from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.tasks import Work
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.speak.speakable import speakable
-from antiphon_engine.speak.stops import until_stop
+from antiphon_engine.text.speakable import speakable
 from antiphon_engine.tools.caller import Author
-from antiphon_engine.tools.writing import Call, Output, Writing
+from antiphon_engine.tools.writing import Writing
+from antiphon_engine.util import Floats, partial_mark
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
@@ -34,6 +34,30 @@ _NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
 _HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
 _PRECEDENCE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
 _READING_SECONDS = 0.02  # for each character of a text reply
+
+
+async def until_stop(
+    outputs: AsyncGenerator[Output], stops: Sequence[str]
+) -> AsyncGenerator[Output]:
+    """Each token waits for the next if it may have begun a stop, so that the count stays right."""
+    held: Token | None = None
+    async with aclosing(outputs):
+        async for output in outputs:
+            if not isinstance(output, Token):
+                yield output
+                continue
+            if held:
+                yield Token("")
+            text, held = (held.text if held else "") + output.text, None
+            if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
+                yield Token(text[: min(found)])
+                return
+            if partial_mark(text, stops):
+                held = Token(text, output.cut_short)
+            else:
+                yield Token(text, output.cut_short)
+    if held:
+        yield held
 
 
 def _outputs(

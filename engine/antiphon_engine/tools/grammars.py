@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from antiphon_engine.interfaces import JsonGrammar
+
 _STYLE = {
     "whitespace_flexible": False,
     "item_separator": ", ",
@@ -15,12 +17,6 @@ _STYLE = {
 _LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _JOINED = ("anyOf", "oneOf", "$ref", "patternProperties")
-
-
-class JsonGrammar(str):
-    """One that keeps its schema, for a back end that takes no other kind."""
-
-    schema: dict[str, Any]
 
 
 def one_of(texts: Iterable[str]) -> str:

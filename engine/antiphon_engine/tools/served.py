@@ -7,16 +7,9 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from antiphon_engine.interfaces import Chat, Message, Steering, Token
+from antiphon_engine.interfaces import Call, Chat, Message, Output, Steering, Token
 from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_engine.tools.writing import (
-    Call,
-    Output,
-    Writing,
-    already_made,
-    same_call,
-    with_results,
-)
+from antiphon_engine.tools.writing import Writing, already_made, same_call, with_results
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError

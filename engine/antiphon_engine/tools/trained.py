@@ -4,17 +4,10 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from antiphon_engine.interfaces import CallSyntax, Chat, Message, Steering, Token
+from antiphon_engine.interfaces import Call, CallSyntax, Chat, Message, Output, Steering, Token
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.writing import (
-    Call,
-    Output,
-    Writing,
-    already_made,
-    same_call,
-    with_results,
-)
+from antiphon_engine.tools.writing import Writing, already_made, same_call, with_results
 from antiphon_engine.util import partial_mark, shared_prefix
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import MODELS_OWN, Decoding

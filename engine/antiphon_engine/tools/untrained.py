@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from antiphon_engine.interfaces import UNSTEERED, Chat, Message
+from antiphon_engine.interfaces import UNSTEERED, Call, Chat, Message, Output
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools.routing import Router
-from antiphon_engine.tools.writing import Call, Output, Writing, already_made, same_call
+from antiphon_engine.tools.writing import Writing, already_made, same_call
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 

@@ -3,11 +3,18 @@
 import json
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
-from antiphon_engine.interfaces import Chat, GrammarError, Message, PromptRead, Steering, Token
+from antiphon_engine.interfaces import (
+    Chat,
+    GrammarError,
+    Message,
+    PromptRead,
+    Steering,
+    Token,
+)
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
@@ -15,15 +22,6 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 
 _PENDING = "This is still running. Its result will come later."
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    arguments: str
-
-
-Output = PromptRead | Token | Call
 
 
 class Writing:

@@ -11,10 +11,9 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from antiphon_gateway.api.limiter import Load
-from antiphon_gateway.conversation.state.abilities import require_diffusion
-from antiphon_gateway.engines.needs import DRAWER
-from antiphon_gateway.inline import inline_bytes
-from antiphon_gateway.parsing import Json, converted, decoded
+from antiphon_gateway.conversation.state.engine_requests import require_diffusion
+from antiphon_gateway.engines.pool import DRAWER
+from antiphon_gateway.parsing import Json, converted, decoded, inline_bytes
 from antiphon_gateway.runtime.drawing import Count, Drawing, DrawingFields, data_url
 from antiphon_gateway.web.endpoint import Posted, json_response
 from antiphon_gateway.web.forms import Form, read_form

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
-from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_gateway.web.auth import admission

@@ -9,8 +9,8 @@ from starlette.responses import Response, StreamingResponse
 
 from antiphon_gateway.api.limiter import Load
 from antiphon_gateway.conversation.state import engine_requests
-from antiphon_gateway.conversation.state.abilities import require_language
-from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.conversation.state.engine_requests import require_language
+from antiphon_gateway.engines.pool import TALKER
 from antiphon_gateway.parsing import Json, decoded
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_gateway.runtime.sound_files import MEDIA_TYPES, SoundFile, SoundFormat

@@ -10,8 +10,8 @@ from starlette.responses import PlainTextResponse, Response
 
 from antiphon_gateway.api.limiter import Load
 from antiphon_gateway.conversation.state import engine_requests
-from antiphon_gateway.conversation.state.abilities import require_language
-from antiphon_gateway.engines.needs import TALKER
+from antiphon_gateway.conversation.state.engine_requests import require_language
+from antiphon_gateway.engines.pool import TALKER
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_gateway.web.endpoint import Posted, json_response

@@ -10,10 +10,9 @@ from functools import partial
 
 import msgspec
 
-from antiphon_gateway.conversation.dispatch import Dispatcher
+from antiphon_gateway.conversation.dispatch import Dispatcher, Parts
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.mcp.requests import McpOutcome
-from antiphon_gateway.conversation.parts import Parts
 from antiphon_gateway.conversation.state.outbox import Measure, Output
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.delegation import Outcome

@@ -8,23 +8,29 @@ import msgspec
 from msgspec import UNSET
 
 from antiphon_gateway.conversation.input import events
-from antiphon_gateway.conversation.input.media import Sight
-from antiphon_gateway.conversation.parts import Parts
+from antiphon_gateway.conversation.input.audio_replay import Tape
+from antiphon_gateway.conversation.input.media import Media, Sight
+from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.turns import Turns
+from antiphon_gateway.conversation.items import Editor, Intake
+from antiphon_gateway.conversation.mcp.tools import McpTools
+from antiphon_gateway.conversation.response.responder import Responder
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state import settings as rules
-from antiphon_gateway.conversation.state.abilities import require_language, require_sight
-from antiphon_gateway.conversation.state.history import Entry
-from antiphon_gateway.conversation.state.outbox import Hushed
+from antiphon_gateway.conversation.state.engine_requests import require_language, require_sight
+from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.outbox import Hushed, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.video.controller import Order
+from antiphon_gateway.conversation.video.controller import Director, Order
 from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
-from antiphon_gateway.inline import checked, inline_bytes
+from antiphon_gateway.parsing import checked, inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.session import Session
 
 _TALK = (
     client.AudioAppend
@@ -34,6 +40,36 @@ _TALK = (
     | events.Sound
     | events.EndTurn
 )
+
+
+class Parts:
+    def __init__(self, settings: Session, policy: Policy) -> None:
+        self.settings = settings
+        self.now = 0.0  # an input that has waited for the engine acts at the time of its answer
+        self.out = out = Outbox(settings.id)
+        self.inbox = Inbox(out)
+        self.history = History(out)
+        self.tape = Tape()
+        self.media = Media(out, self.inbox)
+        self.intake = Intake(self.inbox, self.history, self.media)
+        self.mcp = McpTools(out, self.history, policy.mcp_servers)
+        self.editor = Editor(out, self.history, self.mcp.calls)
+        self.turns = Turns(out, self.history, self.tape)
+        self.responder = Responder(out, self.history, self.media, self.turns, self.mcp)
+        self.director = Director(out, self.inbox, self.media)
+        self.turns.on_words = self.director.hear
+        self.responder.in_spare_time = policy.in_spare_time
+        self.watcher: Watcher | None = None
+
+    def stop_watching(self) -> None:
+        if self.watcher:
+            self.watcher.close()
+        self.watcher = None
+
+    def forget_pictures(self, lost: list[str]) -> None:
+        self.history.forget_pictures(lost)
+        if self.watcher:
+            self.watcher.forget_pictures(lost)
 
 
 class Dispatcher:

@@ -10,9 +10,8 @@ from antiphon_gateway.conversation.input.events import Input, Unreadable
 from antiphon_gateway.conversation.state.outbox import Notice, Output
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session, updated
-from antiphon_gateway.inline import bare_base64
-from antiphon_gateway.parsing import UNREADABLE, Json, check_values
-from antiphon_gateway.realtime.websocket import REFUSED, TRY_LATER
+from antiphon_gateway.dialects.base import REFUSED, TRY_LATER
+from antiphon_gateway.parsing import UNREADABLE, Json, bare_base64, check_values
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import ClientEvent, ConnectionEvent

@@ -3,8 +3,18 @@
 import asyncio
 import contextlib
 import logging
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
 import sys
+import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 import zmq
@@ -12,16 +22,123 @@ import zmq
 from antiphon_gateway.engines.keys import new_keys
 from antiphon_gateway.engines.link import EngineLink
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.engines.process import EngineProcess, Exit, engine_options, free_address
-from antiphon_gateway.engines.temporary import PrivateFolder
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.process.launch import Launch
-from antiphon_protocol.process.options import LogOptions, ModelOptions
+from antiphon_protocol.process.launch import LastWords, Launch
+from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOptions
 
+_FROM_OUTSIDE = {0, -signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)}
 _log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 30
 _CHECK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    cause: str  # why it could not start, if it knew
+    suspects: list[str]  # the sessions that it was working for, if it crashed
+
+
+def engine_options(models: ModelOptions, bind: str, drain_timeout: float) -> EngineOptions:
+    return EngineOptions(**msgspec.structs.asdict(models), bind=bind, drain_timeout=drain_timeout)
+
+
+def free_address(host: str) -> str:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, 0), family=family) as probe:
+        return f"tcp://{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
+
+
+class EngineProcess:
+    def __init__(self, launch: Launch) -> None:
+        suffix = f"-engine-{launch.index}.trail"
+        made, path = tempfile.mkstemp(suffix, "antiphon-", temporary_root())
+        os.close(made)
+        self._trail, self._reading = open(path, "a+b", buffering=0), threading.Lock()  # noqa: SIM115
+        # A file with no name is safe from cleaners. On Windows, one that is open is.
+        inherited = [] if sys.platform == "win32" else [self._trail.fileno()]
+        if inherited:
+            os.unlink(path)
+        launch = msgspec.structs.replace(launch, trail=inherited[0] if inherited else path)
+        # In a session of its own it gets no Ctrl-C; it ends when the pipe closes.
+        command = [sys.executable, "-P", "-m", "antiphon_engine"]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, start_new_session=True, pass_fds=inherited
+        )
+        assert self._process.stdin
+        self._process.stdin.write(msgspec.json.encode(launch) + b"\n")
+        self._process.stdin.flush()
+
+    @property
+    def is_warm(self) -> bool:
+        return self._read_trail().endswith(b"\n")
+
+    def drain(self) -> None:
+        self._process.terminate()
+
+    def kill(self) -> None:
+        """With any children of its own, such as vLLM's, which would keep the GPU's memory."""
+        if sys.platform == "win32":
+            self._process.kill()
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def wait(self) -> Exit:
+        status = self._process.wait()
+        self.kill()
+        assert self._process.stdin
+        self._process.stdin.close()
+        last_line = self._read_trail().strip().rpartition(b"\n")[2]
+        with self._reading:
+            self._trail.close()
+        if sys.platform == "win32":
+            with contextlib.suppress(OSError):
+                os.unlink(self._trail.name)
+        try:
+            words = msgspec.json.decode(last_line, type=LastWords)
+        except msgspec.DecodeError:  # it ended before its first words, or during them
+            words = LastWords()
+        return Exit(status, words.cause, [] if status in _FROM_OUTSIDE else words.sessions)
+
+    def _read_trail(self) -> bytes:
+        with self._reading:
+            if self._trail.closed:
+                return b""
+            self._trail.seek(0)
+            return self._trail.read()
+
+
+def temporary_root() -> str:
+    if not os.path.isdir(tempfile.gettempdir()):
+        tempfile.tempdir = None  # the library would keep giving its first choice
+    return tempfile.gettempdir()
+
+
+class PrivateFolder:
+    """No other user can open it. Once it is deleted anyone may take its name, so none is reused."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="antiphon-", dir=temporary_root()))
+        self._made = self._identity()
+
+    def is_intact(self) -> bool:
+        try:
+            return self._identity() == self._made
+        except OSError:
+            return False
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(self.path / name)
+
+    def close(self) -> None:
+        if self.is_intact():
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def _identity(self) -> tuple[int, int, int]:
+        found = self.path.lstat()
+        return found.st_uid, stat.S_IFMT(found.st_mode), stat.S_IMODE(found.st_mode)
 
 
 async def run_local_engines(

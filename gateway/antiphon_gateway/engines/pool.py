@@ -2,19 +2,51 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from antiphon_gateway.engines.link import EngineLink
-from antiphon_gateway.engines.needs import ANY, Need
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import EngineInfo
 from antiphon_protocol.process.keys import LinkKeys
 
 _log = logging.getLogger(__name__)
 
 # With nowhere to go, a session stays on a leaving engine until a reply might be cut short.
 _LAST_CALL_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Need:
+    talks: bool = False
+    sees: bool = False
+    draws: bool = False
+    model: str | None = None  # a wish: most clients name a model that is not served
+
+    def is_met(self, engine: EngineInfo) -> bool:
+        return not (
+            (self.talks and engine.only_draws)
+            or (self.sees and not engine.sees)
+            or (self.draws and engine.diffusion is None)
+        )
+
+    def is_named(self, engine: EngineInfo) -> bool:
+        drawer = engine.diffusion.model if engine.diffusion else engine.model
+        return self.model in (engine.model, drawer)
+
+    def is_usual(self, engine: EngineInfo) -> bool:
+        """A request that does not say what it is for is most likely for talk."""
+        return self.draws or not engine.only_draws
+
+    def after(self, engine: EngineInfo) -> "Need":
+        """Its history may hold pictures now, and its user knows this model."""
+        model = self.model if self.is_named(engine) else engine.model
+        return replace(self, sees=engine.sees, model=model)
+
+
+ANY, TALKER, DRAWER = Need(), Need(talks=True), Need(draws=True)
+WATCHER = Need(talks=True, sees=True)
 
 
 class Caller(Protocol):

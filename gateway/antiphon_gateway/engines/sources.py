@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from antiphon_gateway.cli.commands import GatewayOptions, RayOptions
 from antiphon_gateway.engines.local import run_local_engines
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.ray.discovery import Follower
 from antiphon_gateway.engines.ray.listing import Assignment, Fleet
+from antiphon_gateway.options import GatewayOptions, RayOptions
 from antiphon_protocol.process.keys import keys_for
 from antiphon_protocol.process.options import LogOptions, ModelOptions
 

@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import msgspec
 
+from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.input.events import Unreadable, is_use
 from antiphon_gateway.conversation.state.outbox import Output, refusal
 from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.dialects.base import INTERNAL_ERROR, NORMAL, TRY_LATER
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
-from antiphon_gateway.engines.needs import Need
-from antiphon_gateway.realtime.event_rate import EventRate
+from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.realtime.journal import Journal
-from antiphon_gateway.realtime.websocket import INTERNAL_ERROR, NORMAL, TRY_LATER, Line
+from antiphon_gateway.realtime.websocket import Line
 from antiphon_gateway.runtime.driver import Driver, Services
 from antiphon_gateway.web.auth import Admission
 from antiphon_protocol import client_events as client
@@ -23,6 +24,24 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
 _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.ConnectionEvent)}
+
+
+class EventRate:
+    def __init__(self) -> None:
+        self._allowance, self._at = float(limits.EVENTS_IN_A_BURST), 0.0
+
+    def checked(self, event: events.Input, now: float) -> events.Input:
+        """Media is never refused, since a recording may be sent at any speed."""
+        if isinstance(event, events.Media):
+            return event
+        earned, self._at = (now - self._at) * limits.EVENTS_A_SECOND, now
+        self._allowance = min(self._allowance + earned, limits.EVENTS_IN_A_BURST)
+        if self._allowance >= 1:
+            self._allowance -= 1
+            return event
+        message = f"Events other than media are limited to {limits.EVENTS_A_SECOND} a second."
+        error = RequestError(ErrorCode.RATE_LIMITED, message)
+        return events.Unreadable(error, event_id=event.event_id)
 
 
 def _is_counted(event: Decoded, message: str | bytes) -> bool:

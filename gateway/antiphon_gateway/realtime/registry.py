@@ -10,18 +10,18 @@ import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from antiphon_gateway.conversation.input.events import Unreadable
-from antiphon_gateway.conversation.state.grant import Grant
 from antiphon_gateway.conversation.state.outbox import refusal
-from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.state.policy import Grant, Policy
+from antiphon_gateway.dialects.base import NORMAL
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
 from antiphon_gateway.dialects.ga import Ga, type_of
 from antiphon_gateway.dialects.mage import Mage
 from antiphon_gateway.dialects.video import Video
-from antiphon_gateway.engines.needs import DRAWER, Need
+from antiphon_gateway.engines.pool import DRAWER, Need
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.realtime.call import Call
-from antiphon_gateway.realtime.websocket import NORMAL, Line
+from antiphon_gateway.realtime.websocket import Line
 from antiphon_gateway.runtime.admission import has_room
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.web import errors

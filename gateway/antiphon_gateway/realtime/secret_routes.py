@@ -12,12 +12,10 @@ from starlette.routing import Route
 from antiphon_gateway.conversation.mcp.tools import check_labels
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state import settings as rules
-from antiphon_gateway.conversation.state.grant import Grant
-from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.conversation.state.policy import Grant, Policy
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga
-from antiphon_gateway.engines.needs import TALKER
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.parsing import Json, decoded
 from antiphon_gateway.web.auth import admission
 from antiphon_gateway.web.client_secrets import SecretStore

@@ -7,10 +7,9 @@ from typing import Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDisconnected
 
+from antiphon_gateway.dialects.base import NORMAL
 from antiphon_gateway.realtime.uvicorn_websocket import EXTENSION, DirectSocket, Message
 from antiphon_protocol import frames, limits
-
-NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # close codes
 
 _WRITE_BYTES = 65_536
 

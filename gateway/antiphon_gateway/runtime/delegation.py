@@ -11,8 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.watch.delegation import Errand, Outcome
-from antiphon_gateway.engines.needs import DRAWER, TALKER
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import DRAWER, TALKER, EnginePool
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.parsing import UNREADABLE
 from antiphon_gateway.runtime.drawing import Drawing, data_url

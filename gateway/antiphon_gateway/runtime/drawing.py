@@ -7,8 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from antiphon_gateway.conversation.state.abilities import drawable, require_diffusion
-from antiphon_gateway.inline import checked
+from antiphon_gateway.conversation.state.engine_requests import drawable, require_diffusion
+from antiphon_gateway.parsing import checked
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError, refuse_given

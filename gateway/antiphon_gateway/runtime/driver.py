@@ -11,14 +11,12 @@ from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.conversation import Conversation
 from antiphon_gateway.conversation.mcp.requests import McpErrand
-from antiphon_gateway.conversation.state.outbox import Output
+from antiphon_gateway.conversation.state.outbox import ErrandDropped, Output
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.delegation import Errand, ErrandDropped
-from antiphon_gateway.engines.needs import Need
-from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.conversation.watch.delegation import Errand
+from antiphon_gateway.engines.pool import EnginePool, Need
+from antiphon_gateway.runtime.admission import Drain, Quota
 from antiphon_gateway.runtime.delegation import Delegates
-from antiphon_gateway.runtime.drain import Drain
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.runtime.metrics import Metrics
 from antiphon_protocol import limits, link

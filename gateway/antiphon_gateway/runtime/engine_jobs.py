@@ -4,8 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncGenerator
 
-from antiphon_gateway.engines.needs import Need
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import EnginePool, Need
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.ids import new_id

@@ -10,7 +10,7 @@ import msgspec
 from mcp import types
 
 from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.options import McpServer
 from antiphon_gateway.runtime.mcp_connection import Connection, HttpRefusal
 from antiphon_protocol import items, limits
 

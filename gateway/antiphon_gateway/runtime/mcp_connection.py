@@ -12,7 +12,7 @@ import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.options import McpServer
 
 # The SDK's messages quote URLs, which may hold keys, and what tools return.
 for _name in ("mcp", "httpx2"):

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Awaitable, Callable, Mapping
 
 from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
-from antiphon_gateway.mcp_options import McpServer
+from antiphon_gateway.options import McpServer
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.items import McpToolError
 

@@ -15,17 +15,14 @@ from starlette.websockets import WebSocket
 from antiphon_gateway.api import images, speech, transcriptions
 from antiphon_gateway.api.chat.routes import chat_routes
 from antiphon_gateway.api.limiter import Load
-from antiphon_gateway.cli.commands import FrontOptions
-from antiphon_gateway.conversation.state.defaults import Defaults
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.engines.needs import TALKER
-from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.conversation.state.settings import Defaults
+from antiphon_gateway.engines.pool import TALKER, EnginePool
+from antiphon_gateway.options import FrontOptions, WatchOptions
 from antiphon_gateway.realtime.registry import Switchboard
 from antiphon_gateway.realtime.secret_routes import secret_routes
-from antiphon_gateway.runtime.admission import Quota
+from antiphon_gateway.runtime.admission import Drain, Quota
 from antiphon_gateway.runtime.delegation import Delegates
-from antiphon_gateway.runtime.drain import Drain
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.server.operator_routes import monitor_routes, probe_routes

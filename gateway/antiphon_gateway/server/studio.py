@@ -6,8 +6,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from antiphon_gateway.engines.needs import TALKER
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import TALKER, EnginePool
 
 _MEDIA_TYPES = {  # Windows may have others in its registry, and a browser would refuse them
     ".html": "text/html",

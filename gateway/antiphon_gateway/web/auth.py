@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from antiphon_gateway.cli.commands import FrontOptions
+from antiphon_gateway.options import FrontOptions
 from antiphon_gateway.web.client_secrets import SecretStore, digest
 from antiphon_gateway.web.errors import http_refusal
 from antiphon_protocol.errors import ErrorCode

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from antiphon_engine.loading.processor import load_processor
+from antiphon_engine.loading.language import load_processor
 from antiphon_engine.util import shared_prefix
 
 BLOCK = 16

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.onnx.runtime import open_graph
 from antiphon_engine.interfaces import HEARING_RATE
+from antiphon_engine.util import Floats
 
 _OVERLAP = 64  # samples of the previous window that the network wants again
 

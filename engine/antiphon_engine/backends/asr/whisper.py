@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from antiphon_engine.arrays import Floats
-from antiphon_engine.backends.asr.whisper_window import (
-    FULL_FRAMES,
-    Window,
-    full_window,
-    short_window,
-)
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
-from antiphon_engine.repetition import is_looping
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.util import Floats, is_looping
 
+FRAME_SAMPLES = 320
+FULL_FRAMES = 1_500
+_TAIL_FRAMES = 50  # silence after the speech that is encoded whole
+_PADDING_FRAMES = 128
 _UNSURE = -1.0  # mean log probability, as in Whisper's own decoding
 _CLEAR = -0.65
 _LONGEST_HUM = 1.15 * HEARING_RATE  # with its lead-in; anything longer was words, however unclear
@@ -37,6 +35,31 @@ _SOUND_EFFECT = re.compile(r"\[[^\]]*\]|(?<![\w)])\([^)\d]*\)|\*[^*]*\*|[♪♫]
 
 
 Decoder = Callable[[list[int]], Floats]  # the next tokens in, logits for each out
+
+
+@dataclass(frozen=True)
+class Window:
+    samples: int  # audio and silence to make features from
+    rows: NDArray[np.int64]  # for each encoded frame: the frame of features that it takes,
+    positions: NDArray[np.int64]  # its place in the 30 seconds,
+    bias: Floats  # and the logarithm of its weight
+
+
+def full_window() -> Window:
+    frames = np.arange(FULL_FRAMES, dtype=np.int64)
+    return Window(FULL_FRAMES * FRAME_SAMPLES, frames, frames, np.zeros(FULL_FRAMES, np.float32))
+
+
+def short_window(samples: int) -> Window:
+    whole = samples // FRAME_SAMPLES + _TAIL_FRAMES
+    if whole + _PADDING_FRAMES >= FULL_FRAMES:
+        return full_window()
+    padding = np.linspace(whole, FULL_FRAMES - 1, _PADDING_FRAMES).round()
+    positions = np.concatenate([np.arange(whole), padding]).astype(np.int64)
+    bias = np.zeros(len(positions), np.float32)
+    bias[whole:] = math.log((FULL_FRAMES - whole) / _PADDING_FRAMES)
+    # Two frames more, so that the one that stands for silence is clear of the convolutions' edge.
+    return Window((whole + 2) * FRAME_SAMPLES, np.minimum(positions, whole), positions, bias)
 
 
 class SharedDecoder(abc.ABC):

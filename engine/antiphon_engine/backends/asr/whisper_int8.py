@@ -7,11 +7,10 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto
 
-from antiphon_engine.arrays import Floats
-from antiphon_engine.backends.asr.whisper import Decoder
-from antiphon_engine.backends.asr.whisper_window import Window
+from antiphon_engine.backends.asr.whisper import Decoder, Window
 from antiphon_engine.backends.onnx.encoder import encoder_layer, feed_forward, run_in_steps
 from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.util import Floats
 
 
 class PackedWhisper:

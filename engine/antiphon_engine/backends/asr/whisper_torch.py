@@ -12,10 +12,9 @@ import torch
 from torch.nn.functional import gelu, pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from antiphon_engine.arrays import Floats
-from antiphon_engine.backends.asr.whisper import Decoder, SharedDecoder
-from antiphon_engine.backends.asr.whisper_window import Window
+from antiphon_engine.backends.asr.whisper import Decoder, SharedDecoder, Window
 from antiphon_engine.scheduling.scheduler import LARGEST_BATCH, Batched
+from antiphon_engine.util import Floats
 
 
 class TorchWhisper:

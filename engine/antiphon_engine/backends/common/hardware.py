@@ -1,5 +1,6 @@
 """Finds the preset, the number of calls and the length of history that suit this hardware."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,6 +18,7 @@ _FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
 _LEAST_HISTORY_TOKENS = 1_024
 _MOST_HISTORY_TOKENS = {"cpu": 6_144, "cuda": 16_384}  # attention's cost grows with the context
 _CACHES_SHARE = 0.25  # of the machine's memory, for the histories of all calls on the CPU
+Replay = Callable[[], torch.Tensor]
 
 
 def with_preset(options: _Options) -> _Options:
@@ -66,3 +68,37 @@ def _find(options: ModelOptions) -> str:
     # Not what is free at the moment, or a restart could bring other models.
     gib = torch.cuda.get_device_properties(0).total_memory / 2**30
     return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")
+
+
+def half_precision(config: Any) -> torch.dtype:
+    """Weights that were not saved in float16 may overflow it, so they get bfloat16 if it runs."""
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native and config.dtype != torch.float16 else torch.float16
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
+class GraphRecorder:
+    """Its graphs share their working memory, so a result lasts only until the next replay."""
+
+    def __init__(self) -> None:
+        self._memory, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    def __call__(self, run: Replay) -> Replay:
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            run()  # libraries set themselves up on first use, which cannot be captured
+            with torch.cuda.graph(graph, self._memory, self._stream):
+                result = run()
+
+        def replay() -> torch.Tensor:
+            graph.replay()
+            return result
+
+        return replay

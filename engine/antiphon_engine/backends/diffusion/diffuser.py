@@ -11,13 +11,13 @@ import diffusers
 import torch
 from PIL import Image
 
-from antiphon_engine.arrays import Pixels
 from antiphon_engine.backends.diffusion.families import Arguments, Family, Take, family_of
 from antiphon_engine.backends.diffusion.setup import Setup, parameters
 from antiphon_engine.backends.diffusion.stepping import Stepper
 from antiphon_engine.media.pictures import shrunk
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.util import Pixels
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.sampling import Sampling

@@ -14,8 +14,7 @@ import torch
 import transformers
 
 from antiphon_engine.backends.common.hub import adapter_file
-from antiphon_engine.loading.errors import require_vocabulary
-from antiphon_engine.loading.plan import json_object
+from antiphon_engine.backends.common.load_errors import json_object, require_vocabulary
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling, sized

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from antiphon_engine.backends.gates.written import written
 from antiphon_engine.backends.prompt.control_tokens import any_of, defused
 from antiphon_engine.interfaces import (
     Chat,
@@ -14,6 +13,7 @@ from antiphon_engine.interfaces import (
     Steering,
     Verdict,
     View,
+    written,
 )
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_protocol.control_text import GATE_MARKS

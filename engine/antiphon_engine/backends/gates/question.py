@@ -5,8 +5,16 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from antiphon_engine.backends.gates.written import DESCRIBE, written
-from antiphon_engine.interfaces import Chat, LanguageModel, Message, Picture, Verdict, View
+from antiphon_engine.interfaces import (
+    DESCRIBE,
+    Chat,
+    LanguageModel,
+    Message,
+    Picture,
+    Verdict,
+    View,
+    written,
+)
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_protocol.link import Brief, GateInfo, Question
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.arrays import Floats
+from antiphon_engine.util import Floats
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.omni.reader import Row, Slot
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import HEARING_RATE, Message, Picture, Spoken, Steering
+from antiphon_engine.util import Floats
 from antiphon_protocol.link import ToolUse
 
 

@@ -4,15 +4,15 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.omni.reader import Reader
 from antiphon_engine.backends.omni.talker import Passage, Sampler
 from antiphon_engine.backends.omni.thinker import OmniChat, OmniModel
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Chat, Sound, Voice
-from antiphon_engine.media.tempo import at_speed
+from antiphon_engine.media.pcm import at_speed
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Steps
+from antiphon_engine.util import Floats
 
 _DEFAULT = "ethan"  # as in transformers
 # The talker expects a user's turn before any reply.

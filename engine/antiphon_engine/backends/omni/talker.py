@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.omni.vocoder import Vocoder
 from antiphon_engine.scheduling.scheduler import Steps
+from antiphon_engine.util import Floats
 
 # Speech takes three or four frames a token. A talker that goes far beyond that would never stop.
 _SPARE_FRAMES, _MOST_FRAMES_A_TOKEN = 25, 12

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.arrays import Floats
+from antiphon_engine.util import Floats
 
 # In frames of 80 ms. A chunk is as long as all before it, so those have not played out meanwhile.
 _FIRST_CHUNK, _LONGEST_CHUNK = 2, 8

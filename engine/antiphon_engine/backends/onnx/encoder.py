@@ -5,8 +5,8 @@ from typing import Any
 
 import onnxruntime
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.util import Floats
 
 GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}
 

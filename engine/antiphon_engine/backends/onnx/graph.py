@@ -1,6 +1,7 @@
 """Builds onnxruntime graphs from torch modules. Values are float32, [1, rows, width]."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from antiphon_engine.backends.onnx.quantise import quantise, rotation
 from antiphon_engine.backends.onnx.runtime import open_graph
 
+ROTATION_BLOCK = 32
 _CONTRIB = "com.microsoft"
 _CONTRIB_OPS = {
     "GroupQueryAttention",
@@ -19,6 +20,30 @@ _CONTRIB_OPS = {
     "MultiHeadAttention",
     "QuickGelu",
 }
+
+
+def rotation(width: int) -> torch.Tensor:
+    """An orthogonal Hadamard matrix whose size divides `width`.
+
+    Turning the activations and the weights by it leaves their product unchanged, and spreads
+    each outlier over a block, so that the outlier no longer sets the scale for its whole row.
+    """
+    matrix = torch.ones(1, 1)
+    while len(matrix) < math.gcd(width, ROTATION_BLOCK):
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / math.sqrt(len(matrix))
+
+
+def quantise(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The int8 form of a [outputs, inputs] matrix, and a scale for each output.
+
+    Without VNNI, x86 adds the products of two neighbouring weights in 16 bits, and saturates
+    if the two sum to more than 128. Bounding that sum costs half a bit, not a whole one.
+    """
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    reach = torch.maximum(weight.abs().amax(dim=1), pairs.abs().amax(dim=1))
+    scales = reach.clamp(min=1e-12) / 127
+    return (weight / scales[:, None]).round().to(torch.int8), scales
 
 
 class Graph:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_engine.interfaces import GrammarError
-from antiphon_engine.repetition import is_looping
+from antiphon_engine.util import is_looping
 
 _PATIENCE = 1_024  # tokens
 

@@ -12,7 +12,6 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.prompt.call_syntax import call_syntax
 from antiphon_engine.backends.prompt.control_tokens import (
     any_of,
@@ -22,7 +21,7 @@ from antiphon_engine.backends.prompt.control_tokens import (
 )
 from antiphon_engine.backends.prompt.layouts import layouts
 from antiphon_engine.interfaces import UNSTEERED, CallSyntax, Message, Picture, Steering
-from antiphon_engine.util import shared_prefix
+from antiphon_engine.util import Floats, shared_prefix
 from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse

@@ -3,10 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from antiphon_engine.backends.prompt.reasoning import ReasoningFilter
+from antiphon_engine.backends.prompt.detokenizer import ReasoningFilter
 from antiphon_engine.backends.remote import shapes
-from antiphon_engine.interfaces import PromptRead, Token
-from antiphon_engine.tools.writing import Call, Output
+from antiphon_engine.interfaces import Call, Output, PromptRead, Token
 
 
 @dataclass

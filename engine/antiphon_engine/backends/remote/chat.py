@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from antiphon_engine.backends.gates.written import DESCRIBE, written
 from antiphon_engine.backends.remote.answer import Answer
 from antiphon_engine.backends.remote.messages import (
     Json,
@@ -17,19 +16,22 @@ from antiphon_engine.backends.remote.messages import (
 from antiphon_engine.backends.remote.shapes import Completion
 from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import (
+    DESCRIBE,
     UNSTEERED,
+    Call,
     CallSyntax,
+    JsonGrammar,
     Marked,
     Message,
+    Output,
     PromptRead,
     Steering,
     Token,
+    written,
 )
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
-from antiphon_engine.tools.grammars import JsonGrammar
-from antiphon_engine.tools.writing import Call, Output
 from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
 from antiphon_protocol.link import Toolbox
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
+from antiphon_engine.backends.common.load_errors import json_object
 from antiphon_engine.backends.remote.chat import EXTENSIONS, ROUTE, SCORES, RemoteModel
 from antiphon_engine.backends.remote.messages import Json, Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
@@ -14,7 +15,6 @@ from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoic
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import HEARING_RATE, Message, Segment, Voice
-from antiphon_engine.loading.plan import json_object
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.link import ToolUse

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.remote.messages import as_text
 from antiphon_engine.backends.remote.shapes import Transcription
 from antiphon_engine.backends.remote.upstream import Upstream
@@ -23,6 +22,7 @@ from antiphon_engine.media.sound_files import decode_sound
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.util import Floats
 from antiphon_protocol.errors import RequestError
 
 _NO_SPEECH = {True: 0.85, False: 0.6}  # by whether the voice detector was sure

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.common.hub import KokoroFiles
-from antiphon_engine.backends.onnx.staged_graph import StagedGraph
-from antiphon_engine.backends.tts.phrase_sound import sounds
+from antiphon_engine.backends.onnx.runtime import StagedGraph
 from antiphon_engine.backends.tts.piper import espeak_phonemes
+from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
-from antiphon_engine.speak.signs import audible
+from antiphon_engine.text.signs import audible
+from antiphon_engine.util import Floats
 
 _STYLE_SIZE = 256
 _MOST_PHONEMES = 510

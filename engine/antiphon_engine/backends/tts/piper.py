@@ -12,13 +12,13 @@ from onnxruntime import InferenceSession
 from piper import PiperConfig, PiperVoice
 from piper.phonemize_espeak import EspeakPhonemizer
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.onnx.runtime import open_graph
-from antiphon_engine.backends.tts.phrase_sound import sounds
+from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
-from antiphon_engine.speak.signs import audible
+from antiphon_engine.text.signs import audible
+from antiphon_engine.util import Floats
 
 # In latent frames, of about 12 ms each.
 _FIRST_STRETCH, _LONGEST_STRETCH = 32, 192

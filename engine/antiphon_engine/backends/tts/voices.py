@@ -1,7 +1,17 @@
 """Picks one of the loaded voices, by the name that a client gave and the language being spoken."""
 
-from antiphon_engine.interfaces import Voice
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from antiphon_engine.interfaces import Sound, Voice
+from antiphon_engine.scheduling.scheduler import Steps
+from antiphon_engine.util import Floats
 from antiphon_protocol.audio import OPENAI_VOICES
+
+_SILENT = 0.01
+_EDGE_SECONDS = 0.004
+_PAUSE_SECONDS = {**dict.fromkeys(".!?", 0.25), **dict.fromkeys(",;:", 0.12)}
 
 
 class Voices:
@@ -19,3 +29,30 @@ class Voices:
         if asked in fitting:
             return asked
         return fitting[OPENAI_VOICES.index(name) % len(fitting) if name in OPENAI_VOICES else 0]
+
+
+def sounds(
+    phrase: str, speed: float, chunks: Iterable[Floats], length: int, rate: int
+) -> Steps[Sound]:
+    """A step for each chunk. `length` is the number of samples in them all."""
+    pause = _PAUSE_SECONDS.get(phrase.rstrip("\"')”’ ")[-1:], 0.0) / speed
+    seconds = length / rate + pause
+    for samples in _trimmed(chunks, round(_EDGE_SECONDS * rate)):
+        if len(samples):
+            yield Sound(samples, seconds)
+        yield None
+    if pause:
+        yield Sound(np.zeros(round(pause * rate), np.float32), seconds)
+
+
+def _trimmed(chunks: Iterable[Floats], edge: int) -> Iterator[Floats]:
+    """Drop the silence at both ends: it would be a wait, or a gap in mid-sentence."""
+    quiet, begun = np.zeros(0, np.float32), False
+    for chunk in chunks:
+        samples = np.concatenate([quiet, chunk])
+        loud = np.flatnonzero(np.abs(samples) > _SILENT)
+        start = 0 if begun or not len(loud) else max(0, loud[0] - edge)
+        end = loud[-1] + 1 if len(loud) else 0
+        quiet, begun = samples[end:], begun or bool(len(loud))
+        yield samples[start:end]
+    yield quiet[: 8 * edge]

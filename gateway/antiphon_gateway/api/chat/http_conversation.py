@@ -7,7 +7,7 @@ from collections.abc import Callable
 from antiphon_gateway.conversation.input.events import Input
 from antiphon_gateway.conversation.state.outbox import Output
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.runtime.driver import Driver, Services
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server

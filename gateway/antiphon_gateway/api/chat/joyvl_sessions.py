@@ -15,7 +15,7 @@ from antiphon_gateway.api.chat.http_conversation import Exchange, refusal_of
 from antiphon_gateway.api.chat.joyvl import following_ms, read_tick, run_tick
 from antiphon_gateway.conversation.input.events import Hush
 from antiphon_gateway.conversation.state.settings import new_session, updated
-from antiphon_gateway.engines.needs import WATCHER
+from antiphon_gateway.engines.pool import WATCHER
 from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server

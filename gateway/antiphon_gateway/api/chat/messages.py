@@ -6,7 +6,7 @@ from antiphon_gateway.api.chat.audio import Transcripts
 from antiphon_gateway.api.chat.bodies import Message, Part, url_of
 from antiphon_gateway.api.transcriptions import passages
 from antiphon_gateway.conversation.input.events import InputVideo
-from antiphon_gateway.inline import inline_bytes
+from antiphon_gateway.parsing import inline_bytes
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_protocol import items, limits
 from antiphon_protocol.errors import ErrorCode, RequestError

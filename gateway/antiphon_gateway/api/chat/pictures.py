@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.api.chat.completions import Drawn, Ending, Pieces
-from antiphon_gateway.inline import inline_bytes
-from antiphon_gateway.parsing import Json, converted
+from antiphon_gateway.parsing import Json, converted, inline_bytes
 from antiphon_gateway.runtime.drawing import Count, Drawing, DrawingFields, data_url
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError

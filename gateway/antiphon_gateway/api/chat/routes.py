@@ -16,8 +16,8 @@ from antiphon_gateway.api.chat.completions import completion
 from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
 from antiphon_gateway.api.chat.messages import Messages
 from antiphon_gateway.api.limiter import Load
-from antiphon_gateway.conversation.state.abilities import require_diffusion, require_language
-from antiphon_gateway.engines.needs import DRAWER, WATCHER, Need
+from antiphon_gateway.conversation.state.engine_requests import require_diffusion, require_language
+from antiphon_gateway.engines.pool import DRAWER, WATCHER, Need
 from antiphon_gateway.parsing import Json, decoded
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.web.auth import admission

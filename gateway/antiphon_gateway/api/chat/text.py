@@ -16,7 +16,7 @@ from antiphon_gateway.api.speech import language_code, voice_name
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session, updated
-from antiphon_gateway.engines.needs import Need
+from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.parsing import decoded
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.web.auth import admission

@@ -1,5 +1,6 @@
 """The user's spoken turns: what the engine hears, as events and items."""
 
+import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 import msgspec
 
 from antiphon_gateway.conversation.input.audio_replay import Tape
-from antiphon_gateway.conversation.input.backchannel import is_backchannel
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox
@@ -18,10 +18,31 @@ from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import InputAudio, Message
 from antiphon_protocol.session import SemanticVad, Session
 
+# The last three are how a recogniser may spell a hum: "mum", "MMA", or letter by letter.
+_HUM = r"[mh]+|[aeu]+[hm]+|h[ua]+[hm]*|o+h*|aha|and|[mh]+[aeiou]m+a?|mm\w*|[a-hj-z]"
+_ASSENT = (
+    r"ya[hy]|yea|yeah|yep|yup|ok|okay|right|alright|all right|sure|i see|got it|wow|cool|nice"
+    r"|great|true|exactly|really|interesting|that s right|go on|ja|oui|sí|si|嗯+|うん|はい"
+)
+_BACKCHANNEL = re.compile(rf"(?:(?:{_HUM}|{_ASSENT}) )*")
+_OBJECTIONS = {"no", "nope", "not", "stop", "wait", "hold", "hang", "sorry", "but", "what", "quiet"}
+_MOST_WORDS = 4
 _LONGEST_BACKCHANNEL_MS = 1_200
 _ANSWER_SECONDS = 0.5  # this near to a reply's end, "yeah" answers it
 _NO_WORDS = link.Transcript("", -1, "", final=True)
 _LOST = link.Transcript("", -1, "", final=True, failure="The turn was lost with its engine.")
+
+
+def is_backchannel(words: str, *, clear: bool, unfinished: bool = False) -> bool:
+    """A cough is one too, and so is a short sound guessed to be a word or two."""
+    found = re.findall(r"\w+", words.lower())
+    if len(found) > _MOST_WORDS or _OBJECTIONS.intersection(found):
+        return False
+    # The last word of unfinished speech may be cut off.
+    tries = [found, found[:-1]] if unfinished else [found]
+    return (not clear and len(found) <= 2) or any(
+        _BACKCHANNEL.fullmatch("".join(f"{word[:12]} " for word in each)) for each in tries
+    )
 
 
 @dataclass

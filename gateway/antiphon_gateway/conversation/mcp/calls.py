@@ -4,16 +4,21 @@ from dataclasses import dataclass
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.offer import Route
 from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
 from antiphon_gateway.conversation.state.history import Entry, History
-from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.outbox import ErrandDropped, Outbox
 from antiphon_gateway.conversation.state.response_events import Reply
-from antiphon_gateway.conversation.watch.delegation import ErrandDropped
 from antiphon_protocol import items, limits, link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.ids import new_id
+
+
+@dataclass(frozen=True)
+class Route:
+    server: str
+    tool: str
+    needs_approval: bool
 
 
 @dataclass

@@ -3,8 +3,7 @@
 import typing
 from dataclasses import dataclass, field
 
-from antiphon_gateway.conversation.mcp.calls import Calls
-from antiphon_gateway.conversation.mcp.offer import Route
+from antiphon_gateway.conversation.mcp.calls import Calls, Route
 from antiphon_gateway.conversation.response.compaction import Memory
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox, Stage

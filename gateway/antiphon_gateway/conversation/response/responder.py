@@ -11,7 +11,6 @@ from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.response.active import Job, Run
 from antiphon_gateway.conversation.response.compaction import Memory
 from antiphon_gateway.conversation.response.drafts import Drafts
-from antiphon_gateway.conversation.response.idle import IdleWatch
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.context import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.state.history import ContextWindow, Entry, History
@@ -20,7 +19,36 @@ from antiphon_gateway.conversation.state.response_events import Reply
 from antiphon_protocol import limits, link
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.session import Session
+from antiphon_protocol.session import ServerVad, Session
+
+
+class IdleWatch:
+    def __init__(self) -> None:
+        self._replied = False
+        self._quiet_since: float | None = None
+        self.due: float | None = None
+
+    def update(self, settings: Session, now: float, *, busy: bool, playing: float) -> None:
+        """`busy` while anyone has the floor; `playing` is the seconds of reply still to come."""
+        if busy:
+            self._quiet_since = None
+        elif self._replied and (self._quiet_since is None or playing):
+            self._quiet_since = now + playing
+        elif self._quiet_since is not None:
+            self._quiet_since = min(self._quiet_since, now)  # the client cut the reply short
+        vad = settings.audio.input.turn_detection
+        timeout_ms = vad.idle_timeout_ms if isinstance(vad, ServerVad) else None
+        armed = timeout_ms is not None and self._quiet_since is not None
+        self.due = (self._quiet_since or 0) + (timeout_ms or 0) / 1000 if armed else None
+
+    def replied(self) -> None:
+        self._replied, self._quiet_since = True, None
+
+    def fire(self, now: float) -> int:
+        """How many milliseconds the silence lasted. It will not fire again until a reply."""
+        quiet_ms = round((now - (self._quiet_since or 0)) * 1000)
+        self._replied, self._quiet_since, self.due = False, None, None
+        return quiet_ms
 
 
 class Responder:

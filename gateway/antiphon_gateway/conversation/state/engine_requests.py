@@ -8,6 +8,7 @@ from antiphon_gateway.conversation.state.settings import TEMPERATURE, functions,
 from antiphon_protocol import limits, link
 from antiphon_protocol.decoding import HIGHEST_TEMPERATURE, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.sampling import Sampling, sized
 from antiphon_protocol.session import FunctionChoice, McpChoice, ServerVad, Session
 
 # Keys of a session's extras.
@@ -104,3 +105,34 @@ def _decoding(session: Session) -> Decoding:
     if type(temperature := session.extras.get(TEMPERATURE, "")) in (int, float):
         return Decoding(temperature=float(min(max(temperature, 0), HIGHEST_TEMPERATURE)))
     return Decoding(**session.extras.get(DECODING, {}))
+
+
+def require_sight(sees: bool, param: str) -> None:
+    if not sees:
+        message = f"{param}: The served model reads text only; serve a vision model with --model."
+        raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, message, param)
+
+
+def require_language(engine: link.EngineInfo) -> None:
+    if engine.only_draws:
+        message = (
+            "This server only draws. To chat, listen and speak too, give --model a chat model, "
+            "and --diffusion the pipeline."
+        )
+        raise RequestError(ErrorCode.MODEL_NOT_LOADED, message)
+
+
+def require_diffusion(engine: link.EngineInfo) -> link.DiffusionInfo:
+    if engine.diffusion is None:
+        message = "No diffusion model is loaded; start the server with --diffusion MODEL."
+        raise RequestError(ErrorCode.MODEL_NOT_LOADED, message)
+    return engine.diffusion
+
+
+def drawable(
+    given: Sampling, pipeline: link.DiffusionInfo, most_pixels: int | None = None
+) -> Sampling:
+    if given.lora and given.lora.name not in pipeline.loras:
+        message = "lora.name: It is not loaded; load it with --diffusion-lora NAME=ADAPTER."
+        raise RequestError(ErrorCode.INVALID_VALUE, message, "lora.name")
+    return sized(given, min(pipeline.most_pixels, most_pixels or pipeline.most_pixels))

@@ -29,6 +29,11 @@ class Hushed(Notice):
     cancelled: bool  # a response has just ended for it
 
 
+@dataclass(frozen=True)
+class ErrandDropped(Notice):
+    id: str
+
+
 Output = ServerEvent | Notice
 # For the operator's metrics. A stage or a stall is in seconds.
 Stage = Literal["quiet", "transcribe", "prefill", "phrase", "talk", "held"]

@@ -1,5 +1,6 @@
 """Applies `session.update` and a response's overrides."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -9,7 +10,14 @@ from antiphon_protocol import audio, limits
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.ids import new_id
-from antiphon_protocol.session import McpTool, Session, Tool, Transcription
+from antiphon_protocol.session import (
+    DEFAULT_INSTRUCTIONS,
+    McpTool,
+    ServerVad,
+    Session,
+    Tool,
+    Transcription,
+)
 
 TEMPERATURE = "temperature"  # the key of a session's extras, once a client has set one
 
@@ -174,3 +182,22 @@ def _format(given: Any, param: str) -> Any:
         message = f"{param}: Expected one of {', '.join(audio.NAMES)}, or a format object."
         raise RequestError(ErrorCode.INVALID_VALUE, message, param)
     return {"type": audio.NAMES[given]}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    instructions: str = DEFAULT_INSTRUCTIONS
+    silence_ms: int = ServerVad().silence_duration_ms
+
+    def fill(self, session: Session, patch: dict[str, Any], before: Session | None = None) -> None:
+        """Sets what the patch left unsaid, in a new session or in one that it made of `before`."""
+        if before is None and patch.get("instructions") is None:
+            session.instructions = self.instructions
+        vad = session.audio.input.turn_detection
+        had_vad = before is not None and isinstance(before.audio.input.turn_detection, ServerVad)
+        if isinstance(vad, ServerVad) and not had_vad:
+            asked = patch
+            for name in ("audio", "input", "turn_detection"):
+                asked = asked.get(name) or {}
+            if asked.get("silence_duration_ms") is None:
+                vad.silence_duration_ms = self.silence_ms

@@ -5,7 +5,7 @@ import math
 from antiphon_gateway.conversation.input.events import Shoot
 from antiphon_gateway.conversation.input.media import Media
 from antiphon_gateway.conversation.input.queue import Inbox
-from antiphon_gateway.conversation.state.abilities import (
+from antiphon_gateway.conversation.state.engine_requests import (
     drawable,
     require_diffusion,
     require_language,
@@ -14,7 +14,7 @@ from antiphon_gateway.conversation.state.history import Entry
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.video.prompt_track import DEFAULT_TRANSITION, Steer
 from antiphon_gateway.conversation.video.stream import Plan, Reel
-from antiphon_gateway.inline import inline_bytes
+from antiphon_gateway.parsing import inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError

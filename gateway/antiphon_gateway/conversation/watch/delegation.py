@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import UNSET
 
 from antiphon_gateway.conversation.input.media import Sight
-from antiphon_gateway.conversation.state.outbox import Notice, Outbox
+from antiphon_gateway.conversation.state.outbox import ErrandDropped, Notice, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.english.intent import is_hard, picture_work
 from antiphon_protocol import limits
@@ -21,11 +21,6 @@ class Errand(Notice):
     question: str
     stills: list[tuple[float, bytes]]  # JPEGs with their seconds, oldest first
     cache_salt: str = ""
-
-
-@dataclass(frozen=True)
-class ErrandDropped(Notice):
-    id: str
 
 
 @dataclass(frozen=True)

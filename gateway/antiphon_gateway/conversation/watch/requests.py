@@ -12,8 +12,7 @@ from antiphon_gateway.conversation.watch.captioner import Scribe
 from antiphon_gateway.conversation.watch.delegation import Errands
 from antiphon_gateway.conversation.watch.english.intent import Intent, after_stop, intent_of
 from antiphon_gateway.conversation.watch.english.phrases import plain
-from antiphon_gateway.conversation.watch.memory import Notebook
-from antiphon_gateway.conversation.watch.recall import recall
+from antiphon_gateway.conversation.watch.memory import Notebook, recall
 from antiphon_gateway.conversation.watch.remarks import Cue
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError

@@ -14,8 +14,7 @@ from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.alerts import Judge
 from antiphon_gateway.conversation.watch.captioner import Scribe
 from antiphon_gateway.conversation.watch.delegation import Errands, Outcome
-from antiphon_gateway.conversation.watch.memory import Notebook
-from antiphon_gateway.conversation.watch.recall import as_prompt
+from antiphon_gateway.conversation.watch.memory import Notebook, as_prompt
 from antiphon_gateway.conversation.watch.remarks import Cue, Cues
 from antiphon_gateway.conversation.watch.requests import Desk
 from antiphon_protocol import link

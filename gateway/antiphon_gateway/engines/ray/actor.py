@@ -8,7 +8,7 @@ import msgspec
 import ray
 
 from antiphon_gateway.engines.keys import new_keys
-from antiphon_gateway.engines.process import EngineProcess, engine_options, free_address
+from antiphon_gateway.engines.local import EngineProcess, engine_options, free_address
 from antiphon_gateway.engines.ray.listing import Fleet, Whereabouts
 from antiphon_protocol.process.launch import Launch
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from antiphon_gateway.cli.commands import RayOptions
+from antiphon_gateway.options import RayOptions
 from antiphon_protocol.process.keys import LinkKeys
 from antiphon_protocol.process.options import LogOptions, ModelOptions
 

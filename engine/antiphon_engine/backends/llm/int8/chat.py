@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.llm.int8 import llama, vision
 from antiphon_engine.backends.llm.sampler import Picker
 from antiphon_engine.backends.prompt.detokenizer import Writers
@@ -15,7 +14,7 @@ from antiphon_engine.backends.prompt.template import Prompter, pictures_in
 from antiphon_engine.interfaces import UNSTEERED, Message, Picture, PromptRead, Steering, Token
 from antiphon_engine.scheduling.job_control import Ticket
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
-from antiphon_engine.util import shared_prefix
+from antiphon_engine.util import Floats, shared_prefix
 
 _PREFILL_SLICE = 32  # tokens
 _SPARE_TIME_SLICE = 12  # a waiting user may arrive at any moment

@@ -13,8 +13,8 @@ import torch
 from onnx import TensorProto
 from onnxruntime import OrtValue
 
-from antiphon_engine.arrays import Floats
 from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.util import Floats
 
 _CACHE_BLOCK = 512  # tokens
 

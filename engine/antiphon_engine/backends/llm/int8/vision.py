@@ -1,14 +1,38 @@
 """SmolVLM's vision tower and connector: a square picture in, rows for the decoder out."""
 
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Generator
 from typing import Any
 
-from antiphon_engine.arrays import Floats
-from antiphon_engine.backends.llm.int8.merging import merge
+import torch
+
 from antiphon_engine.backends.onnx.encoder import GELUS, encoder_layer, run_in_steps
 from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.util import Floats
 
+_KEPT_SHARE = 9 / 16
 _UNMERGED_STAGES = 5  # the embedding and two layers; merging sooner or more costs accuracy
+
+
+def merge(patches: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+    """Fewer rows for a square of patches, and what turns their outputs back into the square's."""
+    rows = torch.from_numpy(patches)
+    count, side = len(rows), math.isqrt(len(rows))
+    group = torch.arange(count)
+    anchors = group.view(side, side)[::2, ::2].flatten()
+    others = group[~torch.isin(group, anchors)]
+    directions = torch.nn.functional.normalize(rows, dim=1)
+    likeness, nearest = (directions[others] @ directions[anchors].T).max(dim=1)
+    alike = likeness.topk(count - round(count * _KEPT_SHARE)).indices
+    group[others[alike]] = anchors[nearest[alike]]
+    _, group, sizes = group.unique(return_inverse=True, return_counts=True)
+    means = torch.zeros(len(sizes), rows.shape[1]).index_add_(0, group, rows) / sizes[:, None]
+
+    def unmerge(outputs: Floats) -> Floats:
+        whole: Floats = (rows + (torch.from_numpy(outputs) - means)[group]).numpy()
+        return whole
+
+    return means.numpy(), unmerge
 
 
 def is_supported(config: Any) -> bool:

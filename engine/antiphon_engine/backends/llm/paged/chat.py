@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.common import cuda
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import capacity
 from antiphon_engine.backends.llm.paged.kv_cache import PAGE, Lease, Pool, page_bytes, pages_for
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
@@ -78,7 +78,7 @@ class PagedModel(PlainModel):
     ) -> None:
         histories = capacity(options) * _HISTORIES_A_SESSION
         wanted = pages_for(max(prompter.window, histories * history_tokens))
-        room = int(cuda.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
+        room = int(hardware.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
         if not room:
             raise ValueError("its weights leave no memory for a context")
         self.pool = Pool(model, min(wanted, room))
@@ -88,7 +88,7 @@ class PagedModel(PlainModel):
         super().__init__(model, processor, prompter, history_tokens, scheduler)
         self.passes = Passes(model, self.pool)
         if model.device.type == "cuda" and not options.no_cuda_graphs:
-            self.passes.record(cuda.GraphRecorder(), prompter.window)
+            self.passes.record(hardware.GraphRecorder(), prompter.window)
 
     def open(self) -> "PagedChat":
         return PagedChat(self)

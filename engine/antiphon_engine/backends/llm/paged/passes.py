@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.common.cuda import Replay
+from antiphon_engine.backends.common.hardware import Replay
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     SPARE_PAGE,

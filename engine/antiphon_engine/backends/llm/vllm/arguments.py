@@ -9,7 +9,7 @@ import torch
 
 from antiphon_engine.backends.common.hardware import draws_on_first_gpu
 from antiphon_engine.backends.common.hub import adapter_folder
-from antiphon_engine.loading.plan import json_object
+from antiphon_engine.backends.common.load_errors import json_object
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 

@@ -8,7 +8,7 @@ import re
 
 from num2words import num2words
 
-from antiphon_engine.speak import signs
+from antiphon_engine.text import signs
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),

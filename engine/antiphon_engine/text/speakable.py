@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 
-from antiphon_engine.speak import english, signs
+from antiphon_engine.text import english, signs
 
 TAGS = r"[bipus]|br|hr|em|strong|code|pre|span|div|[uo]l|li|h\d|a|img|su[bp]|table|t[dhr]"
 # Only a reply's first phrase starts with no space, so a later one's start is not a line's.

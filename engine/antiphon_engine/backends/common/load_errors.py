@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from huggingface_hub.errors import (
     GatedRepoError,
     LocalEntryNotFoundError,
@@ -54,3 +55,10 @@ def cause(error: Exception, name: str) -> str:
     if "repo id" in text.lower() and not Path(name).exists():
         return "there is no such folder"
     return text.partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
+
+
+def json_object(text: str | None, flag: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise CommandError(f"{flag} is not a JSON object: {error}.") from None

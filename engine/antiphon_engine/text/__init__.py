@@ -1,0 +1,1 @@
+"""Text normalisation: what is written, as it is to be said."""
