@@ -60,7 +60,7 @@ class _Soak:
                 self._long_call(), self._visit(visitors.polite), rude, self._kill()
             )
 
-        await until_first(crowd(), self._weigh())
+        await until_first(crowd(), self._score_choice())
         await asyncio.sleep(limits.RESUME_GRACE_SECONDS)
         after = await self._counts_at_rest()
         for name, count in self._done.items():
@@ -115,7 +115,7 @@ class _Soak:
                 engine.kill()
                 self._done["engines killed"] += 1
 
-    async def _weigh(self) -> None:
+    async def _score_choice(self) -> None:
         while True:
             sizes = {name: process.memory_info().rss for name, process in self._kept.items()}
             self._memory.append((self._elapsed, sizes))

@@ -11,7 +11,7 @@ import msgspec
 from antiphon_engine.app.commands import run
 from antiphon_engine.scheduling.crash_marker import add_line
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.process.launch import LastWords, Launch
+from antiphon_protocol.process.launch import CrashReport, Launch
 
 
 def _exit_with_parent() -> None:
@@ -24,11 +24,11 @@ def _exit_with_parent() -> None:
 if __name__ == "__main__":
     launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    assert launch.trail
+    assert launch.crash_marker
     try:
-        run(launch, on_warm=partial(add_line, launch.trail))
+        run(launch, on_warm=partial(add_line, launch.crash_marker))
     except CommandError as error:
-        add_line(launch.trail, msgspec.json.encode(LastWords(cause=str(error))))
+        add_line(launch.crash_marker, msgspec.json.encode(CrashReport(cause=str(error))))
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         pass

@@ -7,11 +7,11 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from PIL.Image import Image
 
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.util import Floats, Pixels
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.items import Role
-from antiphon_protocol.link import Brief, DiffusionInfo, GateInfo, Moment, Tool, ToolUse
+from antiphon_protocol.link import DiffusionInfo, GateFrame, GateInfo, GateRequest, Tool, ToolUse
 from antiphon_protocol.sampling import Sampling
 
 HEARING_RATE = 16_000
@@ -49,7 +49,7 @@ class Heard:
 class Transcriber(Protocol):
     languages: list[str]
 
-    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard: ...
+    async def transcribe(self, segment: Segment, control: JobControl) -> Heard: ...
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ class Marked(str):
 
 
 @dataclass(frozen=True)
-class Message:
+class PromptMessage:
     role: Role
     parts: Sequence[str | Picture | ToolUse]  # the last only for a model with a `call_syntax`
 
@@ -97,14 +97,14 @@ class CallSyntax:
 
 
 @dataclass(frozen=True)
-class Steering:
+class DecodeOptions:
     tools: Sequence[Tool] = ()  # for the model's own template
     opening: str = ""  # the reply so far, which generation goes on from
     grammar: str | None = None  # in llguidance's Lark; the reply ends with it
     decoding: Decoding = MODELS_OWN
 
 
-UNSTEERED = Steering()
+UNCONSTRAINED = DecodeOptions()
 
 
 class JsonGrammar(str):
@@ -132,32 +132,39 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     name: str
     arguments: str
 
 
-Output = PromptRead | Token | Call
+Output = PromptRead | Token | FunctionCall
 
 
 class Chat(Protocol):
     """One conversation's cache. It serves one job at a time."""
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
         """Prepare for a context whose opening, or with none its last message, is not finished."""
 
     def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
-        steering: Steering = UNSTEERED,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]: ...
 
-    async def weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> float:
         """The chance that the reply begins with one of `yes` rather than of `no`, in one pass."""
 
@@ -165,17 +172,17 @@ class Chat(Protocol):
 DESCRIBE = "Describe this image in one short sentence."
 
 
-async def written(
+async def generate_text(
     chat: Chat,
-    messages: Sequence[Message],
+    messages: Sequence[PromptMessage],
     max_tokens: int,
-    ticket: Ticket,
-    steering: Steering = UNSTEERED,
+    control: JobControl,
+    decode_options: DecodeOptions = UNCONSTRAINED,
     until: str | None = None,
 ) -> str:
     """It ends early with the first `until`, which is left out."""
     text = ""
-    async with aclosing(chat.generate(messages, max_tokens, ticket, steering)) as outputs:
+    async with aclosing(chat.generate(messages, max_tokens, control, decode_options)) as outputs:
         async for output in outputs:
             text += output.text if isinstance(output, Token) else ""
             if until and until in text.lstrip():
@@ -193,8 +200,8 @@ class LanguageModel(Protocol):
 
 
 @dataclass(frozen=True)
-class View:
-    moment: Moment
+class ResolvedFrame:
+    moment: GateFrame
     pictures: Sequence[Picture]
 
 
@@ -209,11 +216,16 @@ class Verdict:
     delegated: str | None = None
 
 
-class Gaze(Protocol):
+class GateSession(Protocol):
     """One session's use of a gate. It serves one job at a time."""
 
     async def judge(
-        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+        self,
+        brief: GateRequest,
+        views: Sequence[ResolvedFrame],
+        fresh: int,
+        memory: str,
+        control: JobControl,
     ) -> Verdict: ...
 
 
@@ -222,7 +234,7 @@ class Gate(Protocol):
     reads_clips: bool  # whole, and not as a few of their frames
     most_pixels: int | None  # of a frame, if it was trained on small ones
 
-    def open(self) -> Gaze: ...
+    def open(self) -> GateSession: ...
 
 
 @dataclass(frozen=True)
@@ -235,7 +247,7 @@ class Voice(Protocol):
     rate: int
     language: str
 
-    def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]: ...
+    def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]: ...
 
 
 @runtime_checkable
@@ -243,7 +255,7 @@ class Talker(Voice, Protocol):
     """A language model's own voice. It takes text as it is written, and not in phrases."""
 
     def follow(
-        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, ticket: Ticket
+        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, control: JobControl
     ) -> AsyncGenerator[Floats]:
         """`texts` has an entry, perhaps empty, for each token of `chat`, or is a script."""
 
@@ -255,12 +267,12 @@ class VoiceSet(Protocol):
     def choose(self, name: str, language: str | None) -> Voice: ...
 
 
-class Film(Protocol):
+class VideoGenerator(Protocol):
     """One video. Each chunk goes on from the one before."""
 
     size: tuple[int, int]  # as it was asked for; chunks may come in another, and need scaling
 
-    async def chunk(self, blend: Mapping[str, float], ticket: Ticket) -> Pixels: ...
+    async def chunk(self, blend: Mapping[str, float], control: JobControl) -> Pixels: ...
 
 
 class Diffuser(Protocol):
@@ -272,10 +284,10 @@ class Diffuser(Protocol):
         sampling: Sampling,
         picture: Image | None,
         mask: Image | None,
-        ticket: Ticket,
+        control: JobControl,
     ) -> Image: ...
 
-    def film(self, sampling: Sampling, picture: Image | None) -> Film: ...
+    def film(self, sampling: Sampling, picture: Image | None) -> VideoGenerator: ...
 
 
 @dataclass(frozen=True)

@@ -113,12 +113,12 @@ class ToolUse(Struct, frozen=True, tag=True):
 Part = str | PictureRef | SoundRef | ToolUse
 
 
-class Message(Struct, frozen=True):
+class ContextMessage(Struct, frozen=True):
     role: Role
     parts: tuple[Part, ...]
 
 
-Context = tuple[Message, ...]
+Context = tuple[ContextMessage, ...]
 
 
 class Tool(Struct, frozen=True):
@@ -153,7 +153,7 @@ class Request(Struct, frozen=True):
     decoding: Decoding = MODELS_OWN
 
 
-class Moment(Struct, frozen=True):
+class GateFrame(Struct, frozen=True):
     """A frame or a clip that was shown to a watch."""
 
     picture: str
@@ -170,7 +170,7 @@ class Question(Struct, frozen=True):
     wants_no: bool = False  # the user is waiting for the thing to end
 
 
-class Brief(Struct, frozen=True):
+class GateRequest(Struct, frozen=True):
     """What a gate is to watch for."""
 
     request: str
@@ -206,7 +206,7 @@ class Audio(WithMedia):
     format: AudioFormat = AudioFormat()
 
 
-class Glimpse(Addressed):
+class RequestPartial(Addressed):
     """Report the words of the open turn soon, without waiting for a pause."""
 
 
@@ -262,12 +262,12 @@ class Generate(Addressed):
     purpose: Literal["call", "request", "note"] = "call"  # the order in which spare time is given
 
 
-class Judge(Addressed):
+class RunGate(Addressed):
     """Run the gate, in spare time, on the last `fresh` of these moments."""
 
     job: int
-    brief: Brief
-    moments: tuple[Moment, ...]
+    brief: GateRequest
+    moments: tuple[GateFrame, ...]
     fresh: int = 1
     memory: str = ""
 
@@ -436,7 +436,7 @@ class Called(JobReport):
     arguments: str  # whole, and valid JSON
 
 
-class Judged(JobReport):
+class GateScores(JobReport):
     scores: list[float]  # oldest first; a clip may have several
     prompt: str = ""  # what to ask the model, if the scores call for a remark
     opening: str = ""  # of its answer, as in `Request`
@@ -473,15 +473,24 @@ class Ended(JobReport):
     message: str = ""
 
 
-InputCommand = Listen | Audio | Glimpse | Commit | Clear | Recording | Show | Sync
+InputCommand = Listen | Audio | RequestPartial | Commit | Clear | Recording | Show | Sync
 DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
-_ModelCommand = Prefill | DropStandby | Generate | Judge | Transcribe
+_ModelCommand = Prefill | DropStandby | Generate | RunGate | Transcribe
 JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit
 SessionCommand = InputCommand | JobCommand | Open | Close | Forget
 Command = SessionCommand | Ping
 
 JobEvent = (
-    Prompted | Stages | Words | Sound | Called | Judged | Passage | ChunkDrawn | FilePart | Ended
+    Prompted
+    | Stages
+    | Words
+    | Sound
+    | Called
+    | GateScores
+    | Passage
+    | ChunkDrawn
+    | FilePart
+    | Ended
 )
 TurnEvent = SpeechBegan | SpeechResumed | TurnEnded | Transcript | Partial
 SessionReport = JobEvent | TurnEvent | Consumed | Synced | MediaRead | SessionFailed

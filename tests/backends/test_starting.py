@@ -8,9 +8,9 @@ import pytest
 
 from antiphon_engine.backends.remote import connecting
 from antiphon_engine.backends.remote.upstream import base_url
-from antiphon_engine.interfaces import Message, Steering
+from antiphon_engine.interfaces import DecodeOptions, PromptMessage
 from antiphon_engine.loading.plan import choose_backend
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.process.options import ModelOptions
@@ -18,7 +18,7 @@ from tests.engine.test_templates import CONTEXT
 from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_server, says
 
 URL = "http://127.0.0.1:1"  # never opened
-HELLO = [Message("user", ["Hello"])]
+HELLO = [PromptMessage("user", ["Hello"])]
 SALTS = {"cache_salt", "prompt_cache_key"}
 
 
@@ -129,9 +129,9 @@ async def test_a_strict_server_is_sent_only_what_it_takes(upstream, scheduler):
     upstream.answer = strict
     model = connecting.connect_model(ModelOptions(remote_url=upstream.url), scheduler)
     upstream.requests.clear()
-    await model.prefill(HELLO, ticket := Ticket(SessionLock(), 0))
+    await model.prefill(HELLO, control := JobControl(SessionLock(), 0))
     assert not upstream.requests  # it may send a bill
-    assert await model.weigh(HELLO, ["Yes"], ["No"], ticket) == 1
+    assert await model.score_choice(HELLO, ["Yes"], ["No"], control) == 1
 
 
 def test_a_server_that_refuses_a_picture_does_not_see(upstream):
@@ -143,7 +143,7 @@ async def test_a_server_that_goes_away_fails_the_job(scheduler):
     with model_server() as upstream:
         model = connecting.connect_model(ModelOptions(remote_url=upstream.url), scheduler)
     with pytest.raises(RequestError, match="model server cannot be reached"):
-        await anext(model.generate(HELLO, 8, Ticket(SessionLock(), 0)))
+        await anext(model.generate(HELLO, 8, JobControl(SessionLock(), 0)))
 
 
 def test_a_transcription_server_may_have_only_plain_json(upstream):
@@ -182,7 +182,7 @@ async def test_every_message_gets_through_a_servers_template(upstream, scheduler
 
     upstream.answer = templated
     model = connecting.connect_model(ModelOptions(remote_url=upstream.url), scheduler)
-    async for _ in model.generate(CONTEXT, 8, Ticket(SessionLock(), 0)):
+    async for _ in model.generate(CONTEXT, 8, JobControl(SessionLock(), 0)):
         pass
     sent = upstream.bodies()[-1]["messages"]
     assert re.findall(r"w(\d)", str(shown(sent))) == list("0123456789")
@@ -190,8 +190,8 @@ async def test_every_message_gets_through_a_servers_template(upstream, scheduler
         assert {"system", "tool"} < {each["role"] for each in sent}
 
 
-async def sent_for(model, upstream, ticket, **fields):
-    async for _ in model.generate(HELLO, 8, ticket, Steering(decoding=Decoding(**fields))):
+async def sent_for(model, upstream, control, **fields):
+    async for _ in model.generate(HELLO, 8, control, DecodeOptions(decoding=Decoding(**fields))):
         pass
     return upstream.bodies()[-1]
 
@@ -199,16 +199,18 @@ async def sent_for(model, upstream, ticket, **fields):
 async def test_llama_cpp_is_sent_its_own_names_and_can_have_a_sampler_switched_off(upstream):
     upstream.next_answers((200, {"data": [{"id": "a", "meta": {"n_ctx": 999}}]}), path="/v1/models")
     model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
-    sent = await sent_for(model, upstream, Ticket(SessionLock(), 0), top_k=0, repetition_penalty=2)
+    sent = await sent_for(
+        model, upstream, JobControl(SessionLock(), 0), top_k=0, repetition_penalty=2
+    )
     assert (sent["top_k"], sent["repeat_penalty"]) == (0, 2)
 
 
 async def test_a_server_that_takes_no_temperature_fails_a_request_but_not_a_call(upstream):
     upstream.answer = lambda _, body: (400, {}) if body and "temperature" in body else None
     model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
-    assert await sent_for(model, upstream, Ticket(SessionLock(), 0), temperature=0.6)
+    assert await sent_for(model, upstream, JobControl(SessionLock(), 0), temperature=0.6)
     with pytest.raises(RequestError, match="HTTP 400"):
-        await sent_for(model, upstream, Ticket(SessionLock(), None), temperature=0.6)
+        await sent_for(model, upstream, JobControl(SessionLock(), None), temperature=0.6)
 
 
 @pytest.mark.parametrize(
@@ -233,9 +235,9 @@ async def test_a_cache_hit_is_told_only_by_a_salted_server(upstream, refuses, sa
     upstream.answer = answer
     model = connecting.connect_model(ModelOptions(remote_url=upstream.url), None)
     upstream.requests.clear()
-    await model.prefill(HELLO, ticket := Ticket(SessionLock(), 0, cache_salt="a1"))
-    await model.weigh(HELLO, ["Yes"], ["No"], ticket)
-    *_, read = [each async for each in model.generate(HELLO, 8, ticket)]
+    await model.prefill(HELLO, control := JobControl(SessionLock(), 0, cache_salt="a1"))
+    await model.score_choice(HELLO, ["Yes"], ["No"], control)
+    *_, read = [each async for each in model.generate(HELLO, 8, control)]
     assert (read.tokens, read.cached_tokens) == (9, cached)
     sent = [{name for name in SALTS if body.get(name) == "a1"} for body in upstream.bodies()]
     assert sent == [salted] * 3

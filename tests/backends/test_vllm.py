@@ -11,13 +11,19 @@ import torch
 from PIL import Image
 
 from antiphon_engine.backends.llm.vllm.arguments import engine_arguments
-from antiphon_engine.interfaces import GrammarError, Message, Picture, Steering, View
+from antiphon_engine.interfaces import (
+    DecodeOptions,
+    GrammarError,
+    Picture,
+    PromptMessage,
+    ResolvedFrame,
+)
 from antiphon_engine.loading.language import choose_gate, load_language_model
-from antiphon_engine.scheduling.job_control import NOTE_PATIENCE, SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import NOTE_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
-from antiphon_protocol.link import Brief, Moment
+from antiphon_protocol.link import GateFrame, GateRequest
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.backends import STAND_IN
 from tests.support.waiting import until
@@ -46,17 +52,19 @@ def start(joyvl, scheduler, monkeypatch):
     _forget_vllm()
 
 
-def ticket():
-    return Ticket(SessionLock(), 0)
+def control():
+    return JobControl(SessionLock(), 0)
 
 
 def frame(colour):
     picture = Picture(Image.new("RGB", (16, 16), colour))
-    return [Message("user", ["a" * 40, "<7.0 seconds>", picture])]
+    return [PromptMessage("user", ["a" * 40, "<7.0 seconds>", picture])]
 
 
-async def reply(model, messages, most=8, steering=Steering(), ticket=ticket):  # noqa: B008
-    read, *tokens = [each async for each in model.generate(messages, most, ticket(), steering)]
+async def reply(model, messages, most=8, decode_options=DecodeOptions(), control=control):  # noqa: B008
+    read, *tokens = [
+        each async for each in model.generate(messages, most, control(), decode_options)
+    ]
     return read, "".join(each.text for each in tokens)
 
 
@@ -77,36 +85,40 @@ async def test_it_writes_and_scores_as_the_torch_back_end_does(start, joyvl, sch
             await reply(plain, again),
         )
         assert (read.tokens, text) == (plain_read.tokens, plain_text)
-        sides = ["</response>"], ["</silence>"], ticket()
-        chance = await plain.weigh(again, *sides)
-        assert await model.weigh(messages, *sides) == pytest.approx(chance, abs=1e-4)
+        sides = ["</response>"], ["</silence>"], control()
+        chance = await plain.score_choice(again, *sides)
+        assert await model.score_choice(messages, *sides) == pytest.approx(chance, abs=1e-4)
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
 
 
 async def test_a_prompt_that_was_read_ahead_is_cached_and_another_picture_is_not(start):
     model, _ = start()
-    messages = [*frame("red"), Message("assistant", ["b" * 40]), Message("user", ["Well?"])]
-    await model.prefill(messages, ticket())
+    messages = [
+        *frame("red"),
+        PromptMessage("assistant", ["b" * 40]),
+        PromptMessage("user", ["Well?"]),
+    ]
+    await model.prefill(messages, control())
     read, _ = await reply(model, messages)
     assert read.cached_tokens > read.tokens - 32 and read.cached_picture_tokens == 1
     other, _ = await reply(model, [*frame("blue"), *messages[1:]])
     assert other.cached_picture_tokens == 0
 
 
-@pytest.mark.parametrize("job", ["prefill", "generate", "weigh"])
+@pytest.mark.parametrize("job", ["prefill", "generate", "score_choice"])
 async def test_a_prompt_is_cached_only_for_those_with_its_salt(start, job):
     model, _ = start()
-    messages = [Message("user", ["My PIN is 4921. " * 4])]
+    messages = [PromptMessage("user", ["My PIN is 4921. " * 4])]
 
     def salted(salt):
-        return lambda: Ticket(SessionLock(), 0, cache_salt=salt)
+        return lambda: JobControl(SessionLock(), 0, cache_salt=salt)
 
     if job == "generate":
-        await reply(model, messages, ticket=salted("a1"))
+        await reply(model, messages, control=salted("a1"))
     else:
-        sides = [["Yes"], ["No"]] if job == "weigh" else []
+        sides = [["Yes"], ["No"]] if job == "score_choice" else []
         await getattr(model, job)(messages, *sides, salted("a1")())
-    reads = [(await reply(model, messages, ticket=salted(each)))[0] for each in ("b2", "", "a1")]
+    reads = [(await reply(model, messages, control=salted(each)))[0] for each in ("b2", "", "a1")]
     assert [read.cached_tokens > 0 for read in reads] == [False, False, True]
 
 
@@ -121,8 +133,8 @@ async def test_a_picture_that_was_rendered_but_never_sent_does_not_fail_the_next
 
 async def test_closing_or_cancelling_a_reply_aborts_its_request(start):
     model, llm = start()
-    endless = Steering(grammar='start: "ab"{500}')
-    async with aclosing(model.generate(frame("red"), 900, ticket(), endless)) as outputs:
+    endless = DecodeOptions(grammar='start: "ab"{500}')
+    async with aclosing(model.generate(frame("red"), 900, control(), endless)) as outputs:
         await anext(outputs)
         assert llm.running
     assert not llm.running
@@ -137,16 +149,16 @@ async def test_closing_or_cancelling_a_reply_aborts_its_request(start):
 async def test_a_grammar_is_followed_and_a_bad_one_is_named(start):
     model, _ = start()
     schema = json.dumps({"properties": {"size": {"enum": ["big"]}}, "required": ["size"]})
-    steering = Steering(grammar=grammars.arguments(schema, "", ""))
-    assert json.loads((await reply(model, frame("red"), 40, steering))[1]) == {"size": "big"}
+    decode_options = DecodeOptions(grammar=grammars.arguments(schema, "", ""))
+    assert json.loads((await reply(model, frame("red"), 40, decode_options))[1]) == {"size": "big"}
     with pytest.raises(GrammarError):
-        await reply(model, frame("red"), 40, Steering(grammar="start: nothing"))
+        await reply(model, frame("red"), 40, DecodeOptions(grammar="start: nothing"))
 
 
 async def test_a_requests_sampling_fields_go_to_vllm(start):
     model, llm = start()
     asked = {"temperature": 0.5, "top_p": 0.9, "top_k": 7, "seed": 3, "presence_penalty": 1.0}
-    await reply(model, frame("red"), steering=Steering(decoding=Decoding(**asked)))
+    await reply(model, frame("red"), decode_options=DecodeOptions(decoding=Decoding(**asked)))
     await reply(model, frame("red"))
     given, usual = (vars(each.params) for each in llm.requests)
     assert given.items() >= asked.items() and (usual["temperature"], usual["seed"]) == (0, None)
@@ -156,7 +168,7 @@ async def test_the_window_is_vllms_own(start):
     model, _ = start(vllm_args='{"--max-model-len": 100}')
     assert model.history_tokens == 50
     with pytest.raises(RequestError, match="the model takes 100") as caught:
-        await reply(model, [Message("user", ["a" * 100])])
+        await reply(model, [PromptMessage("user", ["a" * 100])])
     assert caught.value.code is ErrorCode.CONTEXT_TOO_LONG
 
 
@@ -164,7 +176,7 @@ async def test_the_window_is_vllms_own(start):
 async def test_someone_who_waits_goes_before_spare_time_work(start, policy):
     model, llm = start(vllm_args=json.dumps({"scheduling_policy": policy}))
     await reply(model, frame("red"))
-    await reply(model, frame("red"), ticket=lambda: Ticket(SessionLock(), None, NOTE_PATIENCE))
+    await reply(model, frame("red"), control=lambda: JobControl(SessionLock(), None, NOTE_MAX_WAIT))
     waited_for, note = (each.priority for each in llm.requests)
     assert waited_for < note if policy == "priority" else waited_for == note
 
@@ -174,9 +186,11 @@ async def test_replies_and_the_gate_each_get_their_own_adapter(start, tmp_path):
     model, llm = start(lora=[f"reply={talker}", f"gate={watcher}"], tensor_parallel_size=2)
     assert (llm.args.max_loras, llm.args.max_lora_rank, llm.args.tensor_parallel_size) == (2, 32, 2)
     await reply(model, frame("red"))
-    views = [View(Moment("frame", 0), frame("red")[0].parts[-1:])]
-    gaze = choose_gate(ModelOptions(), model).open()
-    verdict = await gaze.judge(Brief("", None, "default", False, 0.5, 8), views, 1, "", ticket())
+    views = [ResolvedFrame(GateFrame("frame", 0), frame("red")[0].parts[-1:])]
+    gate_session = choose_gate(ModelOptions(), model).open()
+    verdict = await gate_session.judge(
+        GateRequest("", None, "default", False, 0.5, 8), views, 1, "", control()
+    )
     assert verdict.text == "It is red."
     assert [each.lora.lora_path for each in llm.requests] == [str(talker), *[str(watcher)] * 2]
 

@@ -9,10 +9,10 @@ import torch
 import transformers
 
 from antiphon_engine.backends.asr import whisper
-from antiphon_engine.backends.llm.sampler import Picker, settle
-from antiphon_engine.interfaces import Message, Steering, Token
+from antiphon_engine.backends.llm.sampler import Sampler, settle
+from antiphon_engine.interfaces import DecodeOptions, PromptMessage, Token
 from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.untrained import UntrainedCaller
 from antiphon_protocol.decoding import GREEDY, Decoding
@@ -23,7 +23,7 @@ from tests.support import omni, stand_ins
 from tests.support.checkpoints import checkpoint
 from tests.support.gpus import DEVICES
 
-ASKED = [Message("user", ["Hello"])]
+ASKED = [PromptMessage("user", ["Hello"])]
 CHANCES = np.array([0.5, 0.3, 0.15, 0.05], np.float32)
 PATHS = {
     "PackedModel": (lambda folder: checkpoint(folder, "llama"), {"device": "cpu"}),
@@ -43,8 +43,8 @@ async def test_a_seed_gives_one_reply_whatever_runs_beside_it(tmp_path, schedule
     assert type(model).__name__ == path
 
     async def reply(**fields):
-        steering = Steering(grammar="start: /[a-z]{12}/", decoding=Decoding(**fields))
-        outputs = model.open().generate(ASKED, 12, Ticket(SessionLock(), 0), steering)
+        decode_options = DecodeOptions(grammar="start: /[a-z]{12}/", decoding=Decoding(**fields))
+        outputs = model.open().generate(ASKED, 12, JobControl(SessionLock(), 0), decode_options)
         return "".join([each.text async for each in outputs if isinstance(each, Token)])
 
     usual, alone = await reply(), await reply(temperature=2, seed=1)
@@ -59,8 +59,8 @@ async def test_a_seed_gives_one_reply_whatever_runs_beside_it(tmp_path, schedule
 
 def picks(count, prompt=(), own=None, **fields):
     settings = settle(Decoding(seed=0, **fields), transformers.GenerationConfig(**own or {}))
-    picker = Picker(settings, prompt)
-    return [picker.pick(np.log(CHANCES)) for _ in range(count)]
+    sampler = Sampler(settings, prompt)
+    return [sampler.pick(np.log(CHANCES)) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,9 @@ def test_penalties_count_what_openai_and_transformers_count():
 
 
 def test_scores_that_are_not_numbers_fail_the_reply():
-    picker = Picker(settle(Decoding(), transformers.GenerationConfig()), ())
+    sampler = Sampler(settle(Decoding(), transformers.GenerationConfig()), ())
     with pytest.raises(RequestError, match="weights may be damaged"):
-        picker.pick(torch.full((4,), torch.nan))
+        sampler.pick(torch.full((4,), torch.nan))
 
 
 async def test_the_tool_router_takes_no_chances_and_the_arguments_take_the_clients():
@@ -105,8 +105,8 @@ async def test_the_tool_router_takes_no_chances_and_the_arguments_take_the_clien
         def __init__(self, text):
             self.text, self.decodings = text, []
 
-        async def generate(self, messages, max_tokens, ticket, steering):
-            self.decodings.append(steering.decoding)
+        async def generate(self, messages, max_tokens, control, decode_options):
+            self.decodings.append(decode_options.decoding)
             yield Token(self.text)
 
     chat, routes, hot = Recorder("{}"), Recorder(" look\n"), Decoding(temperature=2)

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from antiphon_engine.loading.load import load_diffuser
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
-from antiphon_engine.scheduling.tasks import Work
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.tasks import SessionTasks
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling
@@ -26,13 +26,13 @@ def load(folder, scheduler, **options):
     return load_diffuser(folder, ModelOptions(device="cpu", **options), scheduler)
 
 
-def ticket():
-    return Ticket(SessionLock(), None)
+def control():
+    return JobControl(SessionLock(), None)
 
 
 async def filmed(diffuser, sampling, chunks, picture=None, blend=None):
     film = diffuser.film(sampling, picture)
-    drawn = [await film.chunk(blend or {"a red ball": 1.0}, ticket()) for _ in range(chunks)]
+    drawn = [await film.chunk(blend or {"a red ball": 1.0}, control()) for _ in range(chunks)]
     return np.concatenate(drawn).astype(int)
 
 
@@ -62,7 +62,7 @@ async def test_with_no_update_the_frames_are_those_of_diffusers_own_call(
 
 async def test_a_pyramid_draws_with_its_released_noise(scheduler, tmp_path):
     diffuser = load(pipelines.helios_pyramid(tmp_path, distilled=True, gamma=1 / 3), scheduler)
-    assert (await diffuser.draw("red", Sampling(), None, None, ticket())).size == (128, 128)
+    assert (await diffuser.draw("red", Sampling(), None, None, control())).size == (128, 128)
 
 
 async def test_a_blend_is_the_weighted_sum_of_the_embeddings(helios, scheduler):
@@ -92,8 +92,8 @@ async def test_a_cancel_takes_effect_within_a_pass_and_spoils_nothing(helios, sc
     diffuser, passes = load(helios, scheduler), []
     before = await filmed(diffuser, Sampling(seed=1), 1)
     diffuser._pipeline.transformer.register_forward_hook(lambda *_: passes.append(1))
-    film, work = diffuser.film(Sampling(num_inference_steps=200), None), Work(scheduler)
-    work.start(lambda ticket: film.chunk({"red": 1.0}, ticket))
+    film, work = diffuser.film(Sampling(num_inference_steps=200), None), SessionTasks(scheduler)
+    work.start(lambda control: film.chunk({"red": 1.0}, control))
     await until(lambda: len(passes) > 2)
     closing, done = asyncio.ensure_future(work.close()), len(passes)
     await closing
@@ -105,18 +105,18 @@ async def test_a_picture_is_that_of_diffusers_own_call(stable_diffusion, schedul
     diffuser = load(stable_diffusion, scheduler, vae_use_slicing=True)
     settings = {"guidance_scale": 3.0, "negative_prompt": "blue", "width": 48, "height": 32}
     expected = plainly(stable_diffusion, prompt="red", num_inference_steps=4, **settings).images[0]
-    drawn = await diffuser.draw("red", Sampling(seed=7, **settings), None, None, ticket())
+    drawn = await diffuser.draw("red", Sampling(seed=7, **settings), None, None, control())
     assert drawn.tobytes() == expected.tobytes() and diffuser.info.video is None
-    usual = await diffuser.draw("red", Sampling(), None, None, ticket())
-    odd = await diffuser.draw("red", Sampling(width=37, height=21), None, None, ticket())
+    usual = await diffuser.draw("red", Sampling(), None, None, control())
+    odd = await diffuser.draw("red", Sampling(width=37, height=21), None, None, control())
     assert (usual.size, odd.size) == ((32, 32), (37, 21))
 
 
 async def test_an_edit_keeps_the_size_and_all_that_is_outside_its_mask(stable_diffusion, scheduler):
     diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((50, 30))
     (mask := Image.new("RGB", (50, 30))).paste("white", (0, 0, 20, 30))
-    edited = await diffuser.draw("red", Sampling(), cat, None, ticket())
-    painted = await diffuser.draw("red", Sampling(), cat, mask, ticket())
+    edited = await diffuser.draw("red", Sampling(), cat, None, control())
+    painted = await diffuser.draw("red", Sampling(), cat, mask, control())
     changed = (np.asarray(painted) != np.asarray(cat)).any(axis=2)
     assert edited.size == cat.size and changed[:, :20].all() and not changed[:, 20:].any()
 
@@ -128,7 +128,7 @@ async def test_an_adapter_acts_always_or_only_when_it_is_named(
 
     async def drawn(diffuser, lora=None):
         return (
-            await diffuser.draw("red", Sampling(seed=1, lora=lora), None, None, ticket())
+            await diffuser.draw("red", Sampling(seed=1, lora=lora), None, None, control())
         ).tobytes()
 
     bare = await drawn(load(stable_diffusion, scheduler))
@@ -142,14 +142,16 @@ async def test_an_adapter_acts_always_or_only_when_it_is_named(
 async def test_settings_that_a_pipeline_refuses_fail_alone(stable_diffusion, scheduler):
     diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((32, 32))
     with pytest.raises(RequestError, match="strength"):
-        await diffuser.draw("red", Sampling(strength=0.001), cat, cat, ticket())
-    assert await diffuser.draw("red", Sampling(), cat, None, ticket())
+        await diffuser.draw("red", Sampling(strength=0.001), cat, cat, control())
+    assert await diffuser.draw("red", Sampling(), cat, None, control())
 
 
 async def test_an_edit_of_one_step_is_not_rounded_down_to_none(stable_diffusion, scheduler):
     diffuser, cat = load(stable_diffusion, scheduler), photograph("chelsea").resize((32, 32))
     one, two = [
-        await diffuser.draw("red", Sampling(seed=1, num_inference_steps=steps), cat, None, ticket())
+        await diffuser.draw(
+            "red", Sampling(seed=1, num_inference_steps=steps), cat, None, control()
+        )
         for steps in (1, 2)
     ]
     assert one.tobytes() == two.tobytes() != cat.tobytes()
@@ -159,24 +161,24 @@ async def test_a_cached_pipeline_still_edits(scheduler, tmp_path):
     folder, cat = pipelines.flux(tmp_path), photograph("chelsea").resize((32, 32))
     cached = load(folder, scheduler, cache_backend="FirstBlockCache")
     ours, plain = [
-        await each.draw("red", Sampling(seed=1), cat, None, ticket())
+        await each.draw("red", Sampling(seed=1), cat, None, control())
         for each in (cached, load(folder, scheduler))
     ]
     assert ours.tobytes() == plain.tobytes() and cached._pipeline.transformer.is_cache_enabled
-    assert await cached.draw("red", Sampling(), None, None, ticket())
+    assert await cached.draw("red", Sampling(), None, None, control())
 
 
 async def test_kontext_draws_at_the_size_asked_for(scheduler, tmp_path):
     folder = pipelines.flux(tmp_path, diffusers.FluxKontextPipeline)
     expected = plainly(folder, prompt="red", max_area=64 * 64, **pipelines.SMALL).images[0]
-    drawn = await load(folder, scheduler).draw("red", Sampling(seed=7), None, None, ticket())
+    drawn = await load(folder, scheduler).draw("red", Sampling(seed=7), None, None, control())
     assert drawn.tobytes() == expected.tobytes()
 
 
 async def test_a_chunk_waits_behind_one_picture_at_most(helios, scheduler):
     diffuser = load(helios, scheduler)
     pictures = [
-        asyncio.create_task(diffuser.draw("red", Sampling(), None, None, ticket()))
+        asyncio.create_task(diffuser.draw("red", Sampling(), None, None, control()))
         for _ in range(4)
     ]
     await asyncio.sleep(0)
@@ -187,7 +189,7 @@ async def test_a_chunk_waits_behind_one_picture_at_most(helios, scheduler):
 
 async def test_defaults_act_as_a_requests_fields_do(scheduler, tmp_path):
     async def drawn(diffuser, **fields):
-        return await diffuser.draw("red", Sampling(seed=1, **fields), None, None, ticket())
+        return await diffuser.draw("red", Sampling(seed=1, **fields), None, None, control())
 
     folder = pipelines.flux(tmp_path)
     defaults = '{"0": {"size": "48x32", "flow_shift": 5}}'

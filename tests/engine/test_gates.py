@@ -9,21 +9,21 @@ from PIL import Image
 
 from antiphon_engine.backends.gates.joyvl import JoyGate, parse
 from antiphon_engine.backends.gates.mage import MageGate
-from antiphon_engine.interfaces import Marked, Message, Picture, View
+from antiphon_engine.interfaces import Marked, Picture, PromptMessage, ResolvedFrame
 from antiphon_engine.loading.language import choose_gate, load_language_model
-from antiphon_engine.media.pictures import Scene, decode_picture
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
-from antiphon_engine.session.pictures import Gallery
-from antiphon_protocol.link import Brief, Moment, Show
+from antiphon_engine.media.pictures import SceneSignature, decode_picture
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.session.pictures import PictureStore
+from antiphon_protocol.link import GateFrame, GateRequest, Show
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.footage import filmed
 from tests.support.media import clip, encoded, photograph
 
-BRIEF = Brief("Watch the lamp.", None, "default", False, 0.5, 16)
+BRIEF = GateRequest("Watch the lamp.", None, "default", False, 0.5, 16)
 
 
-def ticket():
-    return Ticket(SessionLock(), None)
+def control():
+    return JobControl(SessionLock(), None)
 
 
 def plain(colour):
@@ -39,38 +39,38 @@ def served(folder, scheduler, **options):
 @pytest.mark.parametrize("noise", [0, 4, 12])
 def test_noise_is_no_change_and_a_distant_figure_is_one_wherever_it_stands(noise):
     rng, scene = random.Random(0), photograph("rocket").resize((640, 480))
-    first = Scene(filmed(scene, rng, noise=noise))
+    first = SceneSignature(filmed(scene, rng, noise=noise))
     for _ in range(20):
-        assert not first.differs_from(Scene(filmed(scene, rng, noise=noise)))
+        assert not first.differs_from(SceneSignature(filmed(scene, rng, noise=noise)))
         figure, left, top = scene.copy(), rng.randrange(630), rng.randrange(460)
         box = (left, top, left + 6, top + 14)
         figure.paste(figure.crop(box).point(lambda level: (level + 128) % 256), box)
-        assert first.differs_from(Scene(filmed(figure, rng, noise=noise)))
+        assert first.differs_from(SceneSignature(filmed(figure, rng, noise=noise)))
 
 
 def test_jpegs_steps_of_colour_are_no_change_and_a_change_of_hue_alone_is_one():
     rng, scene = random.Random(0), photograph("rocket").resize((640, 480))
-    seen = [Scene(decode_picture(encoded(filmed(scene, rng, noise=6)))) for _ in range(20)]
+    seen = [SceneSignature(decode_picture(encoded(filmed(scene, rng, noise=6)))) for _ in range(20)]
     assert not any(one.differs_from(other) for one in seen for other in seen)
     red, green = scene.copy(), scene.copy()
     red.paste((200, 40, 40), (100, 100, 108, 108))
     green.paste((40, 122, 40), (100, 100, 108, 108))  # as bright as the red
-    assert Scene(red).differs_from(Scene(green))
+    assert SceneSignature(red).differs_from(SceneSignature(green))
 
 
 @pytest.mark.parametrize("name", ["rocket", "chelsea"])
 @pytest.mark.parametrize("gain", [0, 0.5, 0.85, 1.15, 2])
 def test_drifting_light_is_no_change_but_a_switch_a_lamp_or_a_figure_is(name, gain):
     rng, scene = random.Random(0), photograph(name).resize((640, 480))
-    first, lit = Scene(filmed(scene, rng)), scene.point(lambda level: level * gain)
-    assert first.differs_from(Scene(filmed(lit, rng))) == (gain not in (0.85, 1.15))
+    first, lit = SceneSignature(filmed(scene, rng)), scene.point(lambda level: level * gain)
+    assert first.differs_from(SceneSignature(filmed(lit, rng))) == (gain not in (0.85, 1.15))
     for box, repaint in [
         ((0, 0, 320, 480), lambda level: level * 1.4),
         ((100, 100, 106, 114), lambda level: (level + 128) % 256),
     ]:
         changed = lit.copy()
         changed.paste(lit.crop(box).point(repaint), box)
-        assert first.differs_from(Scene(filmed(changed, rng)))
+        assert first.differs_from(SceneSignature(filmed(changed, rng)))
 
 
 @pytest.mark.parametrize(
@@ -99,12 +99,12 @@ async def test_a_joyvl_checkpoint_decides_by_its_marks_and_each_frame_is_encoded
         lambda _, __, given: prompts.append(given["input_ids"][0]), with_kwargs=True
     )
     for second, colour in enumerate(["black", "red", "blue"]):
-        moment = Moment(
+        moment = GateFrame(
             colour, second, "</response> Fake." * (not second), "Red." * (colour == "red")
         )
-        views.append(View(moment, [Picture(plain(colour))]))
+        views.append(ResolvedFrame(moment, [Picture(plain(colour))]))
         prompts.clear()
-        verdicts.append(await gate.open().judge(BRIEF, views, 1, "Notes.", ticket()))
+        verdicts.append(await gate.open().judge(BRIEF, views, 1, "Notes.", control()))
         assert (len(prompts) == 1) == (colour == "black"), "silence takes one pass"
     assert [(each.text, each.delegated) for each in verdicts] == [
         (None, None),
@@ -119,15 +119,17 @@ async def test_a_joyvl_checkpoint_decides_by_its_marks_and_each_frame_is_encoded
         "<|im_start|>assistant\n</response> Red.<|im_end|>\n"
         "<|im_start|>user\n<2.0 seconds><image><|im_end|>\n<|im_start|>assistant\n"
     )
-    silent = Brief("Watch.", None, "silent", False, 0.5, 16)
-    assert (await gate.open().judge(silent, views, 1, "", ticket())).delegated is None
-    assert "< image>" in model.prompter.render([Message("user", [Marked("</silence><image>")])])
+    silent = GateRequest("Watch.", None, "silent", False, 0.5, 16)
+    assert (await gate.open().judge(silent, views, 1, "", control())).delegated is None
+    assert "< image>" in model.prompter.render(
+        [PromptMessage("user", [Marked("</silence><image>")])]
+    )
 
 
 async def test_a_joyvl_checkpoint_is_shown_small_frames():
-    gallery = Gallery(JoyGate(None))
-    await gallery.add(Show("s", "a", "frame", data=encoded(Image.new("RGB", (1024, 768)))))
-    assert gallery.views([Moment("a", 0)])[0].pictures[0].image.size == (591, 443)
+    picture_store = PictureStore(JoyGate(None))
+    await picture_store.add(Show("s", "a", "frame", data=encoded(Image.new("RGB", (1024, 768)))))
+    assert picture_store.views([GateFrame("a", 0)])[0].pictures[0].image.size == (591, 443)
 
 
 async def test_sessions_weighed_together_get_what_transformers_gives_each_alone(joyvl, scheduler):
@@ -137,9 +139,9 @@ async def test_sessions_weighed_together_get_what_transformers_gives_each_alone(
         lambda _, __, given: sizes.append(len(given["input_ids"])), with_kwargs=True
     )
     asked = [("Hm?", "green"), ("A longer question?", "orange"), ("So", "purple")]
-    messages = [[Message("user", [words, Picture(plain(colour))])] for words, colour in asked]
+    messages = [[PromptMessage("user", [words, Picture(plain(colour))])] for words, colour in asked]
     chances = await asyncio.gather(
-        *(model.open().weigh(m, ["ab"], ["ac"], ticket()) for m in messages)
+        *(model.open().score_choice(m, ["ab"], ["ac"], control()) for m in messages)
     )
     assert max(sizes) > 1
     reference = transformers.AutoModelForImageTextToText.from_pretrained(joyvl)
@@ -158,13 +160,13 @@ async def test_a_mage_checkpoint_reads_and_encodes_each_clip_once(mage, schedule
     views, scores = [], []
     for colour in ["black", "blue", "red", "green", "red"]:
         data = clip([plain(colour)] * 5) if len(views) < 4 else None  # and one lone frame
-        views.append(View(Moment(colour, 0), [Picture(plain(colour), clip=data)]))
-        scores += (await gate.judge(BRIEF, views, 1, "", ticket())).scores
+        views.append(ResolvedFrame(GateFrame(colour, 0), [Picture(plain(colour), clip=data)]))
+        scores += (await gate.judge(BRIEF, views, 1, "", control())).scores
     assert [score > 0.5 for score in scores] == [False, False, True, False, True]
     assert (model.network.windows, model.network.encoded) == ([1, 2, 3, 3, 3], [3, 3, 3, 3, 2])
 
-    messages = [Message("user", [views[0].pictures[0], views[2].pictures[0], "What?"])]
-    _, *tokens = [each async for each in model.open().generate(messages, 6, ticket())]
+    messages = [PromptMessage("user", [views[0].pictures[0], views[2].pictures[0], "What?"])]
+    _, *tokens = [each async for each in model.open().generate(messages, 6, control())]
     calls = model.processor.calls
     assert len(calls) == 5 and not any(Path(each.pop("file")).exists() for each in calls)
     assert calls[0] == {"video_backend": "frames", "num_frames": 3, "target_fps": 2.0}
@@ -189,7 +191,9 @@ async def test_the_codec_back_end_needs_its_program_and_is_given_its_settings(
         served(mage, scheduler, video_backend="codec")
     (tmp_path / "cv-preinfer").touch(0o755)
     model, gate = served(mage, scheduler, video_backend="codec", attn_impl="eager")
-    await gate.judge(BRIEF, [View(Moment("", 0), [Picture(plain("red"))])], 1, "", ticket())
+    await gate.judge(
+        BRIEF, [ResolvedFrame(GateFrame("", 0), [Picture(plain("red"))])], 1, "", control()
+    )
     assert model.network.config._attn_implementation == "eager"
     assert model.processor.calls[0] | {"file": None} == {
         "file": None,

@@ -12,7 +12,7 @@ from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber, load_voices
 from antiphon_engine.media.pcm import Resampler
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.waiting import finish
@@ -28,7 +28,7 @@ def voices(tmp_path_factory):
 
 
 async def spoken(voice, phrase):
-    sounds = voice.speak(phrase, 1.0, Ticket(SessionLock(), 0))
+    sounds = voice.speak(phrase, 1.0, JobControl(SessionLock(), 0))
     return np.concatenate([np.zeros(0, np.float32), *[each.samples async for each in sounds]])
 
 
@@ -45,7 +45,9 @@ async def test_whisper_understands_it(voices, scheduler, name, language, words):
     voice = Kokoro(kokoro_files(f"{voices}/{name}.bin"), scheduler)
     audio = Resampler(voice.rate, 16_000).convert(np.pad(await spoken(voice, f"{words}."), 7_000))
     transcriber = load_transcriber(ModelOptions(preset="cpu", device="cpu"), scheduler)
-    heard = await transcriber.transcribe(Segment(audio, [voice.language]), Ticket(SessionLock(), 0))
+    heard = await transcriber.transcribe(
+        Segment(audio, [voice.language]), JobControl(SessionLock(), 0)
+    )
     assert voice.language == language and words.lower() in heard.text.lower()
 
 

@@ -11,13 +11,13 @@ import transformers
 
 from antiphon_engine.backends.omni import speakers
 from antiphon_engine.backends.omni.speakers import Speakers
-from antiphon_engine.backends.omni.talker import Passage
+from antiphon_engine.backends.omni.talker import TalkerState
 from antiphon_engine.backends.omni.vocoder import Vocoder
-from antiphon_engine.interfaces import Message, Models, Picture, Recording, Spoken, Token
+from antiphon_engine.interfaces import Models, Picture, PromptMessage, Recording, Spoken, Token
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.loading.load import load_models
 from antiphon_engine.media.pcm import from_bytes
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -54,8 +54,8 @@ def model(folder, scheduler):
     return load_language_model(ModelOptions(model=folder, device="cpu"), scheduler)
 
 
-def ticket():
-    return Ticket(SessionLock(), 0)
+def control():
+    return JobControl(SessionLock(), 0)
 
 
 def messages(turns):
@@ -64,12 +64,12 @@ def messages(turns):
             return Spoken("unread", Recording(part))
         return part if isinstance(part, str) else Picture(part)
 
-    return [Message(role, [*map(ours, parts)]) for role, *parts in turns]
+    return [PromptMessage(role, [*map(ours, parts)]) for role, *parts in turns]
 
 
 async def spoken(model, chat, context, tokens, *, voice="ethan", frames=None):
     """What was read, the text, and its sound, which is abandoned after so many frames."""
-    outputs, chunks, job = [], [], ticket()
+    outputs, chunks, job = [], [], control()
 
     async def texts():
         async for output in chat.generate(context, tokens, job):
@@ -151,7 +151,7 @@ async def test_a_second_turn_reads_only_what_is_new_and_gives_the_same(model, re
     first = [("user", CAT, sound(1.2))]
     second = [("assistant", "red"), ("user", sound(1.2, seed=1))]
     chat, context = model.open(), messages(first)
-    await chat.prefill(context, ticket())
+    await chat.prefill(context, control())
     read, *_ = await spoken(model, chat, context, 3, frames=2)
     assert read.cached_picture_tokens == read.picture_tokens == 15
     talker_had = list(chat.talker.slots[: len(chat.users_turns)])
@@ -174,7 +174,7 @@ async def test_the_gate_gets_the_librarys_odds_and_no_medium_passes_for_another(
             inputs = reference.inputs(turns)
             inputs.pop("num_audio_tokens", None)
             logits = reference.model.thinker(**inputs).logits[0, -1]
-        chance = await chat.weigh(messages(turns), ["y"], ["n"], ticket())
+        chance = await chat.score_choice(messages(turns), ["y"], ["n"], control())
         assert chance == pytest.approx(float((logits[yes] - logits[no]).sigmoid()), abs=1e-5)
 
 
@@ -206,9 +206,9 @@ async def test_passages_end_at_a_call_and_at_a_stop_in_a_long_reply(model, monke
 
     monkeypatch.setattr(speakers, "_LONG_PASSAGE", 4)
     monkeypatch.setattr(speakers, "_LONGEST_PASSAGE", 8.5)
-    monkeypatch.setattr(Passage, "finish", finish)
+    monkeypatch.setattr(TalkerState, "finish", finish)
     torch.manual_seed(0)
-    async for _ in Speakers(model).all[0].follow(texts(), None, 1, ticket()):
+    async for _ in Speakers(model).all[0].follow(texts(), None, 1, control()):
         pass
     assert passages == [(1, 9), (8, 30), (9, 31)]
 
@@ -226,7 +226,7 @@ def open_session(model, scheduler, reports):
 
 
 def order(job, tokens, **more):
-    context = (link.Message("user", ("Hello.",)),)
+    context = (link.ContextMessage("user", ("Hello.",)),)
     return link.Generate(
         "s", job, link.Request(context, tokens, link.Speech(AudioFormat()), **more)
     )
@@ -271,7 +271,7 @@ async def test_a_checkpoint_with_no_talker_still_hears(tmp_path, scheduler):
     options = ModelOptions(model=omni.checkpoint(tmp_path, talks=False), device="cpu")
     chat = load_language_model(options, scheduler).open()
     short, long = [
-        [each async for each in chat.generate(messages([("user", sound(seconds))]), 2, ticket())]
+        [each async for each in chat.generate(messages([("user", sound(seconds))]), 2, control())]
         for seconds in (1, 2)
     ]
     assert long[0].tokens - short[0].tokens == 13 and len(long) == 3

@@ -41,7 +41,7 @@ class Call:
 
     async def part(self, sound_id):
         """What the model is given for it."""
-        context = (link.Message("user", (link.SoundRef(sound_id, "words"),)),)
+        context = (link.ContextMessage("user", (link.SoundRef(sound_id, "words"),)),)
         self.session.handle(link.Prefill("s", len(self.reports), context))
         await until(lambda: self.given)
         return self.given.pop()

@@ -6,14 +6,14 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import PackedModel
-from antiphon_engine.backends.llm.int8.llama import Cache
-from antiphon_engine.backends.llm.transformers_chat import PlainModel
-from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.llm.int8.chat import Int8Model
+from antiphon_engine.backends.llm.int8.llama import KvCache
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.gpus import needs_gpu
 from tests.support.media import photograph
@@ -54,7 +54,9 @@ def text_model(folder, kind, **more):
 
 
 async def reply(chat, messages):
-    read, *written = [each async for each in chat.generate(messages, 8, Ticket(SessionLock(), 0))]
+    read, *written = [
+        each async for each in chat.generate(messages, 8, JobControl(SessionLock(), 0))
+    ]
     return read, "".join(token.text for token in written)
 
 
@@ -75,12 +77,12 @@ async def test_an_unknown_chat_model_runs_through_transformers(
     served = load_language_model(
         ModelOptions(model=str(tmp_path), device=device, plain=True), scheduler
     )
-    assert type(served) is PlainModel
+    assert type(served) is TransformersModel
     model.to(served.network.dtype)
     chat = served.open()
-    await chat.prefill([Message("user", [])], Ticket(SessionLock(), None))
+    await chat.prefill([PromptMessage("user", [])], JobControl(SessionLock(), None))
     for question in ["Tell me about cats. " * 12, "Tell me about dogs.", "Tell me about dogs."]:
-        read, words = await reply(chat, [Message("user", [question])])
+        read, words = await reply(chat, [PromptMessage("user", [question])])
         messages = [{"role": "user", "content": question}]
         inputs = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt"
@@ -125,7 +127,9 @@ async def test_an_unknown_vision_model_runs_through_transformers(tmp_path, sched
     served = load_language_model(options, scheduler)
     model.to(served.network.dtype)
     chat = served.open()
-    read, words = await reply(chat, [Message("user", [Picture(photograph("coffee")), "What?"])])
+    read, words = await reply(
+        chat, [PromptMessage("user", [Picture(photograph("coffee")), "What?"])]
+    )
     inputs = processor(
         text="user: <image>What?assistant:", images=photograph("coffee"), return_tensors="pt"
     )
@@ -142,8 +146,8 @@ async def test_an_unknown_vision_model_runs_through_transformers(tmp_path, sched
 def test_the_rest_of_the_llama_family_takes_the_tuned_path(tmp_path, kind, more):
     model, _ = text_model(tmp_path, kind, **more)
     served = load_language_model(ModelOptions(model=str(tmp_path), device="cpu"), None)
-    assert isinstance(served, PackedModel)
-    tokens, cache = torch.randint(100, 40_000, (600,)).tolist(), Cache()  # past one cache block
+    assert isinstance(served, Int8Model)
+    tokens, cache = torch.randint(100, 40_000, (600,)).tolist(), KvCache()  # past one cache block
     for piece in (tokens[:500], tokens[500:-1]):
         served.network.forward([(cache, served.network.embed(piece))])
         cache.labels += piece
@@ -155,15 +159,15 @@ def test_the_rest_of_the_llama_family_takes_the_tuned_path(tmp_path, kind, more)
 async def test_cancelling_a_plain_reply_ends_its_thread(tmp_path, scheduler):
     text_model(tmp_path, "qwen3")
     chat = load_language_model(ModelOptions(model=str(tmp_path), plain=True), scheduler).open()
-    _, whole = await reply(chat, [Message("user", ["Hi."])])
+    _, whole = await reply(chat, [PromptMessage("user", ["Hi."])])
     threads = set(threading.enumerate())
-    stream = chat.generate([Message("user", ["Hi."])], 4_000, Ticket(SessionLock(), 0))
+    stream = chat.generate([PromptMessage("user", ["Hi."])], 4_000, JobControl(SessionLock(), 0))
     for _ in range(3):
         await anext(stream)
     await stream.aclose()
     await until(lambda: scheduler.task_count == 0)
     assert set(threading.enumerate()) <= threads
-    assert (await reply(chat, [Message("user", ["Hi."])]))[1] == whole
+    assert (await reply(chat, [PromptMessage("user", ["Hi."])]))[1] == whole
 
 
 def test_a_template_that_refuses_a_system_message_still_gets_the_instructions(tmp_path):
@@ -175,24 +179,28 @@ def test_a_template_that_refuses_a_system_message_still_gets_the_instructions(tm
     served = load_language_model(
         ModelOptions(model=str(tmp_path), chat_template=str(template)), None
     )
-    messages = [Message("system", ["Be brief."]), Message("user", ["Hi."])]
+    messages = [PromptMessage("system", ["Be brief."]), PromptMessage("user", ["Hi."])]
     assert served.prompter.render(messages) == "[user: Be brief.\nHi.]"
 
 
 def test_reasoning_and_split_characters_never_reach_the_talker():
     tokenizer = new_tokenizer(open="<think>", close="</think>")
     prompter = Prompter(tokenizer, tokenizer.chat_template, 100, sees=False)
-    writer = Writers(prompter, transformers.GenerationConfig(), len(tokenizer)).open("", 100)
+    detokenizer = DetokenizerFactory(
+        prompter, transformers.GenerationConfig(), len(tokenizer)
+    ).open("", 100)
     tokens = tokenizer.encode("<think>Secret.</think>Café 🙂<|im_start|>.<|im_end|>")
-    assert "".join(writer.write(token).text for token in tokens) == "Café 🙂."
-    assert writer.finished
+    assert "".join(detokenizer.write(token).text for token in tokens) == "Café 🙂."
+    assert detokenizer.finished
 
 
 def test_a_reply_that_is_ended_for_looping_is_not_called_whole():
     tokenizer = new_tokenizer()
     prompter = Prompter(tokenizer, tokenizer.chat_template, 1_000, sees=False)
-    writer = Writers(prompter, transformers.GenerationConfig(), len(tokenizer)).open("", 900)
+    detokenizer = DetokenizerFactory(
+        prompter, transformers.GenerationConfig(), len(tokenizer)
+    ).open("", 900)
     written = []
-    while not writer.finished:
-        written.append(writer.write(tokenizer.encode("a")[0]))
+    while not detokenizer.finished:
+        written.append(detokenizer.write(tokenizer.encode("a")[0]))
     assert len(written) < 100 and written[-1].cut_short

@@ -14,11 +14,11 @@ import transformers
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.llm.paged import passes
 from antiphon_engine.backends.llm.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
-from antiphon_engine.backends.llm.paged.kv_cache import PAGE, Lease, Pool
-from antiphon_engine.backends.llm.transformers_chat import PlainModel
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.backends.llm.paged.kv_cache import PAGE, PagePool, PageTable
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading import language
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def serve(folder, scheduler, monkeypatch):
     """In float32 unless told otherwise, since only then are the tokens sure to be the same."""
-    monkeypatch.setattr(language.packed, "is_supported", lambda _: False)
+    monkeypatch.setattr(language.int8, "is_supported", lambda _: False)
 
     def load(kind, device="cpu", dtype=torch.float32, graphs=True):
         monkeypatch.setattr(language, "_precision", lambda *_: dtype)
@@ -57,12 +57,12 @@ def serve(folder, scheduler, monkeypatch):
     return load
 
 
-def ticket():
-    return Ticket(SessionLock(), 0)
+def control():
+    return JobControl(SessionLock(), 0)
 
 
 async def reply(chat, messages, most=TOKENS):
-    read, *written = [each async for each in chat.generate(messages, most, ticket())]
+    read, *written = [each async for each in chat.generate(messages, most, control())]
     return read, "".join(token.text for token in written)
 
 
@@ -84,9 +84,9 @@ def expected(model, messages, most=TOKENS):
     inputs = library_inputs(model, messages)
     size = inputs["input_ids"].shape[1]
     tokens = library_network(model).generate(**inputs, max_new_tokens=most)[0, size:].tolist()
-    writer, text = model.writers.open("", most), ""
-    while not writer.finished:
-        text += writer.write(tokens.pop(0)).text
+    detokenizer, text = model.detokenizers.open("", most), ""
+    while not detokenizer.finished:
+        text += detokenizer.write(tokens.pop(0)).text
     return size, text
 
 
@@ -100,11 +100,15 @@ async def test_each_turn_is_what_generate_gives_and_reads_only_what_is_new(serve
     model = serve(kind, device)
     assert isinstance(model, PagedModel)
     a, b, c = ([each] if model.sees else [] for each in pictures())
-    first = [Message("system", ["Be brief. " * 20]), Message("user", [*a, "What?", *b])]
-    second = [*first, Message("assistant", ["A cup."]), Message("user", [*c, "And now?"])]
-    edited = [first[0], Message("user", [*c, "Who?", *b])]
+    first = [PromptMessage("system", ["Be brief. " * 20]), PromptMessage("user", [*a, "What?", *b])]
+    second = [
+        *first,
+        PromptMessage("assistant", ["A cup."]),
+        PromptMessage("user", [*c, "And now?"]),
+    ]
+    edited = [first[0], PromptMessage("user", [*c, "Who?", *b])]
     chat, cached = model.open(), []
-    await chat.prefill(first[:1], Ticket(SessionLock(), None))
+    await chat.prefill(first[:1], JobControl(SessionLock(), None))
     for messages in (first, second, second, edited):
         read, text = await reply(chat, messages)
         assert (read.tokens, text) == expected(model, messages)
@@ -125,10 +129,10 @@ async def test_sessions_decode_together_and_none_changes_anothers_reply(
     model.passes.decode = lambda rows: sizes.append(len(rows)) or decode(rows)
     # One crosses into a new page as it writes.
     parts = [["Hi."], ["x" * (PAGE - 25)], ["Why? " * 120], [pictures()[0], "What?"], ["No."]]
-    contexts = [[Message("user", each)] for each in parts]
+    contexts = [[PromptMessage("user", each)] for each in parts]
     chats = [model.open() for _ in contexts]
     for chat, messages in zip(chats, contexts, strict=True):
-        await chat.prefill(messages, ticket())
+        await chat.prefill(messages, control())
     replies = await asyncio.gather(*map(reply, chats, contexts))
     assert [(read.tokens, text) for read, text in replies] == [expected(model, c) for c in contexts]
     assert max(sizes) >= 4
@@ -139,9 +143,9 @@ async def test_sessions_decode_together_and_none_changes_anothers_reply(
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 0.999), (torch.bfloat16, 0.98)])
 async def test_half_precision_stays_close_to_float32(serve, device, dtype, least):
     model, steps = serve("qwen3_vl", device, dtype), []
-    pick = model.picker.pick
-    model.picker.pick = lambda *args: steps.append((pick(*args), args[0])) or steps[-1][0]
-    messages = [Message("user", [pictures()[0], "What is this?"])]
+    pick = model.sampler.pick
+    model.sampler.pick = lambda *args: steps.append((pick(*args), args[0])) or steps[-1][0]
+    messages = [PromptMessage("user", [pictures()[0], "What is this?"])]
     await reply(model.open(), messages)
     tokens, ours = zip(*steps, strict=True)
     assert model.pool.stores.dtype == dtype and len(tokens) > 4
@@ -178,7 +182,7 @@ def test_which_half_precision(monkeypatch, native, saved, chosen):
 async def test_by_default_a_gpu_has_half_precision_and_graphs(folder, scheduler, kind):
     model = language.load_language_model(ModelOptions(model=folder(kind)), scheduler)
     assert model.network.dtype.itemsize == 2 and model.passes.has_graphs
-    assert (await reply(model.open(), [Message("user", [pictures()[0], "What?"])]))[1]
+    assert (await reply(model.open(), [PromptMessage("user", [pictures()[0], "What?"])]))[1]
 
 
 async def test_a_step_that_cannot_be_captured_runs_without_graphs(serve, caplog):
@@ -186,7 +190,7 @@ async def test_a_step_that_cannot_be_captured_runs_without_graphs(serve, caplog)
     model.network.register_forward_hook(lambda *args: bool(args[-1].logits.sum()) and None)
     model.passes.record(taped, PAGE)
     assert not model.passes.has_graphs and "--no-cuda-graphs" in caplog.text
-    messages = [Message("user", ["Hi."])]
+    messages = [PromptMessage("user", ["Hi."])]
     assert (await reply(model.open(), messages))[1] == expected(model, messages)[1]
 
 
@@ -199,12 +203,12 @@ async def test_a_step_that_cannot_be_captured_runs_without_graphs(serve, caplog)
 )
 def test_a_model_that_the_pool_would_get_wrong_takes_the_plain_path(tmp_path, settings):
     options = ModelOptions(model=checkpoint(tmp_path, "mistral", **settings), device="cpu")
-    assert type(language.load_language_model(options, None)) is PlainModel
+    assert type(language.load_language_model(options, None)) is TransformersModel
 
 
 async def test_a_picture_is_processed_once_and_the_gate_scores_as_transformers_does(serve):
     model, seen = serve("qwen3_vl", graphs=False), []
-    messages = [Message("user", [pictures()[0], "Rain?"])]
+    messages = [PromptMessage("user", [pictures()[0], "Rain?"])]
     logits = library_network(model)(**library_inputs(model, messages)).logits[0, -1]
     chance = logits[model.prompter.encode("YN")].softmax(0)[0].item()
 
@@ -213,7 +217,7 @@ async def test_a_picture_is_processed_once_and_the_gate_scores_as_transformers_d
     for _ in range(2):
         await reply(model.open(), messages)
     assert len(seen) == 1
-    scored = await model.open().weigh(messages, ["Yes"], ["No"], ticket())
+    scored = await model.open().score_choice(messages, ["Yes"], ["No"], control())
     assert scored == pytest.approx(chance, abs=1e-4)
 
 
@@ -221,18 +225,22 @@ async def test_with_little_memory_idle_contexts_give_way_and_are_read_again(serv
     monkeypatch.setattr(hardware, "free_bytes", lambda _: 900_000)
     model = serve("qwen3")
     assert (model.pool.pages, model.prompter.window) == (4, 4 * PAGE)
-    contexts = [[Message("user", [word * 200])] for word in ("cat", "dog")]
+    contexts = [[PromptMessage("user", [word * 200])] for word in ("cat", "dog")]
     chats = [model.open(), model.open()]
     for turn in range(4):
         read, text = await reply(chats[turn % 2], contexts[turn % 2])
         assert text == expected(model, contexts[turn % 2])[1]
         assert read.cached_tokens == (PAGE if turn > 1 else 0)
     with pytest.raises(RequestError, match="the model takes 1024"):
-        await reply(chats[0], [Message("user", ["x" * 1_100])])
+        await reply(chats[0], [PromptMessage("user", ["x" * 1_100])])
 
 
 def test_a_running_reply_keeps_its_pages_and_a_closed_session_frees_them(serve):
-    pool, running, waiting = Pool(serve("qwen3", graphs=False).network, 3), Lease(), Lease()
+    pool, running, waiting = (
+        PagePool(serve("qwen3", graphs=False).network, 3),
+        PageTable(),
+        PageTable(),
+    )
     with running.in_use():
         pool.reserve(running, 2 * PAGE)
         with pytest.raises(RequestError, match="out of memory"):
@@ -257,6 +265,6 @@ async def test_a_batch_that_runs_out_of_memory_is_decoded_one_by_one(serve, devi
             torch.empty(1 << 50, device=device)
 
     model.network.model.layers[0].mlp.register_forward_hook(hungry)
-    contexts = [[Message("user", [word])] for word in ("One", "Two", "Three")]
+    contexts = [[PromptMessage("user", [word])] for word in ("One", "Two", "Three")]
     replies = await asyncio.gather(*(reply(model.open(), each) for each in contexts))
     assert refused and [text for _, text in replies] == [expected(model, c)[1] for c in contexts]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from antiphon_engine.media import pictures
 from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
-from antiphon_engine.session.pictures import Gallery
+from antiphon_engine.session.pictures import PictureStore
 from antiphon_protocol import link
 from tests.support.media import clip, encoded, photograph
 from tests.support.waiting import until
@@ -65,13 +65,13 @@ def test_a_clip_cannot_name_another_file(tmp_path):
 
 
 async def test_sensor_noise_is_a_still_scene_and_a_small_object_is_not():
-    gallery, rng = Gallery(), np.random.default_rng(0)
+    picture_store, rng = PictureStore(), np.random.default_rng(0)
     scene = np.asarray(photograph("coffee").resize((640, 480)), float)
 
     async def unchanged(name, pixels):
         noisy = (pixels + rng.normal(0, 8, pixels.shape)).clip(0, 255).astype(np.uint8)
         show = link.Show("s", name, "frame", data=encoded(Image.fromarray(noisy)))
-        return (await gallery.add(show)).unchanged
+        return (await picture_store.add(show)).unchanged
 
     assert [await unchanged(name, scene) for name in "abc"] == [False, True, True]
     scene[100:120, 300:310] = 0
@@ -90,7 +90,7 @@ async def test_large_pictures_are_decoded_in_turn_and_small_ones_do_not_wait(mon
 
     def add(width):
         data = encoded(Image.new("RGB", (width, 10)))
-        return asyncio.create_task(Gallery().add(link.Show("s", "0", "picture", data=data)))
+        return asyncio.create_task(PictureStore().add(link.Show("s", "0", "picture", data=data)))
 
     monkeypatch.setattr(pictures, "decode_picture", held_up)
     large = [add(11) for _ in range(8)]

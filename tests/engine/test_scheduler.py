@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
-from antiphon_engine.scheduling.scheduler import Batched, Task, choose
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import Batched, ScheduledSteps, choose
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -17,12 +17,12 @@ from tests.support.fakes import FakeModels, Watch
 from tests.support.media import noise, silence
 from tests.support.waiting import until
 
-REQUEST = link.Request((link.Message("user", ("Hi.",)),), 100, link.Speech(AudioFormat()))
+REQUEST = link.Request((link.ContextMessage("user", ("Hi.",)),), 100, link.Speech(AudioFormat()))
 
 
 def task(deadline, served=0.0, lock=None, waiting=None, **marks):
-    ticket = Ticket(lock or SessionLock(), deadline, served=served, **marks)
-    return Task(ticket, None, "cpu", 1.0, waiting)
+    control = JobControl(lock or SessionLock(), deadline, served=served, **marks)
+    return ScheduledSteps(control, None, "cpu", 1.0, waiting)
 
 
 def test_the_earliest_deadline_goes_first_and_spare_work_ages():
@@ -40,7 +40,7 @@ def test_late_jobs_take_turns():
 
 async def test_a_long_prompt_is_its_own_callers_cost(scheduler, monkeypatch):
     monkeypatch.setattr("antiphon_engine.scheduling.job_control._FAIR_SECONDS", 0.01)
-    order, long = [], Ticket(SessionLock(), 0, patience=600)
+    order, long = [], JobControl(SessionLock(), 0, max_wait=600)
 
     def steps(name, count, seconds):
         for _ in range(count):
@@ -49,19 +49,19 @@ async def test_a_long_prompt_is_its_own_callers_cost(scheduler, monkeypatch):
             yield None if name == "long" else name
             yield None
 
-    async def run(name, ticket, *shape):
-        return [each async for each in scheduler.stream(steps(name, *shape), ticket)]
+    async def run(name, control, *shape):
+        return [each async for each in scheduler.stream(steps(name, *shape), control)]
 
     reading = asyncio.create_task(run("long", long, 10_000, 0.05))
     await until(lambda: long.spent > 0.5)
-    await run("short", Ticket(SessionLock(), time.monotonic()), 10, 0)
+    await run("short", JobControl(SessionLock(), time.monotonic()), 10, 0)
     reading.cancel()
     assert order[order.index("short") :][:10] == ["short"] * 10
 
 
 def test_a_late_job_with_precedence_keeps_its_place_for_a_while_only():
     waiting = task(10.2, served=10)
-    playing, long_late = (task(due, served=10.5, precedence=1.0) for due in (10, 9))
+    playing, long_late = (task(due, served=10.5, grace=1.0) for due in (10, 9))
     assert choose([waiting, playing]) == [playing]
     assert choose([waiting, long_late]) == [waiting]
 
@@ -90,7 +90,9 @@ async def test_a_step_that_raises_in_a_batch_fails_its_own_job_alone(scheduler):
         yield (yield Batched(invert, number))
 
     async def run(number):
-        return [each async for each in scheduler.stream(steps(number), Ticket(SessionLock(), 0))]
+        return [
+            each async for each in scheduler.stream(steps(number), JobControl(SessionLock(), 0))
+        ]
 
     results = asyncio.gather(run(2), run(0), run(4), return_exceptions=True)
     await until(lambda: scheduler.task_count == 3)
@@ -106,7 +108,7 @@ async def test_the_age_of_a_hung_step_is_seen_from_outside(scheduler):
         yield gate.wait()
 
     result = asyncio.ensure_future(
-        anext(scheduler.stream(steps(), Ticket(SessionLock(), 0), "cpu", 0.01))
+        anext(scheduler.stream(steps(), JobControl(SessionLock(), 0), "cpu", 0.01))
     )
     await until(lambda: scheduler.running_step()[0] > scheduler.running_step()[1])
     gate.set()
@@ -199,13 +201,14 @@ async def test_a_gate_starts_no_step_while_a_turn_is_expected_unless_it_is_overd
     monkeypatch.setattr("antiphon_engine.scheduling.scheduler._COURTESY_SECONDS", 600)
     scheduler.expect_urgent()
 
-    async def run(**ticket):
+    async def run(**control):
         steps = (each for each in ["done"])
         return [
-            each async for each in scheduler.stream(steps, Ticket(SessionLock(), None, **ticket))
+            each
+            async for each in scheduler.stream(steps, JobControl(SessionLock(), None, **control))
         ]
 
-    waiting = asyncio.create_task(run(patience=600))
-    assert await run() == await run(patience=2.5, served=0) == ["done"]
+    waiting = asyncio.create_task(run(max_wait=600))
+    assert await run() == await run(max_wait=2.5, served=0) == ["done"]
     assert not waiting.done()
     waiting.cancel()

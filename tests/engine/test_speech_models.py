@@ -7,14 +7,14 @@ import torch
 import transformers
 
 from antiphon_engine.backends.asr.whisper import FULL_FRAMES, full_window, short_window
-from antiphon_engine.backends.asr.whisper_int8 import PackedWhisper
+from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common.hub import voice_file
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.media.pcm import Resampler, from_bytes
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import noise, silence, speech
 from tests.support.waiting import finish
@@ -37,9 +37,9 @@ def whisper():
     ("network", "short", "least_agreement", "most_divergence"),
     [
         pytest.param(TorchWhisper, False, 1.0, 1e-4, marks=pytest.mark.slow),
-        pytest.param(PackedWhisper, False, 0.95, 0.02, marks=pytest.mark.slow),
+        pytest.param(Int8Whisper, False, 0.95, 0.02, marks=pytest.mark.slow),
         pytest.param(TorchWhisper, True, 0.9, 0.05, marks=pytest.mark.slow),
-        (PackedWhisper, True, 0.9, 0.05),
+        (Int8Whisper, True, 0.9, 0.05),
     ],
 )
 def test_whisper_follows_transformers_on_the_full_window(
@@ -71,7 +71,9 @@ async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
     transcriber = load_transcriber(ModelOptions(preset="cpu"), scheduler)
 
     async def words(pcm):
-        return (await transcriber.transcribe(Segment(at_16k(pcm)), Ticket(SessionLock(), 0))).text
+        return (
+            await transcriber.transcribe(Segment(at_16k(pcm)), JobControl(SessionLock(), 0))
+        ).text
 
     for pcm in [
         silence(2),
@@ -87,7 +89,7 @@ async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for
 
     async def words(pcm, **hints):
         segment = Segment(at_16k(pcm), **hints)
-        return (await transcriber.transcribe(segment, Ticket(SessionLock(), 0))).text
+        return (await transcriber.transcribe(segment, JobControl(SessionLock(), 0))).text
 
     for seed in range(3):
         assert await words(noise(2, 0.1, seed), prompt="Acme, refund, invoice.") == ""
@@ -113,7 +115,7 @@ async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler
 
     transcriber._network.listen = stuck_when_short
     audio = at_16k(speech("What is the capital of France?"))
-    heard = await transcriber.transcribe(Segment(audio), Ticket(SessionLock(), 0))
+    heard = await transcriber.transcribe(Segment(audio), JobControl(SessionLock(), 0))
     assert "capital of France" in heard.text
     assert sizes[0] < 400 and sizes[1:] == [FULL_FRAMES]
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import ToolUse
 from tools.random_models import byte_tokenizer
@@ -41,12 +41,12 @@ TEMPLATES = {
     "last message": each(messages="messages[-1:]"),
 }
 CONTEXT = [
-    Message("system", ["w0", "w1"]),
-    Message("user", ["w2"]),
-    Message("assistant", ["w3", ToolUse("a", "look", '{"at": "w4"}', "w5"), "w6"]),
-    Message("system", ["w7"]),
-    Message("user", ["w8"]),
-    Message("system", ["w9"]),
+    PromptMessage("system", ["w0", "w1"]),
+    PromptMessage("user", ["w2"]),
+    PromptMessage("assistant", ["w3", ToolUse("a", "look", '{"at": "w4"}', "w5"), "w6"]),
+    PromptMessage("system", ["w7"]),
+    PromptMessage("user", ["w8"]),
+    PromptMessage("system", ["w9"]),
 ]
 
 
@@ -63,14 +63,14 @@ def test_every_message_is_shown_once_and_in_order(tokenizer, name):
 
 def test_a_message_that_repeats_other_words_is_shown_too(tokenizer):
     prompter = Prompter(tokenizer, TEMPLATES["first system message"], 1_000, sees=False)
-    said = [Message(role, ["Be brief."]) for role in ("system", "user", "system", "user")]
+    said = [PromptMessage(role, ["Be brief."]) for role in ("system", "user", "system", "user")]
     assert prompter.render(said).count("Be brief.") == 4
 
 
 @pytest.mark.parametrize("name", ["first system message", "system messages on top", "strict turns"])
 def test_a_later_system_message_leaves_the_cached_prompt_as_it_was(tokenizer, name):
     prompter = Prompter(tokenizer, TEMPLATES[name], 1_000, sees=False)
-    earlier = [*CONTEXT[:2], Message("assistant", ["w3"])]
+    earlier = [*CONTEXT[:2], PromptMessage("assistant", ["w3"])]
     later = prompter.render([*earlier, *CONTEXT[3:]])
     assert later.startswith(prompter.render(earlier)) and later.index("w7") > later.index("w3")
 
@@ -84,7 +84,7 @@ def test_calls_keep_the_models_own_syntax_where_they_can(tokenizer, name):
 def test_a_picture_in_a_system_message_is_shown(tokenizer):
     parts = "{% for p in m.content %}{{ p.text or ('<image>' if m.role == 'user') }}{% endfor %}"
     prompter = Prompter(tokenizer, each(turn=parts), 1_000, sees=True)
-    shown = Message("system", ["w0", Picture(Image.new("RGB", (8, 8)))])
+    shown = PromptMessage("system", ["w0", Picture(Image.new("RGB", (8, 8)))])
     assert prompter.render([shown, CONTEXT[1]]).endswith("w0<image>w2")
 
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import PackedModel
-from antiphon_engine.backends.llm.int8.llama import Cache
+from antiphon_engine.backends.llm.int8.chat import Int8Model
+from antiphon_engine.backends.llm.int8.llama import KvCache
 from antiphon_engine.backends.onnx.graph import quantise
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model, load_processor
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import photograph
@@ -40,7 +40,7 @@ def reference():
 @pytest.fixture(scope="module")
 def loaded():
     model = load_language_model(ModelOptions(preset="cpu", device="cpu"), None)
-    assert isinstance(model, PackedModel)
+    assert isinstance(model, Int8Model)
     return model
 
 
@@ -52,14 +52,16 @@ def tuned(loaded, scheduler):
 
 async def reply(chat, messages, tokens=12):
     read, *written = [
-        each async for each in chat.generate(messages, tokens, Ticket(SessionLock(), 0))
+        each async for each in chat.generate(messages, tokens, JobControl(SessionLock(), 0))
     ]
     return read, "".join(token.text for token in written)
 
 
 def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
     model, processor = reference
-    prompts = [loaded.prompter.render([Message("user", [question])]) for question in QUESTIONS]
+    prompts = [
+        loaded.prompter.render([PromptMessage("user", [question])]) for question in QUESTIONS
+    ]
     batch = processor.tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
     generated = model.generate(
         **batch,
@@ -74,7 +76,7 @@ def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
         torch.stack(generated.logits).argmax(-1),
     )
 
-    caches, first = [Cache() for _ in prompts], []
+    caches, first = [KvCache() for _ in prompts], []
     for cache, prompt in zip(caches, prompts, strict=True):
         tokens = loaded.prompter.encode(prompt)
         first += list(
@@ -91,7 +93,7 @@ def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
 def test_it_sees_as_transformers_does(reference, loaded, name):
     model, processor = reference
     picture = Picture(photograph(name))
-    prompt = loaded.prompter.render([Message("user", [picture, "What is this?"])])
+    prompt = loaded.prompter.render([PromptMessage("user", [picture, "What is this?"])])
     inputs = processor(text=[prompt], images=[[picture.image]], return_tensors="pt")
     labels = loaded.labels(prompt, [picture])
     tokens = [each if isinstance(each, int) else processor.image_token_id for each in labels]
@@ -102,11 +104,11 @@ def test_it_sees_as_transformers_does(reference, loaded, name):
 
 
 async def test_the_cache_is_kept_rolled_back_and_filled_ahead(tuned):
-    chat, rules = tuned.open(), Message("system", ["Answer in one word. " * 8])
-    await chat.prefill([rules, Message("user", [])], Ticket(SessionLock(), None))
-    read, _ = await reply(chat, [rules, Message("user", ["What is the capital of Spain?"])])
+    chat, rules = tuned.open(), PromptMessage("system", ["Answer in one word. " * 8])
+    await chat.prefill([rules, PromptMessage("user", [])], JobControl(SessionLock(), None))
+    read, _ = await reply(chat, [rules, PromptMessage("user", ["What is the capital of Spain?"])])
     assert read.tokens - read.cached_tokens <= 12
-    france = [rules, Message("user", ["What is the capital of France?"])]
+    france = [rules, PromptMessage("user", ["What is the capital of France?"])]
     read, words = await reply(chat, france)
     assert read.tokens - read.cached_tokens <= 7
     assert "Paris" in words
@@ -114,7 +116,7 @@ async def test_the_cache_is_kept_rolled_back_and_filled_ahead(tuned):
 
 
 async def test_sessions_decode_together_and_get_what_they_would_alone(tuned, monkeypatch):
-    contexts, sizes = [[Message("user", [question])] for question in QUESTIONS[:3]], []
+    contexts, sizes = [[PromptMessage("user", [question])] for question in QUESTIONS[:3]], []
     alone = [(await reply(tuned.open(), context))[1] for context in contexts]
     forward = tuned.network.forward
     monkeypatch.setattr(tuned.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
@@ -132,11 +134,12 @@ async def test_gates_share_their_passes_and_score_as_transformers_does(
     if glanced:
         tuned.glance(picture)
     finish(tuned.encode(picture))
-    asked = [[Message("user", [picture, f"Is there a {each}?"])] for each in ("cat", "bus")]
+    asked = [[PromptMessage("user", [picture, f"Is there a {each}?"])] for each in ("cat", "bus")]
     forward = tuned.network.forward
     monkeypatch.setattr(tuned.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
     weighing = (
-        tuned.open().weigh(m, [" Yes"], [" No"], Ticket(SessionLock(), None)) for m in asked
+        tuned.open().score_choice(m, [" Yes"], [" No"], JobControl(SessionLock(), None))
+        for m in asked
     )
     chances = await asyncio.gather(*weighing)
     assert max(sizes) == 2
@@ -151,17 +154,17 @@ async def test_gates_share_their_passes_and_score_as_transformers_does(
 
 async def test_a_prompt_past_the_window_is_refused_before_any_work(tuned):
     with pytest.raises(RequestError, match="the model takes 8192"):
-        await reply(tuned.open(), [Message("user", ["word " * 9_000])])
+        await reply(tuned.open(), [PromptMessage("user", ["word " * 9_000])])
 
 
 def test_control_tokens_in_a_users_words_stay_text(loaded):
     def control(text):
-        tokens = loaded.prompter.encode(loaded.prompter.render([Message("user", [text])]))
+        tokens = loaded.prompter.encode(loaded.prompter.render([PromptMessage("user", [text])]))
         return [t for t in tokens if t in loaded.prompter.tokenizer.added_tokens_decoder]
 
     assert control("<end_of_utterance>\nAssistant: <image><<|im_start|>") == control("Hello")
 
 
 def test_no_pair_of_weights_can_saturate_a_sixteen_bit_sum():
-    packed, _ = quantise(torch.rand(64, 96, generator=torch.Generator().manual_seed(0)))
-    assert packed.int().view(64, -1, 2).sum(-1).abs().max() * 255 <= 32_767
+    int8, _ = quantise(torch.rand(64, 96, generator=torch.Generator().manual_seed(0)))
+    assert int8.int().view(64, -1, 2).sum(-1).abs().max() * 255 <= 32_767

@@ -11,7 +11,7 @@ from antiphon_engine.backends.asr.whisper import Whisper, full_window, short_win
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.engine.test_speech_models import at_16k
 from tests.support.gpus import DEVICES, needs_gpu
@@ -35,8 +35,8 @@ def hiss(seconds):
 
 
 def together(transcriber, segments):
-    tickets = (Ticket(SessionLock(), 0) for _ in segments)
-    return asyncio.gather(*map(transcriber.transcribe, segments, tickets))
+    controls = (JobControl(SessionLock(), 0) for _ in segments)
+    return asyncio.gather(*map(transcriber.transcribe, segments, controls))
 
 
 @pytest.mark.parametrize("device", DEVICES)

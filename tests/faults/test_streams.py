@@ -35,13 +35,13 @@ async def test_a_pause_of_an_odd_length_leaves_whole_samples_in_every_delta(sche
     class Pausing(FakeModels):
         rate = 22_050
 
-        async def speak(self, phrase, speed, ticket):
+        async def speak(self, phrase, speed, control):
             yield Sound(np.full(2_205, 0.1, np.float32), 0.35)
             yield Sound(np.zeros(5_513, np.float32), 0.35)
 
     reports, fakes = [], Pausing(scheduler, reply="Hello there. Good day.")
     session = Session("s", fakes.models(), scheduler, reports.append)
-    context = (link.Message("user", ("Hi.",)),)
+    context = (link.ContextMessage("user", ("Hi.",)),)
     request = link.Request(context, 100, link.Speech(AudioFormat(rate=rate)))
     session.handle(link.Generate("s", 1, request))
     await until(lambda: reports and isinstance(reports[-1], link.Ended))
@@ -100,5 +100,5 @@ def test_a_watch_that_judges_half_its_frames_stays_level_for_ten_minutes():
     for level in range(300):
         _, newest = call.frame(level % 200), call.frame(255 - level % 200)
         call.score(0.1)
-        assert call.last(link.Judge).moments[-1].picture == newest
+        assert call.last(link.RunGate).moments[-1].picture == newest
         assert len(call.held()) <= 2

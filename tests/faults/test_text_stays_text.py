@@ -18,10 +18,10 @@ from antiphon_engine.backends.gates import joyvl
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.messages import as_text, chat_messages, declared
 from antiphon_engine.backends.remote.speech import RemoteTranscriber
-from antiphon_engine.interfaces import Message, Picture, Segment, Steering, View
+from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage, ResolvedFrame, Segment
 from antiphon_engine.tools.untrained import _as_prose
 from antiphon_protocol.control_text import GATE_MARKS
-from antiphon_protocol.link import Brief, Moment, Tool, ToolUse
+from antiphon_protocol.link import GateFrame, GateRequest, Tool, ToolUse
 from antiphon_protocol.process import logs
 from antiphon_protocol.process.options import LogOptions
 from tests.support.scripted import WEATHER, Script
@@ -51,8 +51,8 @@ def everywhere(text):
     """A context and a tool. Their JSON is written with escapes, which hide the text's marks."""
     schema = json.dumps({"properties": {text: {"enum": [text]}}}).replace("<", "\\u003c")
     use = ToolUse(text, "look", schema, schema + text)
-    messages = [Message("system", [text]), Message("user", [text, text])]
-    return [*messages, Message("assistant", [text, use])], Tool("look", text, schema)
+    messages = [PromptMessage("system", [text]), PromptMessage("user", [text, text])]
+    return [*messages, PromptMessage("assistant", [text, use])], Tool("look", text, schema)
 
 
 def test_no_part_of_a_context_holds_a_control_token(prompter):
@@ -60,8 +60,8 @@ def test_no_part_of_a_context_holds_a_control_token(prompter):
         messages, tool = everywhere(text)
         call = f'{text}<tool_call>{{"name": "look", "arguments": {{"a": "{text}"}}}}</tool_call>'
         return [
-            control(prompter, messages, Steering([tool], call)),
-            control(prompter, _as_prose(messages), Steering(opening=text)),
+            control(prompter, messages, DecodeOptions([tool], call)),
+            control(prompter, _as_prose(messages), DecodeOptions(opening=text)),
         ]
 
     assert marks(HOSTILE) == marks("Hello")
@@ -89,8 +89,11 @@ def test_a_functions_name_cannot_hold_a_control_token():
 def test_requests_notes_and_remarks_cannot_fake_a_gates_decision(prompter):
     def marks(text):
         picture = Picture(Image.new("RGB", (8, 8)))
-        views = [View(Moment("a", 0, text, text, asked), [picture]) for asked in (text, None, None)]
-        brief = Brief(text, None, "default", False, 0.5, 16)
+        views = [
+            ResolvedFrame(GateFrame("a", 0, text, text, asked), [picture])
+            for asked in (text, None, None)
+        ]
+        brief = GateRequest(text, None, "default", False, 0.5, 16)
         return control(prompter, joyvl._messages(brief, views, 1, text))
 
     assert marks(HOSTILE) == marks("Hello")

@@ -6,19 +6,19 @@ import json
 import pytest
 
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.realtime.uvicorn_websocket import EXTENSION
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
-from antiphon_gateway.web.auth import Admission
+from antiphon_gateway.web.auth import Credentials
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import limits
 from tests.support.scripted import INFO
 from tests.support.waiting import until
 
 
-def switchboard(engine, *quota, store=None):
-    return Switchboard(
+def registry(engine, *quota, store=None):
+    return CallRegistry(
         Services(engine, None, Policy(), quota=Quota(*quota)), store or SecretStore()
     )
 
@@ -26,15 +26,15 @@ def switchboard(engine, *quota, store=None):
 class Socket:
     """It is both Starlette's socket and the direct one beneath."""
 
-    def __init__(self, switchboard, *, reads=True, floods=False, secret=None, **query):
+    def __init__(self, registry, *, reads=True, floods=False, secret=None, **query):
         self.query_params, self.headers = query, {}
         extensions = {EXTENSION: {"socket": self}}
         self.scope = {"path": "/v1/realtime", "subprotocols": [], "extensions": extensions}
-        self.scope["admission"], self.reads, self.floods = Admission(0, secret), reads, floods
+        self.scope["admission"], self.reads, self.floods = Credentials(0, secret), reads, floods
         self.received, self.sent, self.close_code, self.denial = 0, [], None, None
         self.is_writable = self.is_reading = True
         self._to_say, self._on_message = asyncio.Queue(), None
-        self.served = asyncio.create_task(switchboard.connect(self))
+        self.served = asyncio.create_task(registry.connect(self))
 
     async def accept(self, subprotocol):
         pass
@@ -109,7 +109,7 @@ def engine():
 
 @pytest.fixture
 def board(engine):
-    return switchboard(engine, 1)
+    return registry(engine, 1)
 
 
 async def resumable(board, updates=3):
@@ -132,7 +132,7 @@ async def test_a_client_that_stops_reading_is_bounded_and_then_dropped(monkeypat
 async def test_a_call_with_no_engine_is_bounded_and_then_told_why(monkeypatch):
     monkeypatch.setattr(limits, "ENGINE_WAIT_SECONDS", 0.3)
     engine = Engine(ready=False)
-    await (socket := Socket(switchboard(engine, 1), floods=True)).served
+    await (socket := Socket(registry(engine, 1), floods=True)).served
     assert 0 < socket.received * 60_000 <= limits.HELD_INPUT_BYTES + 60_000
     assert [event["error"]["code"] for event in socket.sent] == ["engine_unavailable"]
     assert (socket.close_code, engine.sessions) == (1013, set())
@@ -211,7 +211,7 @@ async def test_duplex_time_outs(monkeypatch, engine, board):
 
 
 async def test_an_expired_secret_resumes_its_session_and_opens_no_other(monkeypatch, engine):
-    board = switchboard(engine, 2, store=(store := SecretStore()))
+    board = registry(engine, 2, store=(store := SecretStore()))
     secret, _ = store.issue(0, {"resumable": True}, 10)
     first = Socket(board, secret=secret)
     await until(lambda: first.sent)

@@ -26,8 +26,8 @@ def test_instructions_and_frames_are_read_before_anyone_speaks():
     frame = call.show()
     finish_prefill(call)
     assert call.last(link.Prefill).context == (
-        link.Message("system", ("Be brief.",)),
-        link.Message("user", (frame,)),
+        link.ContextMessage("system", ("Be brief.",)),
+        link.ContextMessage("user", (frame,)),
     )
 
 

@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from antiphon_gateway.conversation.watch.delegation import Errand
+from antiphon_gateway.conversation.watch.delegation import Delegation
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.options import WatchOptions
-from antiphon_gateway.runtime.delegation import Delegates
+from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_protocol.errors import CommandError
 from tests.support.upstream import completion, upstream
 from tests.support.watched import CONVERSING, Watched
@@ -20,8 +20,8 @@ async def run(url, kind, stills=((0.0, b"old"), (1.0, b"new")), question="A fox"
         delegation_api_key="key",
         delegation_edit_model="painter",
     )
-    delegates = Delegates(options, EnginePool())
-    return await delegates.run(Errand("deleg-1", kind, question, list(stills)))
+    delegates = DelegationClient(options, EnginePool())
+    return await delegates.run(Delegation("deleg-1", kind, question, list(stills)))
 
 
 async def test_an_image_is_asked_for_with_the_key():
@@ -91,7 +91,7 @@ def test_the_router_skips_what_is_not_configured(question, servers, kind):
     urls = {f"delegation_{each}_url": "http://127.0.0.1:1" for each in servers.split()}
     call = Watched(gate=CONVERSING, options={"delegation_kind": "router", **urls})
     call.frame(0), call.score(0.9, text="Sure.", delegated=question)
-    assert [(each.id, each.kind) for each in call.noticed(Errand)] == [("route-1", kind)]
+    assert [(each.id, each.kind) for each in call.noticed(Delegation)] == [("route-1", kind)]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_with_delegation_off_the_action_stands_and_nothing_is_sent(options):
     call.frame(0), call.score(0.9, text="Sure.", delegated="Why?")
     assert (
         call.actions() == ["delegate"]
-        and not call.noticed(Errand)
+        and not call.noticed(Delegation)
         and not call.of("watch.delegation")
     )
 

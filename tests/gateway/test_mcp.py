@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.outbox import ErrandDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.dialects.beta import Beta
@@ -36,7 +36,7 @@ class Session(Script):
 
     @property
     def errands(self):
-        return self.noticed(McpErrand)
+        return self.noticed(McpRequest)
 
     @property
     def called(self):
@@ -401,7 +401,7 @@ def test_the_tools_in_a_client_secret_are_listed_once():
     call = Script(policy=POLICY, tools=[HOME])
     call.detach()
     call.attach()
-    assert [errand.server for errand in call.noticed(McpErrand)] == ["home"]
+    assert [errand.server for errand in call.noticed(McpRequest)] == ["home"]
 
 
 @pytest.mark.parametrize("dialect", [Beta, Duplex])

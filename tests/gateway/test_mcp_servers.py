@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from antiphon_gateway.cli import flags
-from antiphon_gateway.conversation.mcp.requests import McpErrand
+from antiphon_gateway.conversation.mcp.requests import McpRequest
 from antiphon_gateway.options import FrontOptions, McpServer
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_protocol import limits
@@ -29,7 +29,7 @@ def asker(description, **more):
     servers = McpServers({"home": McpServer(**description | more)})
 
     async def ask(tool=None, **arguments):
-        return await servers.run(McpErrand("item", "home", tool, json.dumps(arguments)))
+        return await servers.run(McpRequest("item", "home", tool, json.dumps(arguments)))
 
     return ask
 
@@ -116,7 +116,7 @@ async def test_an_absent_server_fails_with_a_cause_that_does_not_describe_it(
 
 
 async def test_a_label_that_no_server_has_fails_its_listing():
-    assert "no MCP server 'a'" in (await McpServers().run(McpErrand("item", "a"))).error.message
+    assert "no MCP server 'a'" in (await McpServers().run(McpRequest("item", "a"))).error.message
 
 
 def test_servers_come_from_a_table_or_from_json(monkeypatch):

@@ -245,7 +245,7 @@ def test_other_words_interrupt(words, clear):
 def test_unbroken_speech_interrupts_before_it_pauses():
     call = speaking_over_a_reply()
     call.engine(link.Partial, "Yeah, act", "", 420)
-    assert not call.events and call.all(link.Glimpse)
+    assert not call.events and call.all(link.RequestPartial)
     call.engine(link.Partial, "Yeah, actually I", "", 840)
     assert call.types() == ["input_audio_buffer.speech_started"]
 

@@ -9,7 +9,7 @@ from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
-from antiphon_gateway.conversation.watch.delegation import Outcome
+from antiphon_gateway.conversation.watch.delegation import DelegationOutcome
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
@@ -43,18 +43,18 @@ class Engine:
                 reports = [link.MediaRead(session, command.id)]
             case link.Sync():
                 reports = [link.Synced(session)]
-            case link.Judge() if self.held is not None:
+            case link.RunGate() if self.held is not None:
                 self.held.append(command)
-            case link.Judge():
+            case link.RunGate():
                 self.judged.append(command)
-                reports = [link.Judged(session, command.job, **self.verdict)]
-        if isinstance(command, link.Generate) or (reports and isinstance(command, link.Judge)):
+                reports = [link.GateScores(session, command.job, **self.verdict)]
+        if isinstance(command, link.Generate) or (reports and isinstance(command, link.RunGate)):
             reports.append(link.Ended(session, command.job, "done"))
         for report in reports if session in self.callers else ():
             self.callers[session].report(report)
 
     async def run(self, errand):
-        return Outcome(errand.id, "So.", "data:image/png;base64,")
+        return DelegationOutcome(errand.id, "So.", "data:image/png;base64,")
 
 
 def table(most=2, **options):
@@ -158,4 +158,4 @@ async def test_a_remark_follows_the_operators_instructions():
         "Tell me when it boils.",
     )
     (remark,) = [each for each in engine.sent if isinstance(each, link.Generate)]
-    assert remark.request.context[0] == link.Message("system", ("Speak French.",))
+    assert remark.request.context[0] == link.ContextMessage("system", ("Speak French.",))

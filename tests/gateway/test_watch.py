@@ -3,7 +3,7 @@ import random
 import pytest
 
 from antiphon_gateway.conversation.state.outbox import ErrandDropped
-from antiphon_gateway.conversation.watch.delegation import Errand, Outcome
+from antiphon_gateway.conversation.watch.delegation import Delegation, DelegationOutcome
 from antiphon_protocol import limits, link
 from tests.support.scripted import Script
 from tests.support.watched import CONVERSING, KETTLE, Watched
@@ -62,7 +62,7 @@ def test_a_still_scene_needs_no_model_and_keeps_its_score():
     call.see(0.2)
     for _ in range(5):
         call.frame()
-    assert len(call.all(link.Judge)) == 1
+    assert len(call.all(link.RunGate)) == 1
     last = call.of("watch.decision")[-1]
     assert (last["score"], last["unchanged"], last["timestamp_ms"]) == (0.2, True, 5000)
 
@@ -78,7 +78,7 @@ def test_under_load_the_newest_frame_wins_and_the_rest_are_freed():
     frames = [call.frame(level) for level in range(50)]
     assert len(call.held()) == 2
     call.score(0.1)
-    assert [each.moments[-1].picture for each in call.all(link.Judge)] == [frames[0], frames[-1]]
+    assert [each.moments[-1].picture for each in call.all(link.RunGate)] == [frames[0], frames[-1]]
 
 
 def test_a_new_query_is_judged_on_the_scene_as_it_stands_and_null_withdraws_it():
@@ -88,7 +88,7 @@ def test_a_new_query_is_judged_on_the_scene_as_it_stands_and_null_withdraws_it()
     call.score(0.9), call.say("It is.")
     call.update(watch={"query": None})
     call.frame(9)
-    assert len(call.all(link.Judge)) == 2
+    assert len(call.all(link.RunGate)) == 2
     assert call.actions()[:2] == [R, R] and call.of("watch.decision")[-1]["score"] is None
 
 
@@ -141,7 +141,7 @@ def test_remarks_without_end_leave_the_context_too():
 def test_the_request_may_be_spoken_and_outlasts_other_talk():
     call = Watched(None, spoken=True)
     call.frame(0)
-    assert not call.all(link.Judge)
+    assert not call.all(link.RunGate)
     call.speak(KETTLE), call.end_turn(KETTLE)
     assert call.say() == "Okay, I'm watching."
     call.score(0.1), call.wait(2)
@@ -149,9 +149,9 @@ def test_the_request_may_be_spoken_and_outlasts_other_talk():
         call.speak(words), call.end_turn(words), call.answer("No."), call.wait(2)
         assert call.remark().request.script is None
     call.frame(9)
-    assert call.last(link.Judge).brief.request == KETTLE
+    assert call.last(link.RunGate).brief.request == KETTLE
     call.speak("Stop watching."), call.end_turn("Stop watching."), call.frame(99)
-    assert len(call.all(link.Judge)) == 2
+    assert len(call.all(link.RunGate)) == 2
 
 
 def test_a_spoken_question_is_answered_and_only_a_change_is_then_news():
@@ -167,7 +167,7 @@ def test_a_talkative_watch_tells_of_changes_and_does_not_repeat_itself():
     call.frame(100), call.score(text="A room.")
     call.frame(200), call.score(text="A cat.")
     assert call.say() == "A cat."
-    assert call.actions() == [R, S, S, R] and len(call.all(link.Judge)) == 3
+    assert call.actions() == [R, S, S, R] and len(call.all(link.RunGate)) == 3
 
 
 @pytest.mark.parametrize(("likeness", "third"), [(1.0, R), (0.8, S)])
@@ -186,7 +186,7 @@ def test_a_conversing_gate_has_a_bounded_window_and_a_steady_prompt():
         call.frame(level * 4), call.score(0.1)
         if level == 0:
             call.note("A kitchen.")
-    runs = call.all(link.Judge)
+    runs = call.all(link.RunGate)
     assert max(len(each.moments) for each in runs) == 16
     assert len({(each.memory, each.moments[0]) for each in runs}) <= 6
     assert KETTLE in runs[0].moments[0].told and KETTLE not in runs[0].memory
@@ -196,7 +196,7 @@ def test_a_conversing_gate_has_a_bounded_window_and_a_steady_prompt():
 def test_a_failure_of_the_gate_is_told_and_mutes_nothing():
     call = Watched()
     call.frame(0)
-    call.engine(link.Ended, call.last(link.Judge).job, "failed", message="No memory.")
+    call.engine(link.Ended, call.last(link.RunGate).job, "failed", message="No memory.")
     assert "No memory." in call.one("error")["error"]["message"]
     call.frame(), call.score(0.9)
     assert call.actions() == [S, R]
@@ -214,7 +214,7 @@ def test_a_text_model_refuses_a_watch_and_a_call_without_one_gets_no_watch_event
     assert call.refusal() == ("unsupported_content_type", "session.watch")
     call = Watched()
     call.frame(0), call.update(watch=None), call.frame(9)
-    assert call.last(link.Judge).job in {each.job for each in call.all(link.Cancel)}
+    assert call.last(link.RunGate).job in {each.job for each in call.all(link.Cancel)}
     assert not call.of("watch.decision") and len(call.held()) <= 2
 
 
@@ -280,7 +280,7 @@ def test_a_hard_question_is_delegated_while_the_watch_goes_on_and_the_answer_is_
     call = Watched(options=CHAT, spoken=True)
     call.see(0.1, 0.1), call.ask("Why does water boil sooner on a mountain?")
     assert call.say() == "Let me look into that."
-    (errand,) = call.noticed(Errand)
+    (errand,) = call.noticed(Delegation)
     assert (errand.id, errand.kind, errand.stills) == (
         "deleg-1",
         "chat",
@@ -288,7 +288,7 @@ def test_a_hard_question_is_delegated_while_the_watch_goes_on_and_the_answer_is_
     )
     call.wait(2)
     assert call.see(0.9) == [R]
-    call.errand_ended(Outcome(errand.id, "The pressure is lower.")), call.wait(2)
+    call.errand_ended(DelegationOutcome(errand.id, "The pressure is lower.")), call.wait(2)
     assert call.say() == "The pressure is lower." and call.remark().request.speech
     assert [each["status"] for each in call.of("watch.delegation")] == ["submitted", "ready"]
 
@@ -296,8 +296,10 @@ def test_a_hard_question_is_delegated_while_the_watch_goes_on_and_the_answer_is_
 def test_a_conversing_gate_sees_a_delegated_answer_on_the_next_frame_even_a_still_one():
     call = Watched(gate=CONVERSING, options=CHAT)
     call.frame(0), call.score(0.9, text="One moment.", delegated="What is it?"), call.say()
-    call.errand_ended(Outcome("deleg-1", "A samovar.")), call.frame()
-    assert call.actions() == ["delegate"] and "A samovar." in call.last(link.Judge).moments[-1].told
+    call.errand_ended(DelegationOutcome("deleg-1", "A samovar.")), call.frame()
+    assert (
+        call.actions() == ["delegate"] and "A samovar." in call.last(link.RunGate).moments[-1].told
+    )
 
 
 def test_every_delegation_has_an_outcome_and_the_silent_persona_makes_none():
@@ -310,7 +312,7 @@ def test_every_delegation_has_an_outcome_and_the_silent_persona_makes_none():
     assert len(call.noticed(ErrandDropped)) == 4
     call = Watched(options=CHAT, persona="silent")
     call.ask("Explain gravity.")
-    assert not call.noticed(Errand) and call.remark().request.script is None
+    assert not call.noticed(Delegation) and call.remark().request.script is None
 
 
 def test_a_scene_that_never_rests_still_gets_notes_and_a_question_about_it_an_answer():
@@ -363,7 +365,7 @@ def test_told_to_stop_it_says_no_more(gate):
     call.frame(0), call.speak("Stop watching."), call.score(0.9), call.end_turn("Stop watching.")
     assert call.say() == "Okay, I've stopped watching."
     call.frame(9)
-    assert len(call.of("response.created")) == len(call.all(link.Judge)) == 1
+    assert len(call.of("response.created")) == len(call.all(link.RunGate)) == 1
 
 
 def test_the_standing_request_sent_again_after_a_question_is_not_new():
@@ -391,7 +393,7 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
     for _ in range(250):
         before, step = len(call.of("response.created")), rng.randrange(10)
         jobs = [
-            c for c in call.all(link.Judge | link.Generate | link.Prefill) if c.job not in ended
+            c for c in call.all(link.RunGate | link.Generate | link.Prefill) if c.job not in ended
         ]
         if step < 2:
             call.frame(rng.randrange(256))
@@ -399,8 +401,8 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
             job = rng.choice(jobs)
             ended.add(job.job)
             if (outcome := rng.choice(["done"] * 5 + ["failed"])) == "done":
-                if isinstance(job, link.Judge):
-                    call.engine(link.Judged, job.job, [rng.random()], "Is it?")
+                if isinstance(job, link.RunGate):
+                    call.engine(link.GateScores, job.job, [rng.random()], "Is it?")
                 elif isinstance(job, link.Generate):
                     call.engine(link.Words, job.job, "Words.", 1)
             call.engine(link.Ended, job.job, outcome)
@@ -409,15 +411,15 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
             (call.speak if speaking else call.end_turn)(rng.choice(words))
         elif step == 7:
             call.wait(rng.random() * 3)
-        elif step == 8 and (errands := call.noticed(Errand)):
-            call.errand_ended(Outcome(rng.choice(errands).id, "So."))
+        elif step == 8 and (errands := call.noticed(Delegation)):
+            call.errand_ended(DelegationOutcome(rng.choice(errands).id, "So."))
         elif rng.random() < 0.2:
             call.send("input_video_buffer.clear")
         elif rng.random() < 0.2:
             call.detach(), call.attach()
             speaking = False
         assert not speaking or len(call.of("response.created")) == before
-        latest = call.all(link.Judge)[-1:]
+        latest = call.all(link.RunGate)[-1:]
         if latest and latest[0].job not in ended | {each.job for each in call.all(link.Cancel)}:
             assert {each.picture for each in latest[0].moments} <= call.held()
     edges = [kind for kind in call.types() if kind in ("response.created", "response.done")]

@@ -10,13 +10,13 @@ DOG = "Tell me when the dog comes."
 
 def watched_for(call):
     """The request by which a new frame is judged, if it is."""
-    if before := len(call.all(link.Judge)):
+    if before := len(call.all(link.RunGate)):
         call.score(0.1)  # a new request is judged at once, on the last frame
     call.frame(len(call.commands) % 256)
-    if not call.all(link.Judge)[before:]:
+    if not call.all(link.RunGate)[before:]:
         return None
     call.score(0.1)
-    return call.last(link.Judge).brief.request
+    return call.last(link.RunGate).brief.request
 
 
 def echoed(call, **session):

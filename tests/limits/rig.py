@@ -13,12 +13,12 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
-from antiphon_gateway.server.header_timeout import PromptHttp
+from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
 from antiphon_gateway.server.run import _config
-from antiphon_gateway.web.auth import Admission
+from antiphon_gateway.web.auth import Credentials
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_gateway.web.endpoint import post
 from tests.support.scripted import INFO
@@ -134,7 +134,7 @@ class Rig:
 
     def __init__(self, ready=True, **quota):
         self.engine, self.connections, self.owner = Engine(ready), [], 0
-        board = Switchboard(
+        board = CallRegistry(
             Services(self.engine, None, Policy(), quota=Quota(**quota)), SecretStore()
         )
         app = Starlette(
@@ -148,12 +148,12 @@ class Rig:
         )
 
         async def admitted(scope, receive, send):
-            await app(scope | {"admission": Admission(self.owner, None)}, receive, send)
+            await app(scope | {"admission": Credentials(self.owner, None)}, receive, send)
 
         self._config = _config(admitted, ws_ping_interval=None)
 
     def connect(self, kind=Connection):
-        self.connections.append(kind(PromptHttp(self._config, ServerState(), {})))
+        self.connections.append(kind(HeaderTimeoutProtocol(self._config, ServerState(), {})))
         return self.connections[-1]
 
     async def call(self, path="/v1/realtime", subprotocols=None):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from antiphon_gateway.api.chat.audio import Transcripts
-from antiphon_gateway.conversation.input.audio_replay import Tape
+from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
 from antiphon_gateway.realtime.journal import Journal
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import limits, link
@@ -73,7 +73,7 @@ def test_a_new_engine_gets_the_newest_pictures_that_fit(monkeypatch, extra, size
     ids=["runs", "bytes"],
 )
 def test_the_oldest_speech_goes(count, size):
-    tape, formats = Tape(), [AudioFormat(rate=24_000), AudioFormat(rate=16_000)]
+    tape, formats = AudioReplayBuffer(), [AudioFormat(rate=24_000), AudioFormat(rate=16_000)]
     for number in range(count):
         tape.record(bytes(size), formats[number % 2])
     assert tape.start_ms == 0

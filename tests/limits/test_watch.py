@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from antiphon_gateway.api.chat.http_conversation import Exchange
+from antiphon_gateway.api.chat.http_conversation import HttpConversation
 from antiphon_gateway.cli import flags
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session
-from antiphon_gateway.conversation.watch.delegation import Errand
-from antiphon_gateway.conversation.watch.memory import Notebook
+from antiphon_gateway.conversation.watch.delegation import Delegation
+from antiphon_gateway.conversation.watch.memory import SceneMemory
 from antiphon_gateway.engines.pool import WATCHER
 from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits
@@ -33,26 +33,26 @@ def test_the_window():
 
 @under_and_over
 def test_the_oldest_question_goes(extra):
-    notebook = Notebook(100, takes_notes=True)
+    scene_memory = SceneMemory(100, takes_notes=True)
     for number in range(limits.QUESTIONS + extra):
-        notebook.file(str(number), number, "So.")
-    assert [each.seconds for each in notebook.questions] == [*range(extra, number + 1)]
+        scene_memory.file(str(number), number, "So.")
+    assert [each.seconds for each in scene_memory.questions] == [*range(extra, number + 1)]
 
 
 @under_and_over
 def test_of_equal_notes_the_oldest_goes(extra):
-    notebook = Notebook(100, takes_notes=True)
+    scene_memory = SceneMemory(100, takes_notes=True)
     for number in range(limits.NOTES_IN_A_SUMMARY + extra):
-        notebook.add_remark(number, str(number))
-    assert [each.seconds for each in notebook.notes] == [*range(extra, number + 1)]
+        scene_memory.add_remark(number, str(number))
+    assert [each.seconds for each in scene_memory.notes] == [*range(extra, number + 1)]
 
 
 def test_summaries_become_a_block():
-    notebook, counts = Notebook(1, takes_notes=True), []
+    scene_memory, counts = SceneMemory(1, takes_notes=True), []
     for number in range(limits.CHUNKS_IN_A_BLOCK + 1):
-        notebook.add_frames([(number, "", bytes(3))])
-        notebook.promote()
-        memory = notebook.memory()
+        scene_memory.add_frames([(number, "", bytes(3))])
+        scene_memory.promote()
+        memory = scene_memory.memory()
         counts.append((len(memory.mid_term_summaries), bool(memory.long_term_memory)))
     assert counts[-2:] == [(limits.CHUNKS_IN_A_BLOCK - 1, False), (0, True)]
 
@@ -62,7 +62,7 @@ def test_the_newest_frames_go_with_a_delegation(extra):
     call = Watched(gate=CONVERSING, options={"delegation_backend_url": "http://127.0.0.1:1"})
     call.see(*[0.1] * (limits.DELEGATED_FRAMES - 1 + extra))
     call.frame(0), call.score(0.9, text="Sure.", delegated="Why?")
-    (errand,) = call.noticed(Errand)
+    (errand,) = call.noticed(Delegation)
     assert [seconds - extra for seconds, _ in errand.stills] == [*range(limits.DELEGATED_FRAMES)]
 
 
@@ -86,7 +86,7 @@ async def test_the_bytes_of_a_delegated_answer(extra):
 @under_and_over
 async def test_the_oldest_unreported_status_goes(extra):
     services = Services(Engine(), None, Policy())
-    exchange = Exchange(new_session(), Policy(), services, WATCHER, lambda: None)
+    exchange = HttpConversation(new_session(), Policy(), services, WATCHER, lambda: None)
     for number in range(limits.UNREPORTED_DELEGATIONS + extra):
         exchange._emit(WatchDelegation(str(number), "ready", "Why?"))
     exchange.end()

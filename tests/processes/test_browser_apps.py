@@ -35,9 +35,9 @@ def npm(*arguments, cwd):
 
 
 def test_the_package_installs_type_checks_and_is_small(tmp_path):
-    packed = npm("pack", SDK, "--silent", cwd=tmp_path).strip()
+    int8 = npm("pack", SDK, "--silent", cwd=tmp_path).strip()
     (tmp_path / "package.json").write_text('{"type": "module"}')
-    npm("install", packed, cwd=tmp_path)
+    npm("install", int8, cwd=tmp_path)
     (tmp_path / "app.ts").write_text(TYPED)
     tsc = [SDK / "node_modules/.bin/tsc", "--strict", "--noEmit", "--module", "nodenext", "app.ts"]
     subprocess.run(tsc, cwd=tmp_path, check=True)

@@ -38,13 +38,13 @@ class Watch:
                 self.faults.append("a session was freed under a step")
             self._running.difference_update(locks)
 
-    def guard(self, steps, ticket):
+    def guard(self, steps, control):
         with self._mutex:
             self.open_generators += 1
         try:
             yield from steps
         finally:
-            self.step(ticket.lock)  # tidying up is under the lock too
+            self.step(control.lock)  # tidying up is under the lock too
             with self._mutex:
                 self.open_generators -= 1
 
@@ -65,42 +65,42 @@ class FakeModels:
     def open(self):
         return self
 
-    def _stream(self, steps, ticket, device):
-        return self.scheduler.stream(self.watch.guard(steps, ticket), ticket, device)
+    def _stream(self, steps, control, device):
+        return self.scheduler.stream(self.watch.guard(steps, control), control, device)
 
-    def _busy(self, ticket, count):
+    def _busy(self, control, count):
         for _ in range(count):
-            self.watch.step(ticket.lock)
+            self.watch.step(control.lock)
             yield None
 
-    async def transcribe(self, segment, ticket):
-        async for _ in self._stream(self._busy(ticket, 3), ticket, "cpu"):
+    async def transcribe(self, segment, control):
+        async for _ in self._stream(self._busy(control, 3), control, "cpu"):
             pass
         self.heard.append(segment.audio)
         return Heard(f"<{len(segment.audio)}>")
 
-    async def prefill(self, messages, ticket, steering=None):
-        async for _ in self._stream(self._busy(ticket, 5), ticket, "cuda"):
+    async def prefill(self, messages, control, decode_options=None):
+        async for _ in self._stream(self._busy(control, 5), control, "cuda"):
             pass
 
     def _decode(self, locks):
         self.watch.step(*locks)
         return locks
 
-    def generate(self, messages, max_tokens, ticket, steering=None):
+    def generate(self, messages, max_tokens, control, decode_options=None):
         def steps():
             yield PromptRead(1)
             for word in self.reply.split():
                 if word == "raise":
                     raise RuntimeError("a step failed")
-                yield Batched(self._decode, ticket.lock)
+                yield Batched(self._decode, control.lock)
                 yield Token(f" {word}")
 
-        return self._stream(steps(), ticket, "cuda")
+        return self._stream(steps(), control, "cuda")
 
-    def speak(self, phrase, speed, ticket):
+    def speak(self, phrase, speed, control):
         def steps():
-            yield from self._busy(ticket, 2)
+            yield from self._busy(control, 2)
             yield Sound(np.full(self.rate, 0.1, np.float32), 1.0)
 
-        return self._stream(steps(), ticket, "cpu")
+        return self._stream(steps(), control, "cpu")

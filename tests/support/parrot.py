@@ -42,17 +42,17 @@ class Parrot:
         assert not os.path.exists(os.environ.get("PARROT_FAULT", "")), "It was told to fail."
         return self
 
-    async def transcribe(self, segment, ticket):
+    async def transcribe(self, segment, control):
         loud = np.count_nonzero(np.abs(segment.audio) > 0.001)
         return Heard(f"A tone of {loud / 16_000:.0f} seconds.")
 
-    async def prefill(self, messages, ticket, steering=None):
+    async def prefill(self, messages, control, decode_options=None):
         pass
 
-    async def generate(self, messages, max_tokens, ticket, steering=None):
+    async def generate(self, messages, max_tokens, control, decode_options=None):
         parts = [part for each in messages if each.role == "user" for part in each.parts]
         said = [part if isinstance(part, str) else "picture" for part in parts] or [""]
-        async for _ in self._scheduler.stream(self._misbehave(said[-1]), ticket, step_limit=2):
+        async for _ in self._scheduler.stream(self._misbehave(said[-1]), control, step_limit=2):
             pass
         yield PromptRead(1)
         for word in " ".join(said).split()[:max_tokens]:
@@ -68,11 +68,11 @@ class Parrot:
             time.sleep(600)
         yield None
 
-    async def speak(self, phrase, speed, ticket):
+    async def speak(self, phrase, speed, control):
         seconds = 0.3 * len(phrase.split())
         yield Sound(np.full(int(seconds * self.rate), 0.1, np.float32), seconds)
 
-    async def judge(self, brief, views, fresh, memory, ticket):
+    async def judge(self, brief, views, fresh, memory, control):
         """It looks out for red."""
         red, green, _ = views[-1].pictures[-1].image.getpixel((0, 0))
         return Verdict([float(red > green + 100)], prompt="Red is here.")
@@ -83,12 +83,12 @@ class Painter:
 
     info, size = DiffusionInfo("painter", 256 * 256, edits=True, video=VideoInfo(4, 8)), (32, 32)
 
-    async def draw(self, prompt, sampling, picture, mask, ticket):
+    async def draw(self, prompt, sampling, picture, mask, control):
         return Image.new("RGB", self.size, "grey")
 
     def film(self, sampling, picture):
         return self
 
-    async def chunk(self, blend, ticket):
+    async def chunk(self, blend, control):
         await asyncio.sleep(0.005)
         return np.full((4, *self.size, 3), 128, np.uint8)

@@ -32,8 +32,8 @@ class Watched(Script):
         return show.id
 
     def score(self, *scores, **verdict):
-        job = self.last(link.Judge).job
-        self.engine(link.Judged, job, list(scores), "Is it?", **verdict)
+        job = self.last(link.RunGate).job
+        self.engine(link.GateScores, job, list(scores), "Is it?", **verdict)
         self.engine(link.Ended, job, "done")
 
     def see(self, *scores):

@@ -19,8 +19,8 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
     options = with_preset(launch.options)
     with bound_socket(options.bind, launch.keys) as socket:
         scheduler = Scheduler()
-        if launch.trail:
-            scheduler.trail.keep_in(launch.trail)
+        if launch.crash_marker:
+            scheduler.crash_marker.keep_in(launch.crash_marker)
         try:
             models, diffuser = load_all(options, scheduler)
             if diffuser:

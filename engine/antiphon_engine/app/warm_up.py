@@ -12,7 +12,7 @@ from PIL import Image
 from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Diffuser, Models, Talker, Voice
 from antiphon_engine.listen.segmenter import SURE_SCORE
 from antiphon_engine.media.pcm import Resampler, to_bytes
-from antiphon_engine.scheduling.job_control import SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.session.session import Session
 from antiphon_engine.util import Floats
@@ -23,7 +23,7 @@ from antiphon_protocol.sampling import Sampling
 
 _Report = TypeVar("_Report")
 _ID = "warm-up"
-_GREETING = (link.Message("user", ("Say hello.",)),)
+_GREETING = (link.ContextMessage("user", ("Say hello.",)),)
 
 
 async def warm_up(models: Models, scheduler: Scheduler) -> None:
@@ -34,7 +34,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
             pass
         return report
 
-    async def run(job: link.Generate | link.Judge, part: str) -> list[link.JobReport]:
+    async def run(job: link.Generate | link.RunGate, part: str) -> list[link.JobReport]:
         session.handle(job)
         told = [await next_report(link.JobReport)]
         while not isinstance(ended := told[-1], link.Ended):
@@ -62,7 +62,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
             raise CommandError("The speech recogniser loaded, but hears no words in clear speech.")
 
         words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
-        context = (link.Message("user", (link.PictureRef("frame"), words)),)
+        context = (link.ContextMessage("user", (link.PictureRef("frame"), words)),)
         request = link.Request(context, 8, link.Speech(AudioFormat("audio/pcmu")))
         told = await run(link.Generate(_ID, 0, request), "model")
         # A model that is trained as a gate may rightly keep silent.
@@ -72,11 +72,11 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
                 raise CommandError("The model loaded, but its replies are empty.")
 
         if models.gate:
-            brief = link.Brief(
+            brief = link.GateRequest(
                 "Watch for rain.", link.Question("Is it raining?"), "default", False, 1.0, 8
             )
-            told = await run(link.Judge(_ID, 2, brief, (link.Moment("frame", 0),)), "gate")
-            scores = [s for each in told if isinstance(each, link.Judged) for s in each.scores]
+            told = await run(link.RunGate(_ID, 2, brief, (link.GateFrame("frame", 0),)), "gate")
+            scores = [s for each in told if isinstance(each, link.GateScores) for s in each.scores]
             if not (scores and all(map(math.isfinite, scores))):
                 raise CommandError("The gate loaded, but its score for a frame is not a number.")
     finally:
@@ -84,8 +84,8 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
 
 
 async def _question(voice: Voice) -> Floats:
-    ticket = Ticket(SessionLock(), time.monotonic())
-    sounds = voice.speak("What do you see in this picture?", 1.0, ticket)
+    control = JobControl(SessionLock(), time.monotonic())
+    sounds = voice.speak("What do you see in this picture?", 1.0, control)
     samples = np.concatenate([np.zeros(0, np.float32), *[each.samples async for each in sounds]])
     # A talker draws its sounds at random, and may draw the end first.
     may_be_silent = isinstance(voice, Talker) and not len(samples)

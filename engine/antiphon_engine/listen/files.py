@@ -12,16 +12,16 @@ from antiphon_engine.listen.segmenter import (
     LONGEST_SEGMENT,
     SURE_SCORE,
     TAPE_LENGTH,
+    AudioRingBuffer,
     Began,
     Paused,
-    Tape,
     TurnDetector,
     is_break,
     quietest,
     samples,
 )
 from antiphon_engine.media.sound_files import decode_sound
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.util import Floats
 from antiphon_protocol import link
 
@@ -37,7 +37,7 @@ class _Stretch(NamedTuple):
 class _Cutter:
     def __init__(self, score: Callable[[Floats], float]) -> None:
         self._score, self._detector = score, TurnDetector()
-        self.tape = Tape(TAPE_LENGTH)
+        self.tape = AudioRingBuffer(TAPE_LENGTH)
         self._start: int | None = None  # of the open stretch
         self._paused_at: int | None = None
         self._scored = self._cut_at = self._sure_at = 0
@@ -75,7 +75,10 @@ class _Cutter:
 
 
 async def transcribe_file(
-    command: link.Transcribe, models: Models, ticket: Ticket, report: Callable[[link.Passage], None]
+    command: link.Transcribe,
+    models: Models,
+    control: JobControl,
+    report: Callable[[link.Passage], None],
 ) -> None:
     pieces, cutter = decode_sound(command.data, HEARING_RATE), _Cutter(models.detector.open())
     session, job, language = command.session, command.job, models.voices.all[0].language
@@ -89,7 +92,7 @@ async def transcribe_file(
                 surely_speech=is_sure,
                 temperature=command.temperature,
             )
-            if (heard := await models.transcriber.transcribe(segment, ticket)).text:
+            if (heard := await models.transcriber.transcribe(segment, control)).text:
                 language = heard.language or language
                 since, until = start / HEARING_RATE, (start + len(sound)) / HEARING_RATE
                 facts = heard.text, language, heard.confidence, heard.no_speech

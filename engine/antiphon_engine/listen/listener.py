@@ -15,10 +15,10 @@ from antiphon_engine.listen.segmenter import (
     LONGEST_SEGMENT,
     SURE_SCORE,
     TAPE_LENGTH,
+    AudioRingBuffer,
     Began,
     Paused,
     Resumed,
-    Tape,
     TurnDetector,
     milliseconds,
     quietest,
@@ -27,8 +27,8 @@ from antiphon_engine.listen.segmenter import (
 from antiphon_engine.listen.turn_audio import Sounds, TurnSound
 from antiphon_engine.listen.utterance import Transcription, Utterance
 from antiphon_engine.media.pcm import Resampler, from_bytes
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_engine.scheduling.tasks import Job, Work
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.tasks import SessionTask, SessionTasks
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -49,7 +49,7 @@ class Listener:
         self,
         settings: link.Listen,
         models: Models,
-        work: Work,
+        work: SessionTasks,
         report: Callable[[link.TurnEvent], None],
         sounds: Sounds | None = None,
     ) -> None:
@@ -59,13 +59,13 @@ class Listener:
         self._resampler = Resampler(HEARING_RATE, HEARING_RATE)
         self._score = models.detector.open()
         self._detector = TurnDetector()
-        self._tape = Tape(TAPE_LENGTH)
+        self._tape = AudioRingBuffer(TAPE_LENGTH)
         self._scored = 0  # the offset up to which windows have been scored
         self._sure_at = 0  # and that of the last window that was surely speech
         self._last_arrival = 0.0
         self._language = models.voices.all[0].language  # the one most lately heard
         self._transcribing: list[Transcription] = []
-        self._last_final: Job[Heard] | None = None
+        self._last_final: SessionTask[Heard] | None = None
         self._judged = False  # the words of this pause have set the silence
         self._buffer_start = self._spoke_at = self._glimpsed_at = self._glimpses_asked = 0
         self.configure(settings)
@@ -91,7 +91,7 @@ class Listener:
         self._last_arrival = time.monotonic()
 
     @property
-    def patience(self) -> float | None:
+    def max_wait(self) -> float | None:
         """Seconds until a turn whose audio has stopped arriving should be given up on."""
         if self._detector.ends_at is None:
             return None
@@ -217,9 +217,9 @@ class Listener:
             surely_speech=self._sure_at > start,
         )
 
-        async def run(ticket: Ticket) -> Heard:
+        async def run(control: JobControl) -> Heard:
             try:
-                return await self._models.transcriber.transcribe(segment, ticket)
+                return await self._models.transcriber.transcribe(segment, control)
             except RequestError as error:
                 return Heard("", failure=error.message)
             except Exception:
@@ -239,7 +239,7 @@ class Hearing:
         self,
         session: str,
         models: Models,
-        work: Work,
+        work: SessionTasks,
         report: Callable[[link.SessionReport], None],
         sounds: Sounds,
     ) -> None:
@@ -255,7 +255,7 @@ class Hearing:
             case link.Listen():
                 self._settings = command
                 self.listener.configure(command)
-            case link.Glimpse():
+            case link.RequestPartial():
                 self.listener.glimpse()
             case link.Commit():
                 self.listener.commit()

@@ -21,7 +21,7 @@ _RECENT_WINDOWS = 160
 _MUTED = 1e-9  # digital silence, which says nothing of the room
 
 
-class Tape:
+class AudioRingBuffer:
     def __init__(self, length: int) -> None:
         self._length = length
         self._bytes = bytearray()
@@ -128,7 +128,7 @@ def is_break(length: int, pause: int) -> bool:
     return any(length >= least and pause >= needed for least, needed in _BREAKS)
 
 
-def quietest(tape: Tape, end: int) -> int:
+def quietest(tape: AudioRingBuffer, end: int) -> int:
     """With no pause to cut at, take the quietest tenth of a second of the last eight."""
     start, tenth = end - samples(8_000), samples(100)
     energy = np.square(tape.read(start, end)).reshape(-1, tenth).sum(axis=1)

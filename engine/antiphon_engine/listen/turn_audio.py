@@ -3,7 +3,7 @@
 import numpy as np
 
 from antiphon_engine.interfaces import Recording, Spoken
-from antiphon_engine.listen.segmenter import Tape, samples
+from antiphon_engine.listen.segmenter import AudioRingBuffer, samples
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.ids import new_id
@@ -47,7 +47,7 @@ class Sounds:
 class TurnSound:
     """The segments of one turn, joined as the recogniser heard them: without long silences."""
 
-    def __init__(self, sounds: Sounds | None, tape: Tape) -> None:
+    def __init__(self, sounds: Sounds | None, tape: AudioRingBuffer) -> None:
         """With no `sounds`, nothing is kept."""
         self._sounds, self._tape = sounds, tape
         self._closed = self._whole = np.zeros(0, np.float32)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from antiphon_engine.interfaces import Heard
 from antiphon_engine.listen.segmenter import LEAD_IN, is_break, milliseconds
 from antiphon_engine.listen.turn_audio import TurnSound
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_engine.scheduling.tasks import Job, Work
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.tasks import SessionTask, SessionTasks
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol import link
 
-Transcription = Job[Heard]
+Transcription = SessionTask[Heard]
 
 
 class Utterance:
@@ -21,8 +21,8 @@ class Utterance:
         session: str,
         turn: int,
         start: int,
-        earlier: Job[Heard] | None,
-        work: Work,
+        earlier: SessionTask[Heard] | None,
+        work: SessionTasks,
         transcribe: Callable[[int, int, str, bool], Transcription],
         report: Callable[[link.TurnEvent], None],
         sound: TurnSound,
@@ -34,11 +34,11 @@ class Utterance:
         self.segment_start = self.paused_at = start
         self._segments: list[Transcription] = []
         self._draft: Transcription | None = None  # the open segment, while the speaker pauses
-        self._glimpse: tuple[Transcription, Job[None]] | None = None
+        self._glimpse: tuple[Transcription, SessionTask[None]] | None = None
         self._glimpsed: list[str] = []
         self._settled = ""  # of the open segment
         self._asked_at = 0.0
-        self.so_far: Job[Heard] | None = None  # the turn's words, while the speaker pauses
+        self.so_far: SessionTask[Heard] | None = None  # the turn's words, while the speaker pauses
 
     def pause(self, at: int, quiet_ms: int) -> None:
         self.paused_at, self._draft = at, self._open_segment(at)
@@ -58,7 +58,7 @@ class Utterance:
         at = end if self._settled else quiet_at
         self._close_segment(self._open_segment(at), at)
 
-    def finish(self, at: int, quiet_ms: int) -> Job[Heard]:
+    def finish(self, at: int, quiet_ms: int) -> SessionTask[Heard]:
         if self.so_far:
             self.so_far.cancel()
         segments = [*self._segments, self._draft or self._open_segment(at)]
@@ -76,7 +76,7 @@ class Utterance:
             return
         segments = [*self._segments, self._transcribe(self.segment_start, at, self._settled, True)]
 
-        async def run(_: Ticket) -> None:
+        async def run(_: JobControl) -> None:
             await asyncio.wait([job.task for job in segments])
             results = [job.task.result() for job in segments]
             *closed, last = (each.text for each in results)
@@ -103,13 +103,15 @@ class Utterance:
         self._sound.close_segment()
         self.segment_start, self._settled, self._glimpsed = next_start, "", []
 
-    def _announce(self, segments: list[Transcription], quiet_ms: int, *, final: bool) -> Job[Heard]:
+    def _announce(
+        self, segments: list[Transcription], quiet_ms: int, *, final: bool
+    ) -> SessionTask[Heard]:
         # Turns are told in their order, though a short one may be transcribed sooner.
         awaited = [job.task for job in (*segments, self._earlier) if job]
         # A turn that ends in its pause keeps that pause's id, and so its draft still fits.
         asked_at, sound = self._asked_at, self._sound.id
 
-        async def run(_: Ticket) -> Heard:
+        async def run(_: JobControl) -> Heard:
             await asyncio.wait(awaited)
             results = [job.task.result() for job in segments]
             parts = [each for each in results if each.text] or [Heard("")]

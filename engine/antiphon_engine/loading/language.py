@@ -13,10 +13,10 @@ from antiphon_engine.backends.common.load_errors import require_vocabulary
 from antiphon_engine.backends.gates.joyvl import JoyGate
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
-from antiphon_engine.backends.llm.int8 import chat as packed
+from antiphon_engine.backends.llm.int8 import chat as int8
 from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
-from antiphon_engine.backends.llm.transformers_chat import PlainModel
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
 from antiphon_engine.backends.llm.vllm.starting import start_vllm
 from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
@@ -28,7 +28,7 @@ from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
 
-LocalModel = packed.PackedModel | PlainModel | OmniModel | VllmModel
+LocalModel = int8.Int8Model | TransformersModel | OmniModel | VllmModel
 
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
 
@@ -94,13 +94,13 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
         model = load_mage(options, how).to(device)
         return MageModel(model, processor, prompter, history, scheduler, options)
     auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    if is_tuned(options) and packed.is_supported(config):
+    if is_tuned(options) and int8.is_supported(config):
         model = auto.from_pretrained(name, dtype="auto", **trust)
-        return packed.PackedModel(model, processor, prompter, history, scheduler)
+        return int8.Int8Model(model, processor, prompter, history, scheduler)
     model = auto.from_pretrained(name, **how).to(device)
     if not options.plain and paged.suits(model):
         return paged.PagedModel(model, processor, prompter, history, scheduler, options)
-    return PlainModel(model, processor, prompter, history, scheduler)
+    return TransformersModel(model, processor, prompter, history, scheduler)
 
 
 def choose_gate(options: ModelOptions, model: LocalModel | RemoteModel) -> Gate | None:

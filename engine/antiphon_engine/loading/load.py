@@ -12,12 +12,12 @@ from huggingface_hub.utils.tqdm import enable_progress_bars
 
 from antiphon_engine.backends.asr.silero import Silero
 from antiphon_engine.backends.asr.whisper import Whisper
-from antiphon_engine.backends.asr.whisper_int8 import PackedWhisper
+from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hub import is_pipeline
 from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
-from antiphon_engine.backends.llm.int8 import chat as packed
+from antiphon_engine.backends.llm.int8 import chat as int8
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
 from antiphon_engine.backends.omni.speakers import Speakers
 from antiphon_engine.backends.omni.thinker import OmniModel
@@ -75,7 +75,7 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
         else:
             config = load_config(options.model, options)
         hears, talks = (False, False) if remote else (is_omni(config), has_talker(config))
-    is_packed = backend == "remote" or (backend == "torch" and packed.is_supported(config))
+    is_int8 = backend == "remote" or (backend == "torch" and int8.is_supported(config))
     with loading("speech recogniser", options.asr):
         if (
             not options.asr_url
@@ -84,7 +84,7 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
             raise ValueError(f"it is a {kind} model, and --asr takes a Whisper")
 
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
-    if is_tuned(options) and is_packed:
+    if is_tuned(options) and is_int8:
         runtime.share_threads()
     voices: Voices | None
     if options.tts_url:
@@ -127,5 +127,5 @@ def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Transcriber
     model = transformers.WhisperForConditionalGeneration.from_pretrained(options.asr, dtype=dtype)
     processor = transformers.WhisperProcessor.from_pretrained(options.asr)
     require_vocabulary(processor.tokenizer)
-    network = PackedWhisper(model) if is_tuned(options) else TorchWhisper(model.to(device))
+    network = Int8Whisper(model) if is_tuned(options) else TorchWhisper(model.to(device))
     return Whisper(network, processor, model.generation_config, scheduler, device)

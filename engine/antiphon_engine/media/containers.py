@@ -14,7 +14,7 @@ def open_inline(data: bytes, formats: str) -> av.container.InputContainer:
     return av.open(io.BytesIO(data), "r", container_options=allowed, metadata_errors="ignore")
 
 
-class Spout:
+class UnseekableFile:
     """A file that cannot seek, so a muxer never goes back to what has been sent."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from antiphon_engine.media.containers import Spout
+from antiphon_engine.media.containers import UnseekableFile
 from antiphon_engine.util import Pixels
 
 _MUXER = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
@@ -14,7 +14,7 @@ _ENCODER = {"preset": "ultrafast", "tune": "zerolatency", "bf": "0"}
 
 class Mp4Stream:
     def __init__(self, size: tuple[int, int], fps: float, *, lossless: bool) -> None:
-        self._spout = Spout()
+        self._spout = UnseekableFile()
         self._file = av.open(self._spout, "w", "mp4", _MUXER)
         options = _ENCODER | {"crf": "0" if lossless else "18"}
         stream = self._file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)

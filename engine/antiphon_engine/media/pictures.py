@@ -26,12 +26,12 @@ _STILL_SIDE = 512
 _LARGE_PIXELS = 10_000_000  # more than a 4K frame
 
 
-class Scene:
+class SceneSignature:
     def __init__(self, image: Image.Image) -> None:
         self._image, self._cells = image, _cells(image)
         self._luma = self._cells[..., 0]
 
-    def differs_from(self, other: "Scene") -> bool:
+    def differs_from(self, other: "SceneSignature") -> bool:
         """Drifting light is no change: each new look at a doubtful scene risks a false alert."""
         if not _differ(self._cells, other._cells):
             return False
@@ -102,7 +102,7 @@ def decode_clip(data: bytes) -> list[Image.Image]:
     for frame in frames:
         image = Image.fromarray(frame.to_ndarray(format="rgb24"))
         image = _flattened(image.rotate(frame.rotation, expand=True))
-        if not kept or Scene(kept[-1]).differs_from(Scene(image)):
+        if not kept or SceneSignature(kept[-1]).differs_from(SceneSignature(image)):
             kept.append(image)
     return kept
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from antiphon_engine.media.containers import Spout, open_inline
+from antiphon_engine.media.containers import UnseekableFile, open_inline
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -70,7 +70,7 @@ def _decoded(file: av.container.InputContainer) -> Iterator[av.AudioFrame]:
 class Compressor:
     def __init__(self, container: link.Container, rate: int, *, whole: bool) -> None:
         muxer, encoder = _CODECS[container]
-        self._sink = io.BytesIO() if whole else Spout()
+        self._sink = io.BytesIO() if whole else UnseekableFile()
         self._file = av.open(self._sink, "w", muxer, {"flush_packets": "1"})
         rates = av.Codec(encoder, "w").audio_rates or [rate]
         nearest = min(rates, key=lambda each: (each < rate, abs(each - rate)))
@@ -89,6 +89,6 @@ class Compressor:
         if last:
             self._file.mux(self._stream.encode(None))
             self._file.close()
-        if isinstance(self._sink, Spout):
+        if isinstance(self._sink, UnseekableFile):
             return self._sink.drain()
         return self._sink.getvalue() if last else b""

@@ -9,30 +9,30 @@ from typing import IO
 
 import msgspec
 
-from antiphon_protocol.process.launch import LastWords
+from antiphon_protocol.process.launch import CrashReport
 
 _BYTES = 8_192
 _MOST_SESSIONS = 64
 
 
-def _opened(trail: int | str) -> IO[bytes]:
-    return open(os.dup(trail) if isinstance(trail, int) else trail, "a+b")
+def _opened(crash_marker: int | str) -> IO[bytes]:
+    return open(os.dup(crash_marker) if isinstance(crash_marker, int) else crash_marker, "a+b")
 
 
-def add_line(trail: int | str, line: bytes = b"") -> None:
+def add_line(crash_marker: int | str, line: bytes = b"") -> None:
     """The line goes after the mapped page, which a step may still be writing."""
-    with _opened(trail) as file:
+    with _opened(crash_marker) as file:
         file.write(b"\n" + line)
 
 
-class Trail:
+class CrashMarker:
     def __init__(self) -> None:
         self._sessions: list[str] = []
         self._mutex = threading.Lock()
         self._page: mmap.mmap | None = None
 
-    def keep_in(self, trail: int | str) -> None:
-        with _opened(trail) as file:
+    def keep_in(self, crash_marker: int | str) -> None:
+        with _opened(crash_marker) as file:
             file.truncate(_BYTES)
             self._page = mmap.mmap(file.fileno(), _BYTES)
 
@@ -51,5 +51,5 @@ class Trail:
 
     def _write(self) -> None:
         if self._page:
-            words = LastWords(self._sessions[:_MOST_SESSIONS])
+            words = CrashReport(self._sessions[:_MOST_SESSIONS])
             self._page[:] = msgspec.json.encode(words).ljust(_BYTES)

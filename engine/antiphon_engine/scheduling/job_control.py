@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, field
 
 # Seconds that work with no deadline waits between steps, under load. The least patient goes first.
-SPARE_TIME_PATIENCE = 2.0
-BACKGROUND_PATIENCE = 2.5  # gates, drawing and HTTP requests take turns
-NOTE_PATIENCE = 3.5
+SPARE_TIME_MAX_WAIT = 2.0
+BACKGROUND_MAX_WAIT = 2.5  # gates, drawing and HTTP requests take turns
+NOTE_MAX_WAIT = 3.5
 # Seconds of a device that a job may use for one output. A usual turn needs less.
 _FAIR_SECONDS = 0.5
 
@@ -20,11 +20,11 @@ class SessionLock:
 
 
 @dataclass(eq=False)
-class Ticket:
+class JobControl:
     lock: SessionLock
     deadline: float | None  # on the monotonic clock; None for work that takes spare time
-    patience: float = SPARE_TIME_PATIENCE
-    precedence: float = 0.0  # seconds past its deadline for which it keeps its place
+    max_wait: float = SPARE_TIME_MAX_WAIT
+    grace: float = 0.0  # seconds past its deadline for which it keeps its place
     paused: bool = False
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)
@@ -39,8 +39,8 @@ class Ticket:
     @property
     def due(self) -> float:
         if self.deadline is None:
-            return self.served + self.patience
+            return self.served + self.max_wait
         if self.takes_spare_time:
-            return max(self.deadline, self.served + min(self.spent - _FAIR_SECONDS, self.patience))
+            return max(self.deadline, self.served + min(self.spent - _FAIR_SECONDS, self.max_wait))
         # Late jobs take turns.
-        return self.deadline if self.served < self.deadline + self.precedence else self.served
+        return self.deadline if self.served < self.deadline + self.grace else self.served

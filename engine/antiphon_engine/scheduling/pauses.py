@@ -1,13 +1,13 @@
 """Lets a back end whose work is done elsewhere wait for a slow reader, as a local one does."""
 
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 
 
-async def resumed(ticket: Ticket, scheduler: Scheduler) -> None:
+async def resumed(control: JobControl, scheduler: Scheduler) -> None:
     # The scheduler starts no step for a paused ticket, even an empty one.
-    if ticket.paused:
-        async for _ in scheduler.stream(_no_steps(), ticket, "pauses"):
+    if control.paused:
+        async for _ in scheduler.stream(_no_steps(), control, "pauses"):
             pass
 
 

@@ -12,8 +12,8 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from antiphon_engine.scheduling.crash_marker import Trail
-from antiphon_engine.scheduling.job_control import SPARE_TIME_PATIENCE, SessionLock, Ticket
+from antiphon_engine.scheduling.crash_marker import CrashMarker
+from antiphon_engine.scheduling.job_control import SPARE_TIME_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.scheduling.oom import recover
 
 _T = TypeVar("_T")
@@ -41,8 +41,8 @@ Steps = Generator[_T | Batched | None, Any, None]
 
 
 @dataclass(eq=False)
-class Task:
-    ticket: Ticket
+class ScheduledSteps:
+    control: JobControl
     steps: Steps[Any]
     device: str
     step_limit: float
@@ -53,7 +53,7 @@ class Task:
 
     @property
     def cancelled(self) -> bool:
-        return self.abandoned or self.ticket.cancelled
+        return self.abandoned or self.control.cancelled
 
 
 @dataclass(frozen=True)
@@ -61,19 +61,19 @@ class _End:
     error: BaseException | None = None
 
 
-def choose(tasks: Sequence[Task]) -> list[Task]:
+def choose(tasks: Sequence[ScheduledSteps]) -> list[ScheduledSteps]:
     """The tasks of the next step: one, or a batch. `tasks` is oldest first."""
-    free = [task for task in tasks if not task.ticket.lock.locked]
+    free = [task for task in tasks if not task.control.lock.locked]
     if cancelled := [task for task in free if task.cancelled]:
         return cancelled[:1]
     # Of one job's tasks the newest goes first: a phrase is spoken before the next is written.
-    ready = sorted((t for t in reversed(free) if not t.ticket.paused), key=lambda t: t.ticket.due)
+    ready = sorted((t for t in reversed(free) if not t.control.paused), key=lambda t: t.control.due)
     if not ready or (wanted := ready[0].waiting) is None:
         return ready[:1]
-    batch: dict[SessionLock, Task] = {}
+    batch: dict[SessionLock, ScheduledSteps] = {}
     for task in ready:
         if task.waiting and (task.waiting.call, task.waiting.most) == (wanted.call, wanted.most):
-            batch.setdefault(task.ticket.lock, task)
+            batch.setdefault(task.control.lock, task)
     return list(batch.values())[: wanted.most]
 
 
@@ -81,19 +81,19 @@ class Scheduler:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._changed = threading.Condition()
-        self._tasks: list[Task] = []
+        self._tasks: list[ScheduledSteps] = []
         self._workers: dict[str, threading.Thread] = {}
         self._running: dict[str, tuple[float, float, list[str]]] = {}  # began, limit, sessions
         self._task_ended = asyncio.Event()
         self._stopping = False
         self._urgent_until = 0.0
-        self.trail = Trail()
+        self.crash_marker = CrashMarker()
 
     async def stream(
-        self, steps: Steps[_T], ticket: Ticket, device: str = "cpu", step_limit: float = 30.0
+        self, steps: Steps[_T], control: JobControl, device: str = "cpu", step_limit: float = 30.0
     ) -> AsyncGenerator[_T]:
         """The outputs of `steps`, which run ahead of the reader until it closes the stream."""
-        task = Task(ticket, steps, device, step_limit)
+        task = ScheduledSteps(control, steps, device, step_limit)
         with self._changed:
             self._tasks.append(task)
             if device not in self._workers:
@@ -123,7 +123,7 @@ class Scheduler:
 
     async def settle(self, lock: SessionLock) -> None:
         """Wait until a session has no work left, after which its state may be freed."""
-        while any(task.ticket.lock is lock for task in self._tasks.copy()):
+        while any(task.control.lock is lock for task in self._tasks.copy()):
             self._task_ended.clear()
             await self._task_ended.wait()
 
@@ -148,22 +148,22 @@ class Scheduler:
     def _work(self, device: str) -> None:
         spare_from = 0.0
         while batch := self._take(device, spare_from):
-            sessions = [task.ticket.lock.session for task in batch]
+            sessions = [task.control.lock.session for task in batch]
             self._running[device] = (began := time.monotonic(), batch[0].step_limit, sessions)
-            with self.trail.working_for(sessions):
+            with self.crash_marker.working_for(sessions):
                 ends = self._step(batch)
             del self._running[device]
             share = (time.monotonic() - began) / len(batch)
             for task in batch:
-                task.ticket.spent = 0.0 if task.gave_output else task.ticket.spent + share
-            if (ticket := batch[0].ticket).deadline is not None and not ticket.takes_spare_time:
+                task.control.spent = 0.0 if task.gave_output else task.control.spent + share
+            if (control := batch[0].control).deadline is not None and not control.takes_spare_time:
                 spare_from = time.monotonic() + HANDOVER_SECONDS
-                if ticket.deadline < spare_from + _AWAITED_SECONDS:
+                if control.deadline < spare_from + _AWAITED_SECONDS:
                     self.expect_urgent()
             self._release(batch, ends)
             if any(task.gave_output for task in batch):
                 self._let_readers_react()
-            del batch, ends, task, ticket  # an idle worker must not keep a closed session alive
+            del batch, ends, task, control  # an idle worker must not keep a closed session alive
 
     def _let_readers_react(self) -> None:
         """A token may finish a phrase, and speaking it should not queue behind the next token."""
@@ -171,37 +171,37 @@ class Scheduler:
         self._loop.call_soon_threadsafe(self._loop.call_soon, reacted.set)
         reacted.wait(_REACTION_SECONDS)
 
-    def _take(self, device: str, spare_from: float) -> list[Task]:
+    def _take(self, device: str, spare_from: float) -> list[ScheduledSteps]:
         with self._changed:
             while not self._stopping:
                 batch = choose([task for task in self._tasks if task.device == device])
                 delay = spare_from - time.monotonic()
-                if batch and batch[0].ticket.patience > SPARE_TIME_PATIENCE:
+                if batch and batch[0].control.max_wait > SPARE_TIME_MAX_WAIT:
                     delay = max(
-                        delay, min(self._urgent_until, batch[0].ticket.due) - time.monotonic()
+                        delay, min(self._urgent_until, batch[0].control.due) - time.monotonic()
                     )
                 if not batch:
                     self._changed.wait()
-                elif batch[0].ticket.takes_spare_time and not batch[0].cancelled and delay > 0:
+                elif batch[0].control.takes_spare_time and not batch[0].cancelled and delay > 0:
                     self._changed.wait(delay)
                 else:
                     for task in batch:
-                        task.ticket.lock.locked = True
+                        task.control.lock.locked = True
                     return batch
         return []
 
-    def _release(self, batch: list[Task], ends: list[_End | None]) -> None:
+    def _release(self, batch: list[ScheduledSteps], ends: list[_End | None]) -> None:
         with self._changed:
             for task, end in zip(batch, ends, strict=True):
-                task.ticket.lock.locked = False
-                task.ticket.served = time.monotonic()
+                task.control.lock.locked = False
+                task.control.served = time.monotonic()
                 if end:
                     self._tasks.remove(task)
                     self._send(task, end)
                     self._loop.call_soon_threadsafe(self._task_ended.set)
             self._changed.notify_all()
 
-    def _step(self, batch: list[Task]) -> list[_End | None]:
+    def _step(self, batch: list[ScheduledSteps]) -> list[_End | None]:
         first = batch[0]
         try:
             if len(batch) == 1 and first.cancelled:
@@ -220,7 +220,7 @@ class Scheduler:
         # Find whose fault it was, so that the others go on.
         return [end for task in batch for end in self._step([task])]
 
-    def _advance(self, task: Task, result: Any) -> _End | None:
+    def _advance(self, task: ScheduledSteps, result: Any) -> _End | None:
         task.gave_output = False
         try:
             output = task.steps.send(result)
@@ -235,5 +235,5 @@ class Scheduler:
         task.waiting = output
         return None
 
-    def _send(self, task: Task, output: Any) -> None:
+    def _send(self, task: ScheduledSteps, output: Any) -> None:
         self._loop.call_soon_threadsafe(task.outputs.put_nowait, output)

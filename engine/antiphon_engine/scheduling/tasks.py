@@ -5,38 +5,38 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from antiphon_engine.scheduling.job_control import SPARE_TIME_PATIENCE, SessionLock, Ticket
+from antiphon_engine.scheduling.job_control import SPARE_TIME_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.scheduling.scheduler import Scheduler
 
 _T = TypeVar("_T")
 
 
 @dataclass(eq=False)
-class Job(Generic[_T]):
+class SessionTask(Generic[_T]):
     task: asyncio.Task[_T]
-    ticket: Ticket
+    control: JobControl
 
     def cancel(self) -> None:
         # The mark comes first: no further step may run while the task unwinds.
-        self.ticket.cancelled = True
+        self.control.cancelled = True
         if not self.task.cancelling():  # a second cancel would cut its cleaning up short
             self.task.cancel()
 
 
-class Work:
+class SessionTasks:
     def __init__(self, scheduler: Scheduler, session: str = "", cache_salt: str = "") -> None:
         self._scheduler, self._cache_salt = scheduler, cache_salt
         self._lock = SessionLock(session)
-        self._jobs: set[Job[Any]] = set()
+        self._jobs: set[SessionTask[Any]] = set()
 
     def start(
         self,
-        run: Callable[[Ticket], Coroutine[Any, Any, _T]],
+        run: Callable[[JobControl], Coroutine[Any, Any, _T]],
         deadline: float | None = None,
-        patience: float = SPARE_TIME_PATIENCE,
-    ) -> Job[_T]:
-        ticket = Ticket(self._lock, deadline, patience, cache_salt=self._cache_salt)
-        job = Job(asyncio.create_task(run(ticket)), ticket)
+        max_wait: float = SPARE_TIME_MAX_WAIT,
+    ) -> SessionTask[_T]:
+        control = JobControl(self._lock, deadline, max_wait, cache_salt=self._cache_salt)
+        job = SessionTask(asyncio.create_task(run(control)), control)
         self._jobs.add(job)
         job.task.add_done_callback(lambda _: self._jobs.discard(job))
         return job
@@ -44,9 +44,9 @@ class Work:
     def expect_urgent(self) -> None:
         self._scheduler.expect_urgent()
 
-    def set_paused(self, ticket: Ticket, paused: bool) -> None:
-        if ticket.paused != paused:
-            ticket.paused = paused
+    def set_paused(self, control: JobControl, paused: bool) -> None:
+        if control.paused != paused:
+            control.paused = paused
             self._scheduler.wake()
 
     async def close(self) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 from PIL.Image import Image
 
-from antiphon_engine.interfaces import Diffuser, Film
+from antiphon_engine.interfaces import Diffuser, VideoGenerator
 from antiphon_engine.media import containers
 from antiphon_engine.media.mp4 import Mp4Stream
-from antiphon_engine.scheduling.job_control import BACKGROUND_PATIENCE, Ticket
-from antiphon_engine.scheduling.tasks import Job, Work
-from antiphon_engine.session.job_table import Ledger
-from antiphon_engine.session.pictures import Gallery
+from antiphon_engine.scheduling.job_control import BACKGROUND_MAX_WAIT, JobControl
+from antiphon_engine.scheduling.tasks import SessionTask, SessionTasks
+from antiphon_engine.session.job_table import JobTable
+from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.util import Pixels
 from antiphon_protocol import link
 from antiphon_protocol.sampling import Encoding, Sampling
@@ -24,15 +24,23 @@ from antiphon_protocol.sampling import Encoding, Sampling
 
 @dataclass
 class _Video:
-    film: Film
-    drawing: Job[Pixels] | None = None
+    film: VideoGenerator
+    drawing: SessionTask[Pixels] | None = None
     # In order, each with the number of its frames to keep; None ends the stream.
-    chunks: asyncio.Queue[tuple[Job[Pixels], int] | None] = field(default_factory=asyncio.Queue)
+    chunks: asyncio.Queue[tuple[SessionTask[Pixels], int] | None] = field(
+        default_factory=asyncio.Queue
+    )
 
 
 class Drawings:
-    def __init__(self, diffuser: Diffuser, gallery: Gallery, work: Work, ledger: Ledger) -> None:
-        self._diffuser, self._gallery, self._ledger = diffuser, gallery, ledger
+    def __init__(
+        self,
+        diffuser: Diffuser,
+        picture_store: PictureStore,
+        work: SessionTasks,
+        job_table: JobTable,
+    ) -> None:
+        self._diffuser, self._picture_store, self._job_table = diffuser, picture_store, job_table
         self._work = work
         self._videos: dict[int, _Video] = {}
 
@@ -53,22 +61,24 @@ class Drawings:
         await self._work.close()
 
     def _draw(self, command: link.Draw) -> None:
-        picture, mask = map(self._gallery.image, (command.picture, command.mask))
+        picture, mask = map(self._picture_store.image, (command.picture, command.mask))
 
-        async def run(ticket: Ticket) -> None:
+        async def run(control: JobControl) -> None:
             for index in range(command.count):
                 sampling = _seeded(command.sampling, index)
-                image = await self._diffuser.draw(command.prompt, sampling, picture, mask, ticket)
+                image = await self._diffuser.draw(command.prompt, sampling, picture, mask, control)
                 data = await asyncio.to_thread(_encoded, image, command.encoding)
                 self._send(command, data, f"{image.width}x{image.height}")
 
-        self._ledger.track(command.job, self._start(run))
+        self._job_table.track(command.job, self._start(run))
 
     def _start_video(self, command: link.StartVideo) -> None:
-        film = self._diffuser.film(_seeded(command.sampling), self._gallery.image(command.picture))
+        film = self._diffuser.film(
+            _seeded(command.sampling), self._picture_store.image(command.picture)
+        )
         self._videos[command.job] = video = _Video(film)
 
-        async def encode(_: Ticket) -> None:
+        async def encode(_: JobControl) -> None:
             """One chunk is encoded while the next is drawn."""
             stream = Mp4Stream(film.size, command.fps, lossless=command.lossless)
             while chunk := await video.chunks.get():
@@ -83,23 +93,23 @@ class Drawings:
             if drawing := self._videos.pop(command.job).drawing:
                 drawing.cancel()
 
-        self._ledger.track(command.job, self._start(encode), forget)
+        self._job_table.track(command.job, self._start(encode), forget)
 
     def _next_chunk(self, command: link.NextChunk, video: _Video) -> None:
-        async def draw(ticket: Ticket) -> Pixels:
-            pixels = await video.film.chunk(command.blend, ticket)
-            self._ledger.report(link.ChunkDrawn(command.session, command.job))
+        async def draw(control: JobControl) -> Pixels:
+            pixels = await video.film.chunk(command.blend, control)
+            self._job_table.report(link.ChunkDrawn(command.session, command.job))
             return pixels
 
         video.drawing = self._start(draw)
         video.chunks.put_nowait((video.drawing, command.frames))
 
-    def _start(self, run: Callable[[Ticket], Coroutine[Any, Any, Any]]) -> Job[Any]:
-        return self._work.start(run, None, BACKGROUND_PATIENCE)
+    def _start(self, run: Callable[[JobControl], Coroutine[Any, Any, Any]]) -> SessionTask[Any]:
+        return self._work.start(run, None, BACKGROUND_MAX_WAIT)
 
     def _send(self, command: link.Draw | link.StartVideo, data: bytes, size: str = "") -> None:
         for part in containers.parts(command.session, command.job, data, size):
-            self._ledger.report(part)
+            self._job_table.report(part)
 
 
 def _seeded(sampling: Sampling, index: int = 0) -> Sampling:

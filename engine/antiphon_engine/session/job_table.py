@@ -4,20 +4,23 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from antiphon_engine.scheduling.tasks import Job
+from antiphon_engine.scheduling.tasks import SessionTask
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _log = logging.getLogger(__name__)
 
 
-class Ledger:
+class JobTable:
     def __init__(self, session: str, report: Callable[[link.JobEvent], None]) -> None:
         self._session, self.report = session, report
-        self.running: dict[int, Job[None]] = {}
+        self.running: dict[int, SessionTask[None]] = {}
 
     def track(
-        self, job_id: int, job: Job[None], on_end: Callable[[link.Ended], object] = lambda _: None
+        self,
+        job_id: int,
+        job: SessionTask[None],
+        on_end: Callable[[link.Ended], object] = lambda _: None,
     ) -> None:
         """`on_end` may add to the report."""
 

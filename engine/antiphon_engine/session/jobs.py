@@ -8,33 +8,40 @@ from antiphon_engine.listen.files import transcribe_file
 from antiphon_engine.media import containers
 from antiphon_engine.media.sound_files import Compressor
 from antiphon_engine.scheduling.job_control import (
-    BACKGROUND_PATIENCE,
-    NOTE_PATIENCE,
-    SPARE_TIME_PATIENCE,
-    Ticket,
+    BACKGROUND_MAX_WAIT,
+    NOTE_MAX_WAIT,
+    SPARE_TIME_MAX_WAIT,
+    JobControl,
 )
-from antiphon_engine.scheduling.tasks import Work
-from antiphon_engine.session.job_table import Ledger
-from antiphon_engine.session.pictures import Gallery
-from antiphon_engine.speak.reply import Reply
-from antiphon_engine.tools.caller import Author, open_author
+from antiphon_engine.scheduling.tasks import SessionTasks
+from antiphon_engine.session.job_table import JobTable
+from antiphon_engine.session.pictures import PictureStore
+from antiphon_engine.speak.reply import ReplyStream
+from antiphon_engine.tools.caller import ToolCaller, open_caller
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
-_PATIENCE = {"call": SPARE_TIME_PATIENCE, "request": BACKGROUND_PATIENCE, "note": NOTE_PATIENCE}
+_MAX_WAIT = {"call": SPARE_TIME_MAX_WAIT, "request": BACKGROUND_MAX_WAIT, "note": NOTE_MAX_WAIT}
 
 
-class Jobs:
-    def __init__(self, models: Models, gallery: Gallery, work: Work, ledger: Ledger) -> None:
-        self._models, self._gallery, self._work, self._ledger = models, gallery, work, ledger
-        self._author = open_author(models.language)
-        self._author_job = -1
-        self._standby: Author | None = None
+class JobDispatcher:
+    def __init__(
+        self, models: Models, picture_store: PictureStore, work: SessionTasks, job_table: JobTable
+    ) -> None:
+        self._models, self._picture_store, self._work, self._job_table = (
+            models,
+            picture_store,
+            work,
+            job_table,
+        )
+        self._caller = open_caller(models.language)
+        self._caller_job = -1
+        self._standby: ToolCaller | None = None
         self._standby_job = -1
         # Out-of-band responses tend to repeat one prompt, so they keep a cache between them.
-        self._spare, self._spare_job = open_author(models.language), -1
-        self._gaze, self._gaze_job = models.gate.open() if models.gate else None, -1
-        self._replies: dict[int, Reply] = {}
+        self._spare, self._spare_job = open_caller(models.language), -1
+        self._gate_session, self._gate_session_job = models.gate.open() if models.gate else None, -1
+        self._replies: dict[int, ReplyStream] = {}
         self._uncompressed: dict[int, asyncio.Queue[link.Compress]] = {}
 
     def handle(self, command: link.JobCommand) -> None:
@@ -45,26 +52,26 @@ class Jobs:
                 self._prefill(command)
             case link.DropStandby():
                 self._drop_standby(promote=command.promote)
-            case link.Judge():
+            case link.RunGate():
                 self._judge(command)
             case link.Transcribe():
                 self._transcribe(command)
             case link.Compress():
                 self._compress(command)
             case link.Credit() if reply := self._replies.get(command.job):
-                reply.add_credit(command.size, self._ledger.running[command.job].ticket)
+                reply.add_credit(command.size, self._job_table.running[command.job].control)
 
     def _prefill(self, command: link.Prefill) -> None:
-        author = (self._take_standby if command.standby else self._take_author)(command.job)
-        messages = self._gallery.resolve(command.context)
-        job = self._work.start(lambda ticket: author.prefill(messages, command.toolbox, ticket))
-        self._ledger.track(command.job, job)
+        caller = (self._take_standby if command.standby else self._take_caller)(command.job)
+        messages = self._picture_store.resolve(command.context)
+        job = self._work.start(lambda control: caller.prefill(messages, command.toolbox, control))
+        self._job_table.track(command.job, job)
 
     def _generate(self, command: link.Generate) -> None:
-        author = self._aside(command) if command.aside else self._take_author(command.job)
+        caller = self._aside(command) if command.aside else self._take_caller(command.job)
         deadline = None if command.due_ms is None else time.monotonic() + command.due_ms / 1000
-        messages = self._gallery.resolve(command.request.context)
-        reply = Reply(command, self._models.voices, self._work, self._ledger.report)
+        messages = self._picture_store.resolve(command.request.context)
+        reply = ReplyStream(command, self._models.voices, self._work, self._job_table.report)
         self._replies[command.job] = reply
 
         def count(ended: link.Ended) -> None:
@@ -72,66 +79,70 @@ class Jobs:
             ended.tokens, ended.cut_short = reply.tokens, reply.cut_short
 
         job = self._work.start(
-            lambda ticket: reply.run(author, messages, ticket), deadline, _PATIENCE[command.purpose]
+            lambda control: reply.run(caller, messages, control),
+            deadline,
+            _MAX_WAIT[command.purpose],
         )
-        self._ledger.track(command.job, job, count)
+        self._job_table.track(command.job, job, count)
 
-    def _judge(self, command: link.Judge) -> None:
-        gaze, views = self._gaze, self._gallery.views(command.moments)
+    def _judge(self, command: link.RunGate) -> None:
+        gate_session, views = self._gate_session, self._picture_store.views(command.moments)
 
-        async def run(ticket: Ticket) -> None:
-            if gaze is None or not all(view.pictures for view in views):
+        async def run(control: JobControl) -> None:
+            if gate_session is None or not all(view.pictures for view in views):
                 raise RequestError(ErrorCode.ENGINE_ERROR, "The gate has no picture to judge.")
-            verdict = await gaze.judge(command.brief, views, command.fresh, command.memory, ticket)
-            self._ledger.report(link.Judged(command.session, command.job, **vars(verdict)))
+            verdict = await gate_session.judge(
+                command.brief, views, command.fresh, command.memory, control
+            )
+            self._job_table.report(link.GateScores(command.session, command.job, **vars(verdict)))
 
-        self._ledger.cancel(self._gaze_job)
-        self._gaze_job = command.job
-        self._ledger.track(command.job, self._work.start(run, None, BACKGROUND_PATIENCE))
+        self._job_table.cancel(self._gate_session_job)
+        self._gate_session_job = command.job
+        self._job_table.track(command.job, self._work.start(run, None, BACKGROUND_MAX_WAIT))
 
     def _transcribe(self, command: link.Transcribe) -> None:
-        async def run(ticket: Ticket) -> None:
-            await transcribe_file(command, self._models, ticket, self._ledger.report)
+        async def run(control: JobControl) -> None:
+            await transcribe_file(command, self._models, control, self._job_table.report)
 
-        self._ledger.track(command.job, self._work.start(run, None, BACKGROUND_PATIENCE))
+        self._job_table.track(command.job, self._work.start(run, None, BACKGROUND_MAX_WAIT))
 
     def _compress(self, first: link.Compress) -> None:
         is_new = first.job not in self._uncompressed
         (pieces := self._uncompressed.setdefault(first.job, asyncio.Queue())).put_nowait(first)
 
-        async def run(_: Ticket) -> None:
+        async def run(_: JobControl) -> None:
             compressor, last = Compressor(first.container, first.rate, whole=first.whole), False
             while not last:
                 last = (piece := await pieces.get()).last
                 data = await asyncio.to_thread(compressor.add, piece.data, last=last)
                 for part in containers.parts(first.session, first.job, data):
-                    self._ledger.report(part)
+                    self._job_table.report(part)
 
         if is_new:
             job = self._work.start(run)
-            self._ledger.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
+            self._job_table.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
 
-    def _take_author(self, job_id: int) -> Author:
-        self._ledger.cancel(self._author_job)
-        self._author_job = job_id
-        return self._author
+    def _take_caller(self, job_id: int) -> ToolCaller:
+        self._job_table.cancel(self._caller_job)
+        self._caller_job = job_id
+        return self._caller
 
-    def _take_standby(self, job_id: int) -> Author:
-        self._ledger.cancel(self._standby_job)
+    def _take_standby(self, job_id: int) -> ToolCaller:
+        self._job_table.cancel(self._standby_job)
         self._standby, self._standby_job = (
-            self._standby or open_author(self._models.language),
+            self._standby or open_caller(self._models.language),
             job_id,
         )
         return self._standby
 
     def _drop_standby(self, *, promote: bool) -> None:
-        self._ledger.cancel(self._standby_job)
+        self._job_table.cancel(self._standby_job)
         if promote and self._standby:
-            self._author = self._standby
+            self._caller = self._standby
         self._standby = None
 
-    def _aside(self, command: link.Generate) -> Author:
-        if command.due_ms is None or self._spare_job in self._ledger.running:
-            return open_author(self._models.language)
+    def _aside(self, command: link.Generate) -> ToolCaller:
+        if command.due_ms is None or self._spare_job in self._job_table.running:
+            return open_caller(self._models.language)
         self._spare_job = command.job
         return self._spare

@@ -7,21 +7,21 @@ from functools import partial
 
 from PIL.Image import Image
 
-from antiphon_engine.interfaces import Gate, Message, Picture, View
+from antiphon_engine.interfaces import Gate, Picture, PromptMessage, ResolvedFrame
 from antiphon_engine.listen.turn_audio import Sounds
 from antiphon_engine.media import pictures
-from antiphon_engine.media.pictures import Scene
+from antiphon_engine.media.pictures import SceneSignature
 from antiphon_protocol import link
 
 _IN_TURN = ThreadPoolExecutor(1)  # for large pictures, so that their memory does not add up
 
 
-class Gallery:
+class PictureStore:
     def __init__(self, gate: Gate | None = None) -> None:
         self._keeps_clips = gate is not None and gate.reads_clips
         self._most_pixels = gate.most_pixels if gate else None
         self._pictures: dict[str, list[Picture]] = {}
-        self._scene: tuple[str, Scene] | None = None  # the last camera frame kept
+        self._scene: tuple[str, SceneSignature] | None = None  # the last camera frame kept
         self.sounds = Sounds()
 
     async def add(self, show: link.Show) -> link.MediaRead:
@@ -34,7 +34,7 @@ class Gallery:
             return link.MediaRead(show.session, show.id, error=str(error))
         read = link.MediaRead(show.session, show.id)
         if show.kind in ("frame", "clip"):
-            scene = Scene(images[-1])
+            scene = SceneSignature(images[-1])
             if len(images) == 1 and not self._is_new(scene):
                 return link.MediaRead(show.session, show.id, unchanged=True)
             self._scene, read.look = (show.id, scene), pictures.look(images[-1])
@@ -53,24 +53,24 @@ class Gallery:
         for picture_id in ids:
             self._pictures.pop(picture_id, None)
 
-    def resolve(self, context: link.Context) -> list[Message]:
+    def resolve(self, context: link.Context) -> list[PromptMessage]:
         def parts(part: link.Part) -> Sequence[str | Picture | link.ToolUse]:
             if isinstance(part, link.SoundRef):
                 return [self.sounds.resolve(part)]
             return self._pictures.get(part.id, []) if isinstance(part, link.PictureRef) else [part]
 
         return [
-            Message(message.role, [each for part in message.parts for each in parts(part)])
+            PromptMessage(message.role, [each for part in message.parts for each in parts(part)])
             for message in context
         ]
 
     def image(self, picture_id: str | None) -> Image | None:
         return self._pictures[picture_id][-1].image if picture_id in self._pictures else None
 
-    def views(self, moments: Sequence[link.Moment]) -> list[View]:
-        return [View(each, self._pictures.get(each.picture, [])) for each in moments]
+    def views(self, moments: Sequence[link.GateFrame]) -> list[ResolvedFrame]:
+        return [ResolvedFrame(each, self._pictures.get(each.picture, [])) for each in moments]
 
-    def _is_new(self, scene: Scene) -> bool:
+    def _is_new(self, scene: SceneSignature) -> bool:
         if self._scene is None or self._scene[0] not in self._pictures:
             return True
         return scene.differs_from(self._scene[1])

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from antiphon_engine.interfaces import Diffuser, Models
 from antiphon_engine.listen.listener import Hearing
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler
-from antiphon_engine.scheduling.tasks import Work
+from antiphon_engine.scheduling.tasks import SessionTasks
 from antiphon_engine.session.diffuse import Drawings
-from antiphon_engine.session.job_table import Ledger
-from antiphon_engine.session.jobs import Jobs
-from antiphon_engine.session.pictures import Gallery
+from antiphon_engine.session.job_table import JobTable
+from antiphon_engine.session.jobs import JobDispatcher
+from antiphon_engine.session.pictures import PictureStore
 from antiphon_protocol import limits, link
 
 _log = logging.getLogger(__name__)
@@ -28,17 +28,17 @@ class Session:
         diffuser: Diffuser | None = None,
         cache_salt: str = "",
     ) -> None:
-        self._id, self._report, self._trail = session_id, report, scheduler.trail
-        self._work = work = Work(scheduler, session_id, cache_salt)
-        self._gallery = gallery = Gallery(models.gate if models else None)
-        self._ledger = ledger = Ledger(session_id, report)
-        self._jobs = Jobs(models, gallery, work, ledger) if models else None
+        self._id, self._report, self._crash_marker = session_id, report, scheduler.crash_marker
+        self._work = work = SessionTasks(scheduler, session_id, cache_salt)
+        self._picture_store = picture_store = PictureStore(models.gate if models else None)
+        self._job_table = job_table = JobTable(session_id, report)
+        self._jobs = JobDispatcher(models, picture_store, work, job_table) if models else None
         self._hearing = (
-            Hearing(session_id, models, work, self._heard, gallery.sounds) if models else None
+            Hearing(session_id, models, work, self._heard, picture_store.sounds) if models else None
         )
         # A lock of its own, or a long step on another device would hold up this session's speech.
-        apart = Work(scheduler, session_id)
-        self._drawings = Drawings(diffuser, gallery, apart, ledger) if diffuser else None
+        apart = SessionTasks(scheduler, session_id)
+        self._drawings = Drawings(diffuser, picture_store, apart, job_table) if diffuser else None
         self._inputs: asyncio.Queue[link.InputCommand] = asyncio.Queue()  # bounded by credit
         # Pictures are decoded beside the hearing. What must come after one waits here behind it.
         self._ordered: asyncio.Queue[link.Show | link.SessionReport] = asyncio.Queue()
@@ -53,7 +53,7 @@ class Session:
         except Exception as error:
             if (job := getattr(command, "job", None)) is None:
                 raise
-            self._ledger.fail(job, error)
+            self._job_table.fail(job, error)
 
     async def close(self) -> None:
         parts = (self._work, self._drawings)
@@ -63,19 +63,19 @@ class Session:
         if isinstance(command, link.InputCommand):
             self._inputs.put_nowait(command)
         elif isinstance(command, link.Forget):
-            self._gallery.forget(command.ids)
+            self._picture_store.forget(command.ids)
         elif isinstance(command, link.Cancel):
-            self._ledger.cancel(command.job)
+            self._job_table.cancel(command.job)
         elif isinstance(command, link.DrawingCommand) and self._drawings:
             self._drawings.handle(command)
         elif isinstance(command, link.JobCommand) and self._jobs:
             self._jobs.handle(command)
 
-    async def _read_inputs(self, _: Ticket) -> None:
+    async def _read_inputs(self, _: JobControl) -> None:
         listener = self._hearing.listener if self._hearing else None
         while True:
             try:
-                async with asyncio.timeout(listener.patience if listener else None):
+                async with asyncio.timeout(listener.max_wait if listener else None):
                     command = await self._inputs.get()
             except TimeoutError:
                 if listener and self._inputs.empty():
@@ -114,7 +114,7 @@ class Session:
         else:
             self._report(item)
 
-    async def _read_pictures(self, _: Ticket) -> None:
+    async def _read_pictures(self, _: JobControl) -> None:
         while True:
             item = await self._ordered.get()
             self._report(await self._decode(item) if isinstance(item, link.Show) else item)
@@ -125,8 +125,8 @@ class Session:
     async def _decode(self, show: link.Show) -> link.MediaRead:
         self._return_credit(show.credit)  # now, since the gateway holds back sound without it
         try:
-            with self._trail.working_for([self._id]):  # a decoder may crash
-                return await self._gallery.add(show)
+            with self._crash_marker.working_for([self._id]):  # a decoder may crash
+                return await self._picture_store.add(show)
         except Exception:
             _log.exception("A picture could not be read")
             return link.MediaRead(self._id, show.id, error="It cannot be read")

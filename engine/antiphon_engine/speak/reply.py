@@ -7,32 +7,32 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 
 from antiphon_engine.interfaces import (
-    Call,
     Chat,
-    Message,
+    DecodeOptions,
+    FunctionCall,
     Output,
+    PromptMessage,
     PromptRead,
-    Steering,
     Talker,
     Token,
     Voice,
     VoiceSet,
 )
 from antiphon_engine.media.pcm import Resampler, to_bytes
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_engine.scheduling.tasks import Work
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.tasks import SessionTasks
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.phrases import PhraseSplitter
 from antiphon_engine.text.speakable import speakable
-from antiphon_engine.tools.caller import Author
-from antiphon_engine.tools.writing import Writing
+from antiphon_engine.tools.caller import ToolCaller
+from antiphon_engine.tools.writing import ReplyBudget
 from antiphon_engine.util import Floats, partial_mark
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
 _HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
-_PRECEDENCE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
+_GRACE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
 _READING_SECONDS = 0.02  # for each character of a text reply
 
 
@@ -61,20 +61,23 @@ async def until_stop(
 
 
 def _outputs(
-    author: Author, messages: Sequence[Message], request: link.Request, ticket: Ticket
+    caller: ToolCaller,
+    messages: Sequence[PromptMessage],
+    request: link.Request,
+    control: JobControl,
 ) -> AsyncGenerator[Output]:
     if request.script is not None:
         return _recite(request.script)
     toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
     if request.schema and not (toolbox and toolbox.required):
-        answer = Writing(author.chat, messages, most, ticket, decoding).json(request.schema)
+        answer = ReplyBudget(caller.chat, messages, most, control, decoding).json(request.schema)
         if toolbox:
-            return _calls_or(answer, author.generate(messages, toolbox, most, ticket, decoding))
+            return _calls_or(answer, caller.generate(messages, toolbox, most, control, decoding))
         return answer
     if request.opening:
-        steering = Steering(opening=request.opening, decoding=decoding)
-        return author.chat.generate(messages, most, ticket, steering)
-    return author.generate(messages, toolbox, most, ticket, decoding)
+        decode_options = DecodeOptions(opening=request.opening, decoding=decoding)
+        return caller.chat.generate(messages, most, control, decode_options)
+    return caller.generate(messages, toolbox, most, control, decoding)
 
 
 async def _calls_or(
@@ -83,7 +86,7 @@ async def _calls_or(
     """The calls of `attempt`, or `answer` if it makes none. Its words fit no schema, so they go."""
     async with aclosing(attempt), aclosing(answer):
         outputs = [output async for output in attempt]
-        if any(isinstance(output, Call) for output in outputs):
+        if any(isinstance(output, FunctionCall) for output in outputs):
             for output in outputs:
                 yield Token("", output.cut_short) if isinstance(output, Token) else output
         else:
@@ -105,12 +108,12 @@ async def _recite(script: str) -> AsyncGenerator[Output]:
         yield Token(word)
 
 
-class Reply:
+class ReplyStream:
     def __init__(
         self,
         command: link.Generate,
         voices: VoiceSet,
-        work: Work,
+        work: SessionTasks,
         report: Callable[[link.JobEvent], None],
     ) -> None:
         self._request, self._address = command.request, (command.session, command.job)
@@ -123,26 +126,28 @@ class Reply:
         self.tokens = 0
         self.cut_short = False
 
-    async def run(self, author: Author, messages: Sequence[Message], ticket: Ticket) -> None:
+    async def run(
+        self, caller: ToolCaller, messages: Sequence[PromptMessage], control: JobControl
+    ) -> None:
         request, voice = self._request, self._voice
         _check_language(request.speech, voice)
-        outputs = _outputs(author, messages, request, ticket)
+        outputs = _outputs(caller, messages, request, control)
         outputs = until_stop(outputs, request.stops) if request.stops else outputs
         async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:
             if (speech := request.speech) is None:
-                await self._write(texts, ticket)
+                await self._write(texts, control)
                 return
             resampler = Resampler(voice.rate, speech.format.hertz)
             if isinstance(voice, Talker):
-                chat = author.chat if request.script is None else None
-                await self._follow(voice, texts, chat, speech, resampler, ticket)
+                chat = caller.chat if request.script is None else None
+                await self._follow(voice, texts, chat, speech, resampler, control)
             else:
-                await self._speak_phrases(texts, speech, resampler, ticket)
-        self._sound(resampler.flush(), speech, ticket)
+                await self._speak_phrases(texts, speech, resampler, control)
+        self._sound(resampler.flush(), speech, control)
 
-    def add_credit(self, size: int, ticket: Ticket) -> None:
+    def add_credit(self, size: int, control: JobControl) -> None:
         self._credit += size
-        self._work.set_paused(ticket, self._credit <= 0)
+        self._work.set_paused(control, self._credit <= 0)
 
     async def _texts(self, outputs: AsyncIterator[Output]) -> AsyncGenerator[str]:
         """The text of each token. Any other output is reported on the way."""
@@ -161,11 +166,11 @@ class Reply:
                 begun = begun or bool(text)
                 yield text
 
-    async def _write(self, texts: AsyncIterator[str], ticket: Ticket) -> None:
+    async def _write(self, texts: AsyncIterator[str], control: JobControl) -> None:
         async for text in texts:
             if text:
                 self._words(text, 0)
-                self._sent(len(text.encode()), len(text) * _READING_SECONDS, ticket)
+                self._sent(len(text.encode()), len(text) * _READING_SECONDS, control)
 
     async def _follow(
         self,
@@ -174,7 +179,7 @@ class Reply:
         chat: Chat | None,
         speech: link.Speech,
         resampler: Resampler,
-        ticket: Ticket,
+        control: JobControl,
     ) -> None:
         captions = Captions(speech.speed)
 
@@ -188,39 +193,43 @@ class Reply:
 
         async with (
             aclosing(noted()) as read,
-            aclosing(talker.follow(read, chat, speech.speed, ticket)) as chunks,
+            aclosing(talker.follow(read, chat, speech.speed, control)) as chunks,
         ):
             async for samples in chunks:
                 words, seconds = captions.during(len(samples) / talker.rate)
                 if words:
                     self._words(words, round(seconds * 1000))
-                self._sound(resampler.convert(samples), speech, ticket)
+                self._sound(resampler.convert(samples), speech, control)
         if rest := captions.flush():
             self._words(rest, 0)
 
     async def _speak_phrases(
-        self, texts: AsyncIterator[str], speech: link.Speech, resampler: Resampler, ticket: Ticket
+        self,
+        texts: AsyncIterator[str],
+        speech: link.Speech,
+        resampler: Resampler,
+        control: JobControl,
     ) -> None:
         splitter = PhraseSplitter()
         async for text in texts:
             left = math.inf if self._runs_dry is None else self._runs_dry - time.monotonic()
             for phrase in splitter.feed(text, hurry=left < _HURRY_SECONDS):
-                await self._speak(phrase, speech, resampler, ticket)
+                await self._speak(phrase, speech, resampler, control)
         for phrase in splitter.flush():
-            await self._speak(phrase, speech, resampler, ticket)
+            await self._speak(phrase, speech, resampler, control)
 
     async def _speak(
-        self, phrase: str, speech: link.Speech, resampler: Resampler, ticket: Ticket
+        self, phrase: str, speech: link.Speech, resampler: Resampler, control: JobControl
     ) -> None:
         self._reach(2)
         announced = False
         if words := speakable(phrase, self._voice.language):
-            async with aclosing(self._voice.speak(words, speech.speed, ticket)) as sounds:
+            async with aclosing(self._voice.speak(words, speech.speed, control)) as sounds:
                 async for sound in sounds:
                     if not announced:
                         self._words(phrase, round(sound.phrase_seconds * 1000))
                         announced = True
-                    self._sound(resampler.convert(sound.samples), speech, ticket)
+                    self._sound(resampler.convert(sound.samples), speech, control)
         if not announced:
             self._words(phrase, 0)
 
@@ -236,19 +245,19 @@ class Reply:
             self._report(link.Stages(*self._address, *(round((b - a) * 1000) for a, b in spans)))
         self._report(link.Words(*self._address, text, self.tokens, duration_ms))
 
-    def _sound(self, samples: Floats, speech: link.Speech, ticket: Ticket) -> None:
+    def _sound(self, samples: Floats, speech: link.Speech, control: JobControl) -> None:
         format = speech.format
         for start in range(0, len(samples), format.hertz):  # a second at most in one event
             data = to_bytes(samples[start : start + format.hertz], format.type)
             self._report(link.Sound(*self._address, data=data))
-            ticket.precedence = _PRECEDENCE_SECONDS
-            self._sent(len(data), format.seconds(len(data)), ticket)
+            control.grace = _GRACE_SECONDS
+            self._sent(len(data), format.seconds(len(data)), control)
 
-    def _sent(self, size: int, seconds: float, ticket: Ticket) -> None:
+    def _sent(self, size: int, seconds: float, control: JobControl) -> None:
         self._runs_dry = max(self._runs_dry or 0.0, time.monotonic()) + seconds
-        if ticket.deadline is not None:
-            ticket.deadline = self._runs_dry - _NEXT_PHRASE_SECONDS
-        self.add_credit(-size, ticket)
+        if control.deadline is not None:
+            control.deadline = self._runs_dry - _NEXT_PHRASE_SECONDS
+        self.add_credit(-size, control)
 
     def _reach(self, milestone: int) -> None:
         if len(self._milestones) == milestone:

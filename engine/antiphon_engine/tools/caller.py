@@ -6,10 +6,10 @@ from antiphon_engine.tools.served import CallingChat, ServedCaller
 from antiphon_engine.tools.trained import TrainedCaller
 from antiphon_engine.tools.untrained import UntrainedCaller
 
-Author = ServedCaller | TrainedCaller | UntrainedCaller
+ToolCaller = ServedCaller | TrainedCaller | UntrainedCaller
 
 
-def open_author(model: LanguageModel) -> Author:
+def open_caller(model: LanguageModel) -> ToolCaller:
     """It has caches of its own, and serves one job at a time."""
     if isinstance(chat := model.open(), CallingChat):
         return ServedCaller(chat)

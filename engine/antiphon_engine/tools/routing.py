@@ -8,8 +8,8 @@ import json
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from antiphon_engine.interfaces import Chat, Message, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import Chat, DecodeOptions, PromptMessage, Token
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
@@ -45,24 +45,24 @@ class Router:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
 
-    async def prefill(self, toolbox: Toolbox, ticket: Ticket) -> None:
+    async def prefill(self, toolbox: Toolbox, control: JobControl) -> None:
         heading, examples, _ = _primer(toolbox.tools)
-        await self._chat.prefill(heading, ticket, Steering(opening=f"{examples}Request:"))
+        await self._chat.prefill(heading, control, DecodeOptions(opening=f"{examples}Request:"))
 
     async def choose(
-        self, messages: Sequence[Message], toolbox: Toolbox, ticket: Ticket
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox, control: JobControl
     ) -> list[Tool]:
         if toolbox.required and len(toolbox.tools) == 1 and not toolbox.parallel:
             return list(toolbox.tools)
         earlier, said = _latest_words(messages)
-        chosen = await self._ask(earlier, " ".join(said), toolbox, ticket)
+        chosen = await self._ask(earlier, " ".join(said), toolbox, control)
         # Turns with no answer between them may be one request, or the last may be a new one.
         if not chosen and len(said) > 1:
-            chosen = await self._ask(earlier, said[-1], toolbox, ticket)
+            chosen = await self._ask(earlier, said[-1], toolbox, control)
         return chosen
 
     async def _ask(
-        self, earlier: str, request: str, toolbox: Toolbox, ticket: Ticket
+        self, earlier: str, request: str, toolbox: Toolbox, control: JobControl
     ) -> list[Tool]:
         tools = {tool.name: tool for tool in toolbox.tools}
         question = f"{earlier}Request: {_line(request)[-_REQUEST_CHARS:]}\nFunction:"
@@ -72,8 +72,10 @@ class Router:
         chat = "" if toolbox.required else f'| " {no_tool}\\n"'
         grammar = f'start: name {more} "\\n" {chat}\nname: {names}'
         # Chance has no place in this choice, whatever the client or the model's settings say.
-        steering, text = Steering((), examples + question, grammar, GREEDY), ""
-        async with aclosing(self._chat.generate(heading, 1_024, ticket, steering)) as outputs:
+        decode_options, text = DecodeOptions((), examples + question, grammar, GREEDY), ""
+        async with aclosing(
+            self._chat.generate(heading, 1_024, control, decode_options)
+        ) as outputs:
             async for output in outputs:
                 text += output.text if isinstance(output, Token) else ""
                 begun = text.split(",")[0].strip()
@@ -82,7 +84,7 @@ class Router:
         return [tools[name] for name in text.replace(",", " ").split() if name in tools]
 
 
-def _primer(tools: Sequence[Tool]) -> tuple[list[Message], str, str]:
+def _primer(tools: Sequence[Tool]) -> tuple[list[PromptMessage], str, str]:
     """The heading, the examples, and the name that stands for no tool."""
     described = {t.name: _line(t.description)[:_DESCRIPTION_CHARS] or t.name for t in tools}
     no_tool = _NO_TOOL
@@ -93,11 +95,11 @@ def _primer(tools: Sequence[Tool]) -> tuple[list[Message], str, str]:
     own = [(text, name) for name, text in described.items()]
     pairs = [*_FIRST_EXAMPLES.items(), *own, *_LAST_EXAMPLES.items()]
     examples = "".join(_example(request, names or no_tool) for request, names in pairs)
-    heading = [Message("user", [f"Match each request to a function.\n\n{functions}"])]
+    heading = [PromptMessage("user", [f"Match each request to a function.\n\n{functions}"])]
     return heading, f"\n{examples}", no_tool
 
 
-def _latest_words(messages: Sequence[Message]) -> tuple[str, list[str]]:
+def _latest_words(messages: Sequence[PromptMessage]) -> tuple[str, list[str]]:
     """The request before them as an example, if it was for a tool ("And in Rome?"), and they."""
     asked = [at for at, message in enumerate(messages) if message.role == "user"]
     earlier = ""
@@ -113,7 +115,7 @@ def _example(request: str, names: str) -> str:
     return f"Request: {request}\nFunction: {names}\n\n"
 
 
-def _texts(message: Message) -> list[str]:
+def _texts(message: PromptMessage) -> list[str]:
     return [part for part in message.parts if isinstance(part, str)]
 
 

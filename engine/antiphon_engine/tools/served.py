@@ -7,9 +7,16 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from antiphon_engine.interfaces import Call, Chat, Message, Output, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_engine.tools.writing import Writing, already_made, same_call, with_results
+from antiphon_engine.interfaces import (
+    Chat,
+    DecodeOptions,
+    FunctionCall,
+    Output,
+    PromptMessage,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.tools.writing import ReplyBudget, already_made, same_call, with_results
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -22,10 +29,10 @@ class CallingChat(Chat, Protocol):
 
     def call(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         """A reply with these tools on offer. Its calls are not checked."""
@@ -36,27 +43,27 @@ class ServedCaller:
         self.chat = chat
 
     async def prefill(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, ticket: Ticket
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
-        steering = Steering(toolbox.tools if toolbox else ())
-        await self.chat.prefill(with_results(messages), ticket, steering)
+        decode_options = DecodeOptions(toolbox.tools if toolbox else ())
+        await self.chat.prefill(with_results(messages), control, decode_options)
 
     async def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox | None,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
         filled, left = with_results(messages), max_tokens
         if toolbox:
             seen = set() if toolbox.required else already_made(messages)
             room, answered = limits.CALLS_IN_A_RESPONSE if toolbox.parallel else 1, False
-            outputs = self.chat.call(filled, toolbox, left, ticket, decoding)
+            outputs = self.chat.call(filled, toolbox, left, control, decoding)
             async with aclosing(outputs):
                 async for output in outputs:
-                    if isinstance(output, Call):
+                    if isinstance(output, FunctionCall):
                         _check(output, toolbox)
                         if not room or (key := same_call(output.name, output.arguments)) in seen:
                             continue
@@ -72,27 +79,27 @@ class ServedCaller:
                 return
         rest: AsyncGenerator[Output]
         if toolbox and toolbox.required:
-            rest = self._insist(filled, toolbox, left, ticket, decoding)
+            rest = self._insist(filled, toolbox, left, control, decoding)
         else:
-            rest = self.chat.generate(filled, left, ticket, Steering(decoding=decoding))
+            rest = self.chat.generate(filled, left, control, DecodeOptions(decoding=decoding))
         async with aclosing(rest):
             async for output in rest:
                 yield output
 
     async def _insist(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         """One call, asked for as JSON: first its name, then its arguments."""
         tools = {tool.name: tool for tool in toolbox.tools}
 
-        def asking(words: str) -> Writing:
-            asked = [*messages, Message("user", [words])]
-            return Writing(self.chat, asked, max_tokens, ticket, decoding)
+        def asking(words: str) -> ReplyBudget:
+            asked = [*messages, PromptMessage("user", [words])]
+            return ReplyBudget(self.chat, asked, max_tokens, control, decoding)
 
         tool = toolbox.tools[0]
         if len(tools) > 1:
@@ -107,10 +114,10 @@ class ServedCaller:
             async for output in outputs:
                 yield output
         if not writing.cut_short:
-            yield _check(Call(tool.name, writing.text), toolbox)
+            yield _check(FunctionCall(tool.name, writing.text), toolbox)
 
 
-def _check(call: Call, toolbox: Toolbox) -> Call:
+def _check(call: FunctionCall, toolbox: Toolbox) -> FunctionCall:
     if not any(tool.name == call.name for tool in toolbox.tools):
         message = f"The model called {call.name[:100]!r}, which is not one of the tools."
         raise RequestError(ErrorCode.ENGINE_ERROR, message)

@@ -4,10 +4,18 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from antiphon_engine.interfaces import Call, CallSyntax, Chat, Message, Output, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import (
+    CallSyntax,
+    Chat,
+    DecodeOptions,
+    FunctionCall,
+    Output,
+    PromptMessage,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.writing import Writing, already_made, same_call, with_results
+from antiphon_engine.tools.writing import ReplyBudget, already_made, same_call, with_results
 from antiphon_engine.util import partial_mark, shared_prefix
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
@@ -27,27 +35,27 @@ class TrainedCaller:
         self.chat, self._syntax = chat, syntax
 
     async def prefill(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, ticket: Ticket
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
-        steering = Steering(toolbox.tools if toolbox else ())
-        await self.chat.prefill(with_results(messages), ticket, steering)
+        decode_options = DecodeOptions(toolbox.tools if toolbox else ())
+        await self.chat.prefill(with_results(messages), control, decode_options)
 
     async def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox | None,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        writing = Writing(self.chat, with_results(messages), max_tokens, ticket, decoding)
+        writing = ReplyBudget(self.chat, with_results(messages), max_tokens, control, decoding)
         answered = False
         if toolbox:
             seen = set() if toolbox.required else already_made(messages)
             async with aclosing(self._with_tools(writing, toolbox, seen)) as outputs:
                 async for output in outputs:
                     said = isinstance(output, Token) and bool(output.text.strip())
-                    answered = answered or said or isinstance(output, Call)
+                    answered = answered or said or isinstance(output, FunctionCall)
                     yield output
         if not answered and not writing.cut_short:
             async with aclosing(_Speech(self._syntax, ()).of(writing)) as outputs:
@@ -55,7 +63,7 @@ class TrainedCaller:
                     yield output
 
     async def _with_tools(
-        self, writing: Writing, toolbox: Toolbox, seen: set[tuple[str, str]]
+        self, writing: ReplyBudget, toolbox: Toolbox, seen: set[tuple[str, str]]
     ) -> AsyncGenerator[Output]:
         syntax, tools, speech = self._syntax, toolbox.tools, _Speech(self._syntax, toolbox.tools)
         if not toolbox.required:
@@ -70,8 +78,8 @@ class TrainedCaller:
         for _ in range(limits.CALLS_IN_A_RESPONSE):
             named = {tool.name + syntax.middle: tool for tool in tools}
             if len(named) > 1:
-                steering = Steering(tools, written, grammars.one_of(named))
-                async with aclosing(writing.unspoken(steering)) as outputs:
+                decode_options = DecodeOptions(tools, written, grammars.one_of(named))
+                async with aclosing(writing.unspoken(decode_options)) as outputs:
                     async for output in outputs:
                         yield output
                         named = {k: v for k, v in named.items() if k.startswith(writing.text)}
@@ -84,7 +92,7 @@ class TrainedCaller:
             if writing.cut_short or (key := same_call(tool.name, writing.text)) in seen:
                 return
             seen.add(key)
-            yield Call(tool.name, writing.text)
+            yield FunctionCall(tool.name, writing.text)
             written += start + writing.text
             if not (
                 toolbox.parallel and syntax.between and await self._goes_on(writing, written, tools)
@@ -92,11 +100,11 @@ class TrainedCaller:
                 return
             written += syntax.between
 
-    async def _goes_on(self, writing: Writing, written: str, tools: Sequence[Tool]) -> bool:
+    async def _goes_on(self, writing: ReplyBudget, written: str, tools: Sequence[Tool]) -> bool:
         between = self._syntax.between or ""
         shared = between[: shared_prefix(between, self._syntax.closer)]
         sign = "".join(between[len(shared) :].split()[:1])
-        async with aclosing(writing.unspoken(Steering(tools, written + shared))) as outputs:
+        async with aclosing(writing.unspoken(DecodeOptions(tools, written + shared))) as outputs:
             async for _ in outputs:
                 if (text := writing.text.strip()).startswith(sign) or not sign.startswith(text):
                     return bool(text) and text.startswith(sign)
@@ -113,8 +121,8 @@ class _Speech:
         self.text = ""
         self.began_call = False
 
-    async def of(self, writing: Writing) -> AsyncGenerator[Output]:
-        async with aclosing(writing.stretch(Steering(self._tools))) as outputs:
+    async def of(self, writing: ReplyBudget) -> AsyncGenerator[Output]:
+        async with aclosing(writing.stretch(DecodeOptions(self._tools))) as outputs:
             async for output in outputs:
                 if not isinstance(output, Token):
                     yield output

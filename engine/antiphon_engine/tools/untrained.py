@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from antiphon_engine.interfaces import UNSTEERED, Call, Chat, Message, Output
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import UNCONSTRAINED, Chat, FunctionCall, Output, PromptMessage
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools.routing import Router
-from antiphon_engine.tools.writing import Writing, already_made, same_call
+from antiphon_engine.tools.writing import ReplyBudget, already_made, same_call
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 
@@ -19,27 +19,27 @@ class UntrainedCaller:
         self.chat, self._router = chat, router
 
     async def prefill(
-        self, messages: Sequence[Message], toolbox: Toolbox | None, ticket: Ticket
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
         if toolbox:
-            await self._router.prefill(toolbox, ticket)
-        await self.chat.prefill(_as_prose(messages), ticket)
+            await self._router.prefill(toolbox, control)
+        await self.chat.prefill(_as_prose(messages), control)
 
     async def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox | None,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        writing = Writing(self.chat, _as_prose(messages), max_tokens, ticket, decoding)
-        calls: list[Call] = []
+        writing = ReplyBudget(self.chat, _as_prose(messages), max_tokens, control, decoding)
+        calls: list[FunctionCall] = []
         # After a tool's output it is time to answer, so such a model does not chain its calls.
         if toolbox and (toolbox.required or messages[-1].role == "user"):
             seen = set() if toolbox.required else already_made(messages)
             written = ""
-            for tool in await self._router.choose(messages, toolbox, ticket):
+            for tool in await self._router.choose(messages, toolbox, control):
                 written += _introduction(tool, again=any(each.name == tool.name for each in calls))
                 async with aclosing(writing.arguments(tool, written, "")) as outputs:
                     async for output in outputs:
@@ -49,10 +49,10 @@ class UntrainedCaller:
                 written += f"{writing.text}\n"
                 if (key := same_call(tool.name, writing.text)) not in seen:
                     seen.add(key)
-                    calls.append(Call(tool.name, writing.text))
+                    calls.append(FunctionCall(tool.name, writing.text))
                     yield calls[-1]
         if not calls:
-            async with aclosing(writing.stretch(UNSTEERED)) as outputs:
+            async with aclosing(writing.stretch(UNCONSTRAINED)) as outputs:
                 async for output in outputs:
                     yield output
 
@@ -64,9 +64,9 @@ def _introduction(tool: Tool, *, again: bool) -> str:
     return f" I will use {tool.name} ({purpose}). From your request, the details in JSON are: "
 
 
-def _as_prose(messages: Sequence[Message]) -> list[Message]:
+def _as_prose(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """An output becomes a line of the user's, after their question: there it gets used."""
-    stream: list[Message] = []
+    stream: list[PromptMessage] = []
     for message in messages:
         if not message.parts:
             stream.append(message)
@@ -74,10 +74,14 @@ def _as_prose(messages: Sequence[Message]) -> list[Message]:
             parts = list(run)
             uses = [part for part in parts if isinstance(part, ToolUse)]
             stream.append(
-                Message("user", _information(uses)) if are_uses else Message(message.role, parts)
+                PromptMessage("user", _information(uses))
+                if are_uses
+                else PromptMessage(message.role, parts)
             )
     runs = itertools.groupby(stream, lambda message: message.role)
-    return [Message(role, [part for each in run for part in each.parts]) for role, run in runs]
+    return [
+        PromptMessage(role, [part for each in run for part in each.parts]) for role, run in runs
+    ]
 
 
 def _information(uses: Sequence[ToolUse]) -> list[str]:

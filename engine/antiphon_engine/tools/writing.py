@@ -9,13 +9,13 @@ import msgspec
 
 from antiphon_engine.interfaces import (
     Chat,
+    DecodeOptions,
     GrammarError,
-    Message,
+    PromptMessage,
     PromptRead,
-    Steering,
     Token,
 )
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -24,26 +24,28 @@ from antiphon_protocol.link import Tool, ToolUse
 _PENDING = "This is still running. Its result will come later."
 
 
-class Writing:
+class ReplyBudget:
     def __init__(
         self,
         chat: Chat,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> None:
         self._decoding = decoding
-        self._chat, self._messages, self._left, self._ticket = chat, messages, max_tokens, ticket
+        self._chat, self._messages, self._left, self._control = chat, messages, max_tokens, control
         self._prompted = False
         self.cut_short = False
         self.text = ""  # of the latest stretch
 
-    async def stretch(self, steering: Steering) -> AsyncGenerator[PromptRead | Token]:
-        self.text, steering = "", replace(steering, decoding=self._decoding)
+    async def stretch(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
+        self.text, decode_options = "", replace(decode_options, decoding=self._decoding)
         try:
             if self._left > 0:
-                outputs = self._chat.generate(self._messages, self._left, self._ticket, steering)
+                outputs = self._chat.generate(
+                    self._messages, self._left, self._control, decode_options
+                )
                 async with aclosing(outputs):
                     async for output in outputs:
                         if isinstance(output, Token):
@@ -60,15 +62,15 @@ class Writing:
         self.cut_short = True
         yield Token("", cut_short=True)
 
-    async def unspoken(self, steering: Steering) -> AsyncGenerator[PromptRead | Token]:
-        async with aclosing(self.stretch(steering)) as outputs:
+    async def unspoken(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
+        async with aclosing(self.stretch(decode_options)) as outputs:
             async for output in outputs:
                 yield Token("", output.cut_short) if isinstance(output, Token) else output
 
     async def json(self, schema: str) -> AsyncGenerator[PromptRead | Token]:
         try:
-            steering = Steering(grammar=grammars.arguments(schema, "", ""))
-            async with aclosing(self.stretch(steering)) as outputs:
+            decode_options = DecodeOptions(grammar=grammars.arguments(schema, "", ""))
+            async with aclosing(self.stretch(decode_options)) as outputs:
                 async for output in outputs:
                     yield output
         except (GrammarError, TypeError) as error:
@@ -81,7 +83,7 @@ class Writing:
         kept = opening.rstrip(" ")
         try:
             grammar = grammars.arguments(tool.parameters, opening[len(kept) :], tail)
-            async with aclosing(self.unspoken(Steering(offered, kept, grammar))) as outputs:
+            async with aclosing(self.unspoken(DecodeOptions(offered, kept, grammar))) as outputs:
                 async for output in outputs:
                     yield output
         except (GrammarError, TypeError) as error:
@@ -98,7 +100,7 @@ def same_call(name: str, arguments: str) -> tuple[str, str]:
         return name, arguments
 
 
-def already_made(messages: Sequence[Message]) -> set[tuple[str, str]]:
+def already_made(messages: Sequence[PromptMessage]) -> set[tuple[str, str]]:
     """Calls that are still running, or were answered since the user last spoke."""
     return {
         same_call(part.name, part.arguments)
@@ -108,13 +110,13 @@ def already_made(messages: Sequence[Message]) -> set[tuple[str, str]]:
     }
 
 
-def with_results(messages: Sequence[Message]) -> list[Message]:
+def with_results(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """Templates want an output after every call."""
 
     def filled(part: ToolUse) -> ToolUse:
         return part if part.output is not None else msgspec.structs.replace(part, output=_PENDING)
 
     return [
-        Message(each.role, [filled(p) if isinstance(p, ToolUse) else p for p in each.parts])
+        PromptMessage(each.role, [filled(p) if isinstance(p, ToolUse) else p for p in each.parts])
         for each in messages
     ]

@@ -10,12 +10,12 @@ import msgspec
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state.engine_requests import require_diffusion
 from antiphon_gateway.engines.pool import DRAWER
 from antiphon_gateway.parsing import Json, converted, decoded, inline_bytes
 from antiphon_gateway.runtime.drawing import Count, Drawing, DrawingFields, data_url
-from antiphon_gateway.web.endpoint import Posted, json_response
+from antiphon_gateway.web.endpoint import BufferedRequest, json_response
 from antiphon_gateway.web.forms import Form, read_form
 from antiphon_gateway.web.sse import event_stream
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -45,14 +45,14 @@ class _Fallback(Struct):
     extra_params: Json | None = None
 
 
-async def generate(load: Load, request: Posted) -> Response:
+async def generate(load: RequestLimiter, request: BufferedRequest) -> Response:
     require_diffusion(load.engine(DRAWER))
     fields = decoded(request.data, Json)
     body = converted(filled(fields, converted(fields, _Fallback).extra_params), _Body)
     return await _answer(load, request, body, body.drawing(), "image_generation")
 
 
-async def edit(load: Load, request: Posted) -> Response:
+async def edit(load: RequestLimiter, request: BufferedRequest) -> Response:
     require_diffusion(load.engine(DRAWER))
     form = await read_form(request)
     if "markup" in form.files:
@@ -77,7 +77,7 @@ def _pictures(form: Form, *names: str) -> list[tuple[str, bytes]]:
 
 
 async def _answer(
-    load: Load, request: Posted, body: _Body, drawing: Drawing, name: str
+    load: RequestLimiter, request: BufferedRequest, body: _Body, drawing: Drawing, name: str
 ) -> Response:
     drawing.check(load.engine(DRAWER))
     await load.admit(request)

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Iterator
 from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
-from antiphon_gateway.web.auth import admission
-from antiphon_gateway.web.endpoint import Posted
+from antiphon_gateway.web.auth import credentials_of
+from antiphon_gateway.web.endpoint import BufferedRequest
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 
-class Load:
+class RequestLimiter:
     def __init__(self, services: Services) -> None:
         self._pool, self._drain, self._quota = services.engines, services.drain, services.quota
         self._seats, self._seat_count = asyncio.Semaphore(0), 0
@@ -28,17 +28,17 @@ class Load:
     def engine(self, need: Need) -> link.EngineInfo:
         return self._pool.require(need)
 
-    def count(self, request: Posted) -> None:
+    def count(self, request: BufferedRequest) -> None:
         """For a request that is bounded in another way."""
         request.exits.enter_context(self._counted())
 
-    async def admit(self, request: Posted) -> None:
+    async def admit(self, request: BufferedRequest) -> None:
         self._drain.refuse_new_work()
         self.count(request)
-        await request.exits.enter_async_context(self._seated(admission(request).owner))
+        await request.exits.enter_async_context(self._seated(credentials_of(request).owner))
 
-    def jobs(self, request: Posted, need: Need) -> EngineJobs:
-        jobs = EngineJobs(self._pool, need, admission(request).cache_salt)
+    def jobs(self, request: BufferedRequest, need: Need) -> EngineJobs:
+        jobs = EngineJobs(self._pool, need, credentials_of(request).cache_salt)
         return request.exits.enter_context(contextlib.closing(jobs))
 
     @contextlib.contextmanager

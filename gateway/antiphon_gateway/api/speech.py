@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.engine_requests import require_language
 from antiphon_gateway.engines.pool import TALKER
 from antiphon_gateway.parsing import Json, decoded
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_gateway.runtime.sound_files import MEDIA_TYPES, SoundFile, SoundFormat
-from antiphon_gateway.web.endpoint import Posted, json_response
+from antiphon_gateway.web.endpoint import BufferedRequest, json_response
 from antiphon_gateway.web.sse import begun, event_stream
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import OPENAI_VOICES, AudioFormat, Rate
@@ -90,12 +90,12 @@ class _Body(Struct):
             raise RequestError(ErrorCode.INVALID_VALUE, message, "seed")
 
 
-def voices(load: Load) -> Response:
+def voices(load: RequestLimiter) -> Response:
     require_language(load.engine(TALKER))
     return json_response({"voices": load.engine(TALKER).voices, "uploaded_voices": []})
 
 
-async def speak(load: Load, request: Posted) -> Response:
+async def speak(load: RequestLimiter, request: BufferedRequest) -> Response:
     require_language(load.engine(TALKER))
     body = decoded(request.data, _Body)
     require_words(body.input, "input")

@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse, Response
 
-from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.engine_requests import require_language
 from antiphon_gateway.engines.pool import TALKER
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
-from antiphon_gateway.web.endpoint import Posted, json_response
+from antiphon_gateway.web.endpoint import BufferedRequest, json_response
 from antiphon_gateway.web.forms import Form, read_form
 from antiphon_gateway.web.sse import event_stream
 from antiphon_protocol import link
@@ -41,7 +41,7 @@ class _Fields(Struct):
     temperature: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
-async def transcribe(load: Load, request: Posted) -> Response:
+async def transcribe(load: RequestLimiter, request: BufferedRequest) -> Response:
     require_language(load.engine(TALKER))
     form = await read_form(request)
     fields = form.fields(_Fields)

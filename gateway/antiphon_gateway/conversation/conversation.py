@@ -15,7 +15,7 @@ from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.mcp.requests import McpOutcome
 from antiphon_gateway.conversation.state.outbox import Measure, Output
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.delegation import Outcome
+from antiphon_gateway.conversation.watch.delegation import DelegationOutcome
 from antiphon_gateway.conversation.watch.watcher import Watcher
 from antiphon_protocol import limits, link
 from antiphon_protocol import server_events as server
@@ -48,13 +48,13 @@ class Conversation:
         return self._inbox.is_full
 
     @property
-    def is_filming(self) -> bool:
-        return self._director.is_filming
+    def has_video(self) -> bool:
+        return self._director.has_video
 
     @property
     def can_move(self) -> bool:
         """To another engine, with nothing lost."""
-        busy = self._responder.has_runs or self._turns.unfinished or self.is_filming
+        busy = self._responder.has_runs or self._turns.unfinished or self.has_video
         return not (busy or self._restoring or self._inbox.is_waiting or self._media.is_reading)
 
     @property
@@ -73,7 +73,7 @@ class Conversation:
     @property
     def awaits_writing(self) -> bool:
         """Otherwise `output_written` would do nothing."""
-        return bool(self._unread_answers) or self._responder.owes_credit or self.is_filming
+        return bool(self._unread_answers) or self._responder.owes_credit or self.has_video
 
     def take(self) -> tuple[list[Output], list[link.SessionCommand]]:
         return self._out.take()
@@ -93,7 +93,7 @@ class Conversation:
             self._turns.time_out(self.settings, max(0, end_ms - quiet_ms), end_ms)
         self._advance(now, changed=True)
 
-    def errand_ended(self, outcome: Outcome | McpOutcome, now: float) -> None:
+    def errand_ended(self, outcome: DelegationOutcome | McpOutcome, now: float) -> None:
         if isinstance(outcome, McpOutcome):
             self._mcp.ended(outcome)
         elif self._parts.watcher:

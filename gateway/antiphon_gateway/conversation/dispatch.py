@@ -8,20 +8,20 @@ import msgspec
 from msgspec import UNSET
 
 from antiphon_gateway.conversation.input import events
-from antiphon_gateway.conversation.input.audio_replay import Tape
-from antiphon_gateway.conversation.input.media import Media, Sight
-from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
+from antiphon_gateway.conversation.input.media import Frame, Media
+from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.input.turns import Turns
-from antiphon_gateway.conversation.items import Editor, Intake
+from antiphon_gateway.conversation.items import ItemCommands, ItemReader
 from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.response.responder import Responder
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state import settings as rules
 from antiphon_gateway.conversation.state.engine_requests import require_language, require_sight
 from antiphon_gateway.conversation.state.history import Entry, History
-from antiphon_gateway.conversation.state.outbox import Hushed, Outbox
+from antiphon_gateway.conversation.state.outbox import Outbox, RemarksCancelled
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.video.controller import Director, Order
+from antiphon_gateway.conversation.video.controller import VideoCommand, VideoController
 from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
 from antiphon_gateway.parsing import checked, inline_bytes
@@ -37,7 +37,7 @@ _TALK = (
     | client.AudioCommit
     | client.ResponseCreate
     | client.ItemCreate
-    | events.Sound
+    | events.FormattedAudio
     | events.EndTurn
 )
 
@@ -47,16 +47,16 @@ class Parts:
         self.settings = settings
         self.now = 0.0  # an input that has waited for the engine acts at the time of its answer
         self.out = out = Outbox(settings.id)
-        self.inbox = Inbox(out)
+        self.inbox = EventQueue(out)
         self.history = History(out)
-        self.tape = Tape()
+        self.tape = AudioReplayBuffer()
         self.media = Media(out, self.inbox)
-        self.intake = Intake(self.inbox, self.history, self.media)
+        self.intake = ItemReader(self.inbox, self.history, self.media)
         self.mcp = McpTools(out, self.history, policy.mcp_servers)
-        self.editor = Editor(out, self.history, self.mcp.calls)
+        self.editor = ItemCommands(out, self.history, self.mcp.calls)
         self.turns = Turns(out, self.history, self.tape)
         self.responder = Responder(out, self.history, self.media, self.turns, self.mcp)
-        self.director = Director(out, self.inbox, self.media)
+        self.director = VideoController(out, self.inbox, self.media)
         self.turns.on_words = self.director.hear
         self.responder.in_spare_time = policy.in_spare_time
         self.watcher: Watcher | None = None
@@ -91,13 +91,13 @@ class Dispatcher:
         match event:
             case client.AudioAppend():
                 self._hear(event.audio, heard)
-            case _ if isinstance(event, Order):
+            case _ if isinstance(event, VideoCommand):
                 self._director.take(event, engine)
             case events.Unreadable():  # raised, it would make a cycle with this frame
                 self._out.refuse(event.error, event.event_id)
             case events.Echo():
                 self._out.emit(event.notice)
-            case events.Sound():
+            case events.FormattedAudio():
                 self._hear(event.data, event.format(heard))
             case client.VideoAppend():
                 self._show(event, None, engine)
@@ -108,9 +108,9 @@ class Dispatcher:
             case events.Ask():
                 watcher = self._watching(engine)
                 self._in_order(lambda: watcher.ask(event.text, self._parts.now))
-            case events.Drain():
+            case events.FlushWatch():
                 self._in_order(self._parts.watcher.drain if self._parts.watcher else self._settled)
-            case events.Hush():
+            case events.CancelRemarks():
                 self._in_order(self._hush)
             case client.AudioCommit():
                 self._commit(None)
@@ -213,14 +213,14 @@ class Dispatcher:
         data = inline_bytes(getattr(event, param), param)
         now, ms = self._parts.now, event.timestamp_ms
         self._began = now if self._began is None else self._began
-        sight = Sight(round((now - self._began) * 1000) if ms is None else ms, label)
+        sight = Frame(round((now - self._began) * 1000) if ms is None else ms, label)
         kind: link.Shown = "frame" if param == "image" else "clip"
         self._media.show(data, kind, param, event.event_id, sight)
 
     def _tick(self, tick: events.Tick, watcher: Watcher) -> None:
         frames = {path: inline_bytes(url, path) for path, (url, _) in tick.frames.items()}
         for path, data in frames.items():
-            self._media.show(data, "frame", path, tick.event_id, Sight(tick.frames[path][1]))
+            self._media.show(data, "frame", path, tick.event_id, Frame(tick.frames[path][1]))
         self._inbox.after_engine(lambda: watcher.tick(len(frames), tick.query))
 
     def _watching(self, engine: link.EngineInfo) -> Watcher:
@@ -236,7 +236,7 @@ class Dispatcher:
         self._responder.interrupt("client_cancelled", self._parts.now)
         if self._parts.watcher:
             self._parts.watcher.hush()
-        self._out.emit(Hushed(was_active))
+        self._out.emit(RemarksCancelled(was_active))
 
     def _commit(self, wants_answer: bool | None) -> None:
         self._out.command(link.Commit(self._id))

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from antiphon_gateway.conversation.input.events import InputVideo, Played
 from antiphon_gateway.conversation.input.media import Media
-from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.mcp.calls import Calls
 from antiphon_gateway.conversation.state.engine_requests import require_sight
 from antiphon_gateway.conversation.state.history import Entry, History, size_of
@@ -28,8 +28,8 @@ _PARTS = {
 }
 
 
-class Intake:
-    def __init__(self, inbox: Inbox, history: History, media: Media) -> None:
+class ItemReader:
+    def __init__(self, inbox: EventQueue, history: History, media: Media) -> None:
         self._inbox, self._history, self._media = inbox, history, media
 
     def take(
@@ -146,7 +146,7 @@ def _check_totals(size: int, pictures: int, most_pictures: int) -> None:
         raise RequestError(ErrorCode.TOO_LARGE, message, "response.input")
 
 
-class Editor:
+class ItemCommands:
     def __init__(self, out: Outbox, history: History, mcp: Calls) -> None:
         self._out, self._history, self._mcp = out, history, mcp
 

@@ -122,7 +122,7 @@ def _append(event: Json, event_id: str | None) -> list[Decoded]:
     decoded: list[Decoded] = [client.VideoAppend(image=f, event_id=event_id) for f in frames]
     if data is not None:
         format = partial(input_format, name=sound.format, rate=sound.sample_rate_hz)
-        decoded.append(events.Sound(data, format, event_id=event_id))
+        decoded.append(events.FormattedAudio(data, format, event_id=event_id))
     return decoded
 
 

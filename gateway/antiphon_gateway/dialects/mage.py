@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.input import events
-from antiphon_gateway.conversation.state.outbox import Hushed, Output
+from antiphon_gateway.conversation.state.outbox import Output, RemarksCancelled
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session, updated
-from antiphon_gateway.conversation.watch.remarks import Cue
+from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_gateway.conversation.watch.watcher import Settled
 from antiphon_gateway.dialects.ga import Decoded, Ga
 from antiphon_gateway.options import WatchOptions
@@ -83,7 +83,7 @@ class Mage(Ga):
             case server.SessionCreated():
                 told = {"session_id": self.name, "model": output.session["model"]}
                 return [{"type": "session.created", **told, "capabilities": _CAPABILITIES}]
-            case Cue():
+            case Remark():
                 label, ms = (output.sight.label, output.sight.ms) if output.sight else (None, None)
                 self._cause = {
                     "trigger": output.trigger,
@@ -102,7 +102,7 @@ class Mage(Ga):
                 failure = (output.response.status_details or {}).get("error")
                 errors = [_error(failure["code"], failure["message"])] if failure else []
                 return [*errors, {"type": "response.done", **index}]
-            case server.ResponseDone() | Hushed(cancelled=False):
+            case server.ResponseDone() | RemarksCancelled(cancelled=False):
                 return [{"type": "response.cancelled", **index}]
             case server.WatchDecision() if self._scores:
                 told = {
@@ -133,10 +133,10 @@ class Mage(Ga):
             case "input.append", _:
                 raise RequestError(ErrorCode.INVALID_VALUE, "modality: Expected 'text' or 'video'.")
             case "response.cancel", _:
-                return [events.Hush(event_id=None)]
+                return [events.CancelRemarks(event_id=None)]
             case "close", _:
                 self.idle_seconds = None  # now it is the client that waits
-                return [events.Drain(event_id=None)]
+                return [events.FlushWatch(event_id=None)]
         if event.type not in _NO_EFFECT:
             raise RequestError(
                 ErrorCode.INVALID_VALUE, f"type: There is no event {event.type[:100]!r}."

@@ -122,7 +122,7 @@ class Video(Ga):
         known = "session.start" if is_first else "session.interaction, session.ping or session.stop"
         raise RequestError(ErrorCode.INVALID_VALUE, f"type: Expected {known}.", "type")
 
-    def _start(self, event: Json) -> events.Shoot:
+    def _start(self, event: Json) -> events.StartFixedVideo:
         more = converted(event, _Fallbacks)
         fields = filled(event, more.sampling_params, more.video_params, more.extra_params)
         given = converted(fields, _Start)
@@ -147,7 +147,7 @@ class Video(Ga):
             image=given.image_reference.image_url if given.image_reference else None,
             quality=given.quality or "high",
         )
-        return events.Shoot(start, frames, given.model, event_id=None)
+        return events.StartFixedVideo(start, frames, given.model, event_id=None)
 
     def _chunk(self, chunk: server.OutputVideoChunk) -> Json:
         self._frames_sent += 1

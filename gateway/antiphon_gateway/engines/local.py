@@ -23,7 +23,7 @@ from antiphon_gateway.engines.keys import new_keys
 from antiphon_gateway.engines.link import EngineLink
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.process.launch import LastWords, Launch
+from antiphon_protocol.process.launch import CrashReport, Launch
 from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOptions
 
 _FROM_OUTSIDE = {0, -signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)}
@@ -55,12 +55,12 @@ class EngineProcess:
         suffix = f"-engine-{launch.index}.trail"
         made, path = tempfile.mkstemp(suffix, "antiphon-", temporary_root())
         os.close(made)
-        self._trail, self._reading = open(path, "a+b", buffering=0), threading.Lock()  # noqa: SIM115
+        self._crash_marker, self._reading = open(path, "a+b", buffering=0), threading.Lock()  # noqa: SIM115
         # A file with no name is safe from cleaners. On Windows, one that is open is.
-        inherited = [] if sys.platform == "win32" else [self._trail.fileno()]
+        inherited = [] if sys.platform == "win32" else [self._crash_marker.fileno()]
         if inherited:
             os.unlink(path)
-        launch = msgspec.structs.replace(launch, trail=inherited[0] if inherited else path)
+        launch = msgspec.structs.replace(launch, crash_marker=inherited[0] if inherited else path)
         # In a session of its own it gets no Ctrl-C; it ends when the pipe closes.
         command = [sys.executable, "-P", "-m", "antiphon_engine"]
         self._process = subprocess.Popen(
@@ -72,7 +72,7 @@ class EngineProcess:
 
     @property
     def is_warm(self) -> bool:
-        return self._read_trail().endswith(b"\n")
+        return self._read_crash_marker().endswith(b"\n")
 
     def drain(self) -> None:
         self._process.terminate()
@@ -90,24 +90,24 @@ class EngineProcess:
         self.kill()
         assert self._process.stdin
         self._process.stdin.close()
-        last_line = self._read_trail().strip().rpartition(b"\n")[2]
+        last_line = self._read_crash_marker().strip().rpartition(b"\n")[2]
         with self._reading:
-            self._trail.close()
+            self._crash_marker.close()
         if sys.platform == "win32":
             with contextlib.suppress(OSError):
-                os.unlink(self._trail.name)
+                os.unlink(self._crash_marker.name)
         try:
-            words = msgspec.json.decode(last_line, type=LastWords)
+            words = msgspec.json.decode(last_line, type=CrashReport)
         except msgspec.DecodeError:  # it ended before its first words, or during them
-            words = LastWords()
+            words = CrashReport()
         return Exit(status, words.cause, [] if status in _FROM_OUTSIDE else words.sessions)
 
-    def _read_trail(self) -> bytes:
+    def _read_crash_marker(self) -> bytes:
         with self._reading:
-            if self._trail.closed:
+            if self._crash_marker.closed:
                 return b""
-            self._trail.seek(0)
-            return self._trail.read()
+            self._crash_marker.seek(0)
+            return self._crash_marker.read()
 
 
 def temporary_root() -> str:

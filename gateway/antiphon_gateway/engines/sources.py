@@ -6,7 +6,7 @@ from typing import Any
 
 from antiphon_gateway.engines.local import run_local_engines
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.engines.ray.discovery import Follower
+from antiphon_gateway.engines.ray.discovery import RayDiscovery
 from antiphon_gateway.engines.ray.listing import Assignment, Fleet
 from antiphon_gateway.options import GatewayOptions, RayOptions
 from antiphon_protocol.process.keys import keys_for
@@ -22,7 +22,7 @@ def started(ray: RayOptions, models: ModelOptions, logs: LogOptions, drain: floa
 
     async def run(pool: EnginePool) -> None:
         print("The engines outlive this gateway; `antiphon scale --engines 0` ends them.")
-        await Follower(pool, assignment).run()
+        await RayDiscovery(pool, assignment).run()
 
     return run
 
@@ -34,7 +34,7 @@ def found(options: GatewayOptions) -> Source:
         for address in keys:
             pool.add(address, address, keys[address])
         if options.ray:
-            await Follower(pool, Assignment(options.ray, None)).run()
+            await RayDiscovery(pool, Assignment(options.ray, None)).run()
         await asyncio.Event().wait()
 
     return run

@@ -14,9 +14,9 @@ from antiphon_gateway.dialects.base import INTERNAL_ERROR, NORMAL, TRY_LATER
 from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
 from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.realtime.journal import Journal
-from antiphon_gateway.realtime.websocket import Line
+from antiphon_gateway.realtime.websocket import WebSocketTransport
 from antiphon_gateway.runtime.driver import Driver, Services
-from antiphon_gateway.web.auth import Admission
+from antiphon_gateway.web.auth import Credentials
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
@@ -56,14 +56,14 @@ class Call(Driver):
         dialect: Ga,
         settings: Session,
         policy: Policy,
-        admitted: Admission,
+        admitted: Credentials,
         services: Services,
         on_end: Callable[[], object],
     ) -> None:
         super().__init__(settings, dialect.policy(policy), services)
         self.dialect, self.admitted, self._on_end = dialect, admitted, on_end
         self._rate = EventRate()
-        self._line: Line | None = None
+        self._line: WebSocketTransport | None = None
         self._journal: Journal | None = None
         self._received = 0  # events, less those about the connection
         self._last_input = time.monotonic()
@@ -73,15 +73,15 @@ class Call(Driver):
     # From the switchboard
 
     @property
-    def is_filming(self) -> bool:
-        return self._conversation.is_filming
+    def has_video(self) -> bool:
+        return self._conversation.has_video
 
-    def begin(self, line: Line, need: Need) -> None:
+    def begin(self, line: WebSocketTransport, need: Need) -> None:
         self._line, line.party = line, self
         self._watch_clock()  # with no engine and no event, no step would start it
         self._join(need, is_call=True)
 
-    def resume(self, line: Line, request: client.SessionResume) -> bool:
+    def resume(self, line: WebSocketTransport, request: client.SessionResume) -> bool:
         """False if events that the client missed are no longer kept."""
         if self._journal is None:
             message = "session_id: That session is not resumable."
@@ -100,7 +100,7 @@ class Call(Driver):
             line.send(data)
         return True
 
-    def line_closed(self, line: Line) -> None:
+    def line_closed(self, line: WebSocketTransport) -> None:
         if line is not self._line:
             return
         self._line, self.parked_at = None, time.monotonic()
@@ -203,7 +203,7 @@ class Call(Driver):
 
     @property
     def _expires_at(self) -> float | None:
-        return None if self.is_filming else self._last_input + self._idle_seconds
+        return None if self.has_video else self._last_input + self._idle_seconds
 
     @property
     def _idle_seconds(self) -> float:

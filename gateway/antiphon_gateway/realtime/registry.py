@@ -21,11 +21,11 @@ from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.engines.pool import DRAWER, Need
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.realtime.call import Call
-from antiphon_gateway.realtime.websocket import Line
+from antiphon_gateway.realtime.websocket import WebSocketTransport
 from antiphon_gateway.runtime.admission import has_room
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.web import errors
-from antiphon_gateway.web.auth import Admission, admission
+from antiphon_gateway.web.auth import Credentials, credentials_of
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
@@ -36,7 +36,7 @@ from antiphon_protocol.session import Session
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
-class Switchboard:
+class CallRegistry:
     def __init__(
         self,
         services: Services,
@@ -49,10 +49,10 @@ class Switchboard:
         self._calls: dict[str, Call] = {}
 
     async def connect(self, socket: WebSocket) -> None:
-        query, dialect, line = socket.query_params, _dialect(socket), Line(socket)
+        query, dialect, line = socket.query_params, _dialect(socket), WebSocketTransport(socket)
         offered = socket.scope["subprotocols"]
         waits = _awaits_first_event(query, dialect)
-        call, owner = None, admission(socket).owner
+        call, owner = None, credentials_of(socket).owner
         if waits and not has_room(self._unopened, owner, limits.UNOPENED_SOCKETS, more=1):
             message = f"{self._unopened.total()} sockets have yet to send their first event."
             response = errors.http_refusal(503, ErrorCode.SERVER_FULL, message)
@@ -92,14 +92,14 @@ class Switchboard:
 
     @property
     def video_count(self) -> int:
-        return sum(call.is_filming for call in self._calls.values())
+        return sum(call.has_video for call in self._calls.values())
 
     async def _serve(self, socket: WebSocket, dialect: Ga) -> None:
         """For a dialect that cannot resume, and whose clients read a refusal from the socket."""
-        line, call = Line(socket), None
+        line, call = WebSocketTransport(socket), None
         try:
             if isinstance(dialect, Mage):
-                others = (each.dialect for each in self._calls_of(admission(socket).owner))
+                others = (each.dialect for each in self._calls_of(credentials_of(socket).owner))
                 dialect.check_name([each.name for each in others if isinstance(each, Mage)])
             call = self._begin(socket, line, dialect)
         except RequestError as error:
@@ -113,8 +113,10 @@ class Switchboard:
             if call:
                 call.line_closed(line)
 
-    async def _answer_first_event(self, socket: WebSocket, line: Line, dialect: Ga) -> Call | None:
-        event_id, owner = None, admission(socket).owner
+    async def _answer_first_event(
+        self, socket: WebSocket, line: WebSocketTransport, dialect: Ga
+    ) -> Call | None:
+        event_id, owner = None, credentials_of(socket).owner
         try:
             message = await self._first_message(line, owner)
             if type_of(message) == "session.resume":
@@ -124,7 +126,7 @@ class Switchboard:
                     cause = request.error
                     raise RequestError(ErrorCode.INVALID_RESUME, cause.message, cause.param)
                 assert isinstance(request, SessionResume)
-                return self._resume(admission(socket), line, dialect, request)
+                return self._resume(credentials_of(socket), line, dialect, request)
             call = self._begin(socket, line, dialect)
             call.receive(message)
             return call
@@ -136,7 +138,7 @@ class Switchboard:
         _turn_away(line, dialect, refusal(error, event_id), dialect.close_code(error))
         return None
 
-    async def _first_message(self, line: Line, owner: int) -> str | bytes:
+    async def _first_message(self, line: WebSocketTransport, owner: int) -> str | bytes:
         self._unopened[owner] += 1
         try:
             return await asyncio.wait_for(line.next_message(), limits.FIRST_EVENT_SECONDS)
@@ -145,7 +147,7 @@ class Switchboard:
 
     def _terms(self, socket: WebSocket, dialect: Ga) -> tuple[Session, Policy]:
         """Returns what a new session starts with, and what it is held to."""
-        query, admitted = socket.query_params, admission(socket)
+        query, admitted = socket.query_params, credentials_of(socket)
         policy = dataclasses.replace(self._services.policy, cache_salt=admitted.cache_salt)
         patch: Json | None = self._secrets.settings(admitted.secret) if admitted.secret else {}
         if patch is None:
@@ -160,8 +162,8 @@ class Switchboard:
         policy.defaults.fill(settings, patch)
         return policy.grant.confine(settings) if policy.grant else settings, policy
 
-    def _begin(self, socket: WebSocket, line: Line, dialect: Ga) -> Call:
-        admitted, (settings, policy) = admission(socket), self._terms(socket, dialect)
+    def _begin(self, socket: WebSocket, line: WebSocketTransport, dialect: Ga) -> Call:
+        admitted, (settings, policy) = credentials_of(socket), self._terms(socket, dialect)
         need, attempts = _need(dialect, settings), self._services.metrics.calls
         try:
             if leaving := self.check_room(need, admitted.owner):
@@ -183,7 +185,7 @@ class Switchboard:
         return call
 
     def _resume(
-        self, admitted: Admission, line: Line, dialect: Ga, request: SessionResume
+        self, admitted: Credentials, line: WebSocketTransport, dialect: Ga, request: SessionResume
     ) -> Call | None:
         call = self._calls.get(request.session_id)
         if call is None or not admitted.may_resume(call.admitted):
@@ -260,7 +262,9 @@ def _awaits_first_event(query: Mapping[str, str], dialect: Ga) -> bool:
     return isinstance(dialect, Duplex) and not autostarts
 
 
-def _turn_away(line: Line, dialect: Ga, event: server.ServerEvent, close_code: int) -> None:
+def _turn_away(
+    line: WebSocketTransport, dialect: Ga, event: server.ServerEvent, close_code: int
+) -> None:
     for each in dialect.encode(event):
         line.send(msgspec.json.encode(each))
     line.hang_up(close_code)

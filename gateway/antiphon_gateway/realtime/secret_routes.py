@@ -17,9 +17,9 @@ from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga
 from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.parsing import Json, decoded
-from antiphon_gateway.web.auth import admission
+from antiphon_gateway.web.auth import credentials_of
 from antiphon_gateway.web.client_secrets import SecretStore
-from antiphon_gateway.web.endpoint import Posted, json_response, post
+from antiphon_gateway.web.endpoint import BufferedRequest, json_response, post
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
@@ -47,7 +47,9 @@ class _BetaRequest(Struct):
 
 
 def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[Route]:
-    def issue(request: Posted, dialect: Ga, patch: Json, seconds: int) -> tuple[Json, Json]:
+    def issue(
+        request: BufferedRequest, dialect: Ga, patch: Json, seconds: int
+    ) -> tuple[Json, Json]:
         served = pool.info(TALKER)
         model = patch.get("model") or (served.model if served else None)
         if not isinstance(model, str | None):
@@ -58,17 +60,17 @@ def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[
         Grant(session).confine(session)  # or it could never open one
         if served:
             engine_requests.check_languages(engine_requests.listening(session).languages, served)
-        value, expires_at = store.issue(admission(request).owner, patch, seconds)
+        value, expires_at = store.issue(credentials_of(request).owner, patch, seconds)
         shown = dialect.describe(msgspec.to_builtins(session))
         return {"value": value, "expires_at": expires_at}, shown
 
-    def ga(request: Posted) -> Json:
+    def ga(request: BufferedRequest) -> Json:
         body = decoded(request.data, _GaRequest)
         patch = rules.from_ga_client(body.session or {})
         secret, session = issue(request, Ga(), patch, (body.expires_after or _Expiry()).seconds)
         return secret | {"session": session}
 
-    def older(request: Posted, *, transcription: bool = False) -> Json:
+    def older(request: BufferedRequest, *, transcription: bool = False) -> Json:
         asked = decoded(request.data, _BetaRequest).client_secret or _BetaSecret()
         expiry = asked.expires_after or asked.expires_at or _Expiry(seconds=_BETA_SECONDS)
         try:
@@ -89,8 +91,8 @@ def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[
     ]
 
 
-def _post(path: str, answer: Callable[[Posted], Json]) -> Route:
-    async def endpoint(request: Posted) -> Response:
+def _post(path: str, answer: Callable[[BufferedRequest], Json]) -> Route:
+    async def endpoint(request: BufferedRequest) -> Response:
         return json_response(answer(request), {"Cache-Control": "no-store"})
 
     return post(path, endpoint)

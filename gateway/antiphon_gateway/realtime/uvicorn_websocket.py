@@ -15,7 +15,7 @@ from websockets.frames import Frame
 
 EXTENSION = "antiphon.direct"  # the key of the scope's extension that holds the socket
 
-Message = tuple[bytes, bool]  # and whether it is binary
+OutgoingMessage = tuple[bytes, bool]  # and whether it is binary
 
 # One read can hold thousands of small messages. Other sockets get their turn between slices of it.
 _SLICE_BYTES, _TURN_SECONDS = 4_096, 0.001
@@ -51,7 +51,7 @@ class DirectSocket(WebSocketsSansIOProtocol):
     def is_writable(self) -> bool:
         return self.writable.is_set()
 
-    def write(self, messages: Sequence[Message]) -> None:
+    def write(self, messages: Sequence[OutgoingMessage]) -> None:
         """What is written to a socket that is closing is lost."""
         if not self.transport.is_closing():
             with contextlib.suppress(InvalidState):

@@ -8,30 +8,32 @@ from typing import Protocol
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDisconnected
 
 from antiphon_gateway.dialects.base import NORMAL
-from antiphon_gateway.realtime.uvicorn_websocket import EXTENSION, DirectSocket, Message
+from antiphon_gateway.realtime.uvicorn_websocket import EXTENSION, DirectSocket, OutgoingMessage
 from antiphon_protocol import frames, limits
 
 _WRITE_BYTES = 65_536
 
 
-class Party(Protocol):
+class TransportListener(Protocol):
     @property
     def is_full(self) -> bool: ...
     def receive(self, message: str | bytes) -> None: ...
     def output_written(self) -> None: ...
 
 
-class Line:
+class WebSocketTransport:
     def __init__(self, socket: WebSocket) -> None:
         self._socket, self._loop = socket, asyncio.get_running_loop()
         self._direct: DirectSocket = socket.scope["extensions"][EXTENSION]["socket"]
-        self._unsent: deque[Message] = deque()
+        self._unsent: deque[OutgoingMessage] = deque()
         self._may_write = False  # it is running, and no write is due or held up
         self._is_paused = False
         self._slow_reader: asyncio.TimerHandle | None = None
         self._close_code: int | None = None
         self._all_written = asyncio.Event()
-        self.party: Party | None = None  # None before a session has it, and once it is hung up
+        self.party: TransportListener | None = (
+            None  # None before a session has it, and once it is hung up
+        )
 
     async def next_message(self) -> str | bytes:
         message = await self._socket.receive()

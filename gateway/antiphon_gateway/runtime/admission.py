@@ -41,7 +41,7 @@ def has_room(held: Counter[int], owner: int, limit: int, more: int = 0) -> bool:
     return held.total() + more <= limit or held[owner] + more <= limit // limits.KEY_SHARE
 
 
-class Drain:
+class GracefulShutdown:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self.has_begun = False  # set by a signal's handler

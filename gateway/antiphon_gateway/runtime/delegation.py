@@ -10,7 +10,7 @@ import httpx
 import msgspec
 from msgspec import Meta, Struct
 
-from antiphon_gateway.conversation.watch.delegation import Errand, Outcome
+from antiphon_gateway.conversation.watch.delegation import Delegation, DelegationOutcome
 from antiphon_gateway.engines.pool import DRAWER, TALKER, EnginePool
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.parsing import UNREADABLE
@@ -70,14 +70,14 @@ class _Failed(Exception):
     """The cause, in words that a client may see: no address, and nothing from the answer."""
 
 
-class Delegates:
+class DelegationClient:
     def __init__(self, options: WatchOptions, pool: EnginePool) -> None:
         self._options, self._pool = options, pool
         for url in options.delegation_urls.values():
             if not is_http_url(url):
                 raise CommandError(f"Cannot delegate to {url!r}: expected http://HOST:PORT/v1.")
 
-    async def run(self, errand: Errand) -> Outcome:
+    async def run(self, errand: Delegation) -> DelegationOutcome:
         work = {"chat": self._chat, "image": self._image, "edit": self._edit}[errand.kind]
         if errand.kind not in self._options.delegation_urls:
             work = self._own_pipeline
@@ -91,16 +91,16 @@ class Delegates:
         except UNREADABLE:
             cause = "gave an answer that is not in OpenAI's format"
         except RequestError as error:
-            return Outcome(errand.id, error=error.message)
+            return DelegationOutcome(errand.id, error=error.message)
         except _Failed as error:
             cause = str(error)
         except Exception:  # every delegation must have an outcome
             _log.exception("A delegation failed")
             cause = "could not be called; see the log"
         _log.warning("The %s delegation server %s", errand.kind, cause)
-        return Outcome(errand.id, error=f"The {errand.kind} delegation server {cause}.")
+        return DelegationOutcome(errand.id, error=f"The {errand.kind} delegation server {cause}.")
 
-    async def _chat(self, errand: Errand) -> Outcome:
+    async def _chat(self, errand: Delegation) -> DelegationOutcome:
         content = []
         for seconds, still in errand.stills:
             content += [_text(f"<{seconds:.1f} seconds>"), _picture(still)]
@@ -118,16 +118,16 @@ class Delegates:
         text = "".join(part.text or "" for part in answer.choices[0].message.parts)
         if not (digest := text.rpartition("</think>")[2].strip()):
             raise _Failed("gave an empty answer")
-        return Outcome(errand.id, digest[: limits.DELEGATED_CHARS])
+        return DelegationOutcome(errand.id, digest[: limits.DELEGATED_CHARS])
 
-    async def _image(self, errand: Errand) -> Outcome:
+    async def _image(self, errand: Delegation) -> DelegationOutcome:
         prompt = broken_up(errand.question, USUAL_TOKENS)
         body = {"prompt": prompt, "size": "1024x1024", "response_format": "b64_json"}
         answer = await self._post("image", "/images/generations", body, _Images)
         media = f"data:image/png;base64,{answer.data[0].b64_json}"
-        return Outcome(errand.id, _HANDED_OVER["image"], media)
+        return DelegationOutcome(errand.id, _HANDED_OVER["image"], media)
 
-    async def _edit(self, errand: Errand) -> Outcome:
+    async def _edit(self, errand: Delegation) -> DelegationOutcome:
         content = [_picture(_frame_to_edit(errand)), _text(errand.question or _DEFAULT_EDIT)]
         model = self._options.delegation_edit_model or self._options.delegation_model
         body = {
@@ -138,17 +138,17 @@ class Delegates:
         for part in answer.choices[0].message.parts:
             url = part.image_url.url if part.image_url else part.text or ""
             if url.startswith("data:image/"):
-                return Outcome(errand.id, _HANDED_OVER["edit"], url)
+                return DelegationOutcome(errand.id, _HANDED_OVER["edit"], url)
         raise _Failed("gave no picture")
 
-    async def _own_pipeline(self, errand: Errand) -> Outcome:
+    async def _own_pipeline(self, errand: Delegation) -> DelegationOutcome:
         drawing = Drawing((errand.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
         if errand.kind == "edit":
             drawing.pictures = [("frame", _frame_to_edit(errand))]
         with contextlib.closing(EngineJobs(self._pool, DRAWER, errand.cache_salt)) as jobs:
             drawing.check(jobs.engine)
             ((data, _),) = [file async for file in drawing.run(jobs)]
-        return Outcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))
+        return DelegationOutcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))
 
     async def _post(self, kind: str, path: str, body: dict[str, Any], shape: type[_T]) -> _T:
         url, data = self._options.delegation_urls[kind] + path, bytearray()
@@ -171,7 +171,7 @@ class Delegates:
         return info.model if (info := self._pool.info(TALKER)) else "default"
 
 
-def _frame_to_edit(errand: Errand) -> bytes:
+def _frame_to_edit(errand: Delegation) -> bytes:
     if not errand.stills:
         raise _Failed("was not asked, since there is no frame to edit")
     return errand.stills[-1][1]

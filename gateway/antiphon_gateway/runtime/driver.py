@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.conversation import Conversation
-from antiphon_gateway.conversation.mcp.requests import McpErrand
+from antiphon_gateway.conversation.mcp.requests import McpRequest
 from antiphon_gateway.conversation.state.outbox import ErrandDropped, Output
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.delegation import Errand
+from antiphon_gateway.conversation.watch.delegation import Delegation
 from antiphon_gateway.engines.pool import EnginePool, Need
-from antiphon_gateway.runtime.admission import Drain, Quota
-from antiphon_gateway.runtime.delegation import Delegates
+from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
+from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.runtime.metrics import Metrics
 from antiphon_protocol import limits, link
@@ -32,11 +32,11 @@ _Arguments = TypeVarTuple("_Arguments")
 @dataclass(frozen=True)
 class Services:
     engines: EnginePool
-    delegates: Delegates
+    delegates: DelegationClient
     policy: Policy
     mcp: McpServers = field(default_factory=McpServers)
     metrics: Metrics = field(default_factory=Metrics)
-    drain: Drain = field(default_factory=lambda: Drain(0))
+    drain: GracefulShutdown = field(default_factory=lambda: GracefulShutdown(0))
     quota: Quota = field(default_factory=Quota)
 
 
@@ -151,7 +151,7 @@ class Driver(ABC):
     def _pass_on(self, output: Output) -> None:
         if isinstance(output, ErrandDropped):
             self._errands.pop(output.id).cancel()
-        elif isinstance(output, (Errand, McpErrand)):
+        elif isinstance(output, (Delegation, McpRequest)):
             self._errands[output.id] = asyncio.create_task(self._run(output))
         else:
             self._emit(output)
@@ -159,9 +159,11 @@ class Driver(ABC):
             self._services.metrics.responses.labels(output.response.status).inc()
             _log.info("Response %s: %s", output.response.id, output.response.status)
 
-    async def _run(self, errand: Errand | McpErrand) -> None:
+    async def _run(self, errand: Delegation | McpRequest) -> None:
         delegates, mcp = self._services.delegates, self._services.mcp
-        outcome = await (delegates.run(errand) if isinstance(errand, Errand) else mcp.run(errand))
+        outcome = await (
+            delegates.run(errand) if isinstance(errand, Delegation) else mcp.run(errand)
+        )
         del self._errands[errand.id]
         self._step(self._conversation.errand_ended, outcome, time.monotonic())
 

@@ -9,7 +9,7 @@ import mcp
 import msgspec
 from mcp import types
 
-from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.options import McpServer
 from antiphon_gateway.runtime.mcp_connection import Connection, HttpRefusal
 from antiphon_protocol import items, limits
@@ -17,12 +17,12 @@ from antiphon_protocol import items, limits
 _log = logging.getLogger(__name__)
 
 
-class Asker:
+class McpClient:
     def __init__(self, label: str, server: McpServer) -> None:
         self._label, self._server = label, server
         self._connection: Connection | None = None
 
-    async def run(self, errand: McpErrand) -> McpOutcome:
+    async def run(self, errand: McpRequest) -> McpOutcome:
         try:
             async with asyncio.timeout(self._server.timeout):
                 try:
@@ -36,7 +36,7 @@ class Asker:
             _log.warning("A request to the MCP server %r failed: %s", self._label, _kind(cause))
             return McpOutcome(errand.id, error=self._explain(cause))
 
-    async def _ask(self, errand: McpErrand) -> McpOutcome:
+    async def _ask(self, errand: McpRequest) -> McpOutcome:
         if self._connection is None or self._connection.is_over:
             self._connection = Connection(self._server)
         connection = self._connection
@@ -79,7 +79,7 @@ class Asker:
         return text if len(text) <= most else f"{text[:most]} [cut short]"
 
 
-async def _list(client: mcp.Client, errand: McpErrand) -> McpOutcome:
+async def _list(client: mcp.Client, errand: McpRequest) -> McpOutcome:
     tools: dict[str, items.McpListedTool] = {}
     cursor, size = None, 0
     while size <= limits.MCP_LIST_BYTES:

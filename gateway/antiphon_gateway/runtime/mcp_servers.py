@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Awaitable, Callable, Mapping
 
-from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.options import McpServer
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.items import McpToolError
@@ -11,16 +11,16 @@ from antiphon_protocol.items import McpToolError
 
 class McpServers:
     def __init__(self, servers: Mapping[str, McpServer] | None = None) -> None:
-        self._askers: dict[str, Callable[[McpErrand], Awaitable[McpOutcome]]] = {}
+        self._askers: dict[str, Callable[[McpRequest], Awaitable[McpOutcome]]] = {}
         if not servers:
             return
         if importlib.util.find_spec("mcp") is None:
             raise CommandError("MCP servers need their SDK: pip install '.[mcp]'.")
-        from antiphon_gateway.runtime.mcp_client import Asker  # the SDK is large
+        from antiphon_gateway.runtime.mcp_client import McpClient  # the SDK is large
 
-        self._askers = {label: Asker(label, server).run for label, server in servers.items()}
+        self._askers = {label: McpClient(label, server).run for label, server in servers.items()}
 
-    async def run(self, errand: McpErrand) -> McpOutcome:
+    async def run(self, errand: McpRequest) -> McpOutcome:
         if ask := self._askers.get(errand.server):
             return await ask(errand)
         # A client secret may come from a gateway that has other servers.

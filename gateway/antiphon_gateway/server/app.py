@@ -14,20 +14,20 @@ from starlette.websockets import WebSocket
 
 from antiphon_gateway.api import images, speech, transcriptions
 from antiphon_gateway.api.chat.routes import chat_routes
-from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.options import FrontOptions, WatchOptions
-from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.realtime.secret_routes import secret_routes
-from antiphon_gateway.runtime.admission import Drain, Quota
-from antiphon_gateway.runtime.delegation import Delegates
+from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
+from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.server.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.server.studio import studio_routes
-from antiphon_gateway.web.auth import MAGE_ROUTE, Door, admission, allowed_origins
+from antiphon_gateway.web.auth import MAGE_ROUTE, AuthMiddleware, allowed_origins, credentials_of
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_gateway.web.endpoint import post
 from antiphon_gateway.web.errors import http_refusal, refusal
@@ -42,16 +42,16 @@ _USE_WEBSOCKET = (
 
 
 def create_app(
-    options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: Drain
+    options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: GracefulShutdown
 ) -> Starlette:
     started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
     defaults = Defaults(options.instructions, options.silence_ms)
     policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults)
     mcp = McpServers(options.mcp_servers)
     quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
-    services = Services(pool, Delegates(watch, pool), policy, mcp, drain=drain, quota=quota)
-    switchboard, load = Switchboard(services, secrets, options.gateway_name), Load(services)
-    drain.work_left = lambda: switchboard.call_count + load.requests
+    services = Services(pool, DelegationClient(watch, pool), policy, mcp, drain=drain, quota=quota)
+    registry, load = CallRegistry(services, secrets, options.gateway_name), RequestLimiter(services)
+    drain.work_left = lambda: registry.call_count + load.requests
 
     async def models(request: Request) -> Response:
         infos = [pool.require(TALKER), *(status.info for status in pool.statuses)]
@@ -71,11 +71,11 @@ def create_app(
         if "call_id" in socket.query_params:
             await socket.send_denial_response(await no_webrtc(socket))
         else:
-            await switchboard.connect(socket)
+            await registry.connect(socket)
 
     async def not_a_socket(request: Request) -> Response:
         """A browser hides why a socket was refused, so the SDK asks here."""
-        switchboard.check_room(TALKER, admission(request).owner)
+        registry.check_room(TALKER, credentials_of(request).owner)
         return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
 
     async def no_webrtc(_: HTTPConnection) -> Response:
@@ -89,12 +89,12 @@ def create_app(
     middleware = [
         # Outside the door, so that a page can read why it was refused.
         Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
-        Middleware(Door, options, secrets, {route.path for route in open_routes}),
+        Middleware(AuthMiddleware, options, secrets, {route.path for route in open_routes}),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
     routes = [
         *open_routes,
-        *monitor_routes(services, switchboard, load),
+        *monitor_routes(services, registry, load),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
         Route("/v1/audio/voices", voices),
@@ -102,11 +102,11 @@ def create_app(
         post("/v1/audio/transcriptions", partial(transcriptions.transcribe, load), large),
         post("/v1/images/generations", partial(images.generate, load)),
         post("/v1/images/edits", partial(images.edit, load), large),
-        WebSocketRoute("/v1/realtime/video", switchboard.connect_video),
+        WebSocketRoute("/v1/realtime/video", registry.connect_video),
         WebSocketRoute("/v1/realtime", realtime),
         Route("/v1/realtime", not_a_socket),
         WebSocketRoute("/v1/duplex", realtime),
-        WebSocketRoute(MAGE_ROUTE, switchboard.connect_mage),
+        WebSocketRoute(MAGE_ROUTE, registry.connect_mage),
         *chat_routes(services, load),
         *secret_routes(secrets, pool, policy),
         *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),

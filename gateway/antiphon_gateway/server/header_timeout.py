@@ -13,7 +13,7 @@ _TOO_SLOW = (
 )
 
 
-class PromptHttp(H11Protocol):
+class HeaderTimeoutProtocol(H11Protocol):
     _head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

@@ -7,8 +7,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from antiphon_gateway.api.limiter import Load
-from antiphon_gateway.realtime.registry import Switchboard
+from antiphon_gateway.api.limiter import RequestLimiter
+from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.runtime.driver import Services
 
 
@@ -34,10 +34,10 @@ def probe_routes(services: Services) -> list[Route]:
     return [Route("/health", health), Route("/ready", ready)]
 
 
-def monitor_routes(services: Services, switchboard: Switchboard, load: Load) -> list[Route]:
+def monitor_routes(services: Services, registry: CallRegistry, load: RequestLimiter) -> list[Route]:
     metrics = services.metrics
     metrics.follow(services.engines)
-    metrics.gauge("calls", "Open calls, with any that may resume", lambda: switchboard.call_count)
+    metrics.gauge("calls", "Open calls, with any that may resume", lambda: registry.call_count)
     metrics.gauge("tasks", "The gateway's asyncio tasks", lambda: len(asyncio.all_tasks()))
     metrics.gauge("requests", "HTTP requests, running or queued", lambda: load.requests)
     metrics.gauge("queued_requests", "HTTP requests that wait their turn", lambda: load.queued)
@@ -46,6 +46,6 @@ def monitor_routes(services: Services, switchboard: Switchboard, load: Load) -> 
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def server_load(_: Request) -> Response:
-        return JSONResponse({"server_load": load.requests + switchboard.video_count})
+        return JSONResponse({"server_load": load.requests + registry.video_count})
 
     return [Route("/metrics", scrape), Route("/load", server_load)]

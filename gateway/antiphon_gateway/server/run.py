@@ -23,10 +23,10 @@ from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.sources import Source
 from antiphon_gateway.options import FrontOptions, WatchOptions
 from antiphon_gateway.realtime.uvicorn_websocket import DirectSocket
-from antiphon_gateway.runtime.admission import Drain
+from antiphon_gateway.runtime.admission import GracefulShutdown
 from antiphon_gateway.server import lan
 from antiphon_gateway.server.app import create_app
-from antiphon_gateway.server.header_timeout import PromptHttp
+from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
 from antiphon_gateway.server.lan import lan_address
 from antiphon_gateway.web.auth import is_loopback
 from antiphon_protocol import limits
@@ -36,7 +36,7 @@ from antiphon_protocol.process.options import LogOptions
 
 
 @dataclass(frozen=True)
-class Listener:
+class ListeningSocket:
     host: str
     socket: socket.socket
 
@@ -50,23 +50,23 @@ class Listener:
 
 
 @dataclass(frozen=True)
-class Listeners:
-    main: Listener
-    lan: Listener | None = None  # for HTTPS, on the same port of another address
+class ListeningSockets:
+    main: ListeningSocket
+    lan: ListeningSocket | None = None  # for HTTPS, on the same port of another address
 
 
 @contextlib.contextmanager
-def listening(options: FrontOptions) -> Iterator[Listeners]:
+def listening(options: FrontOptions) -> Iterator[ListeningSockets]:
     host = "127.0.0.1" if options.lan else options.host
     if not (is_loopback(host) or options.api_key or options.no_auth):
         raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
     with _listen(host, options.port) as main, contextlib.ExitStack() as stack:
         lan = _listen(lan_address(options.host), main.port) if options.lan else None
-        yield Listeners(main, stack.enter_context(lan) if lan else None)
+        yield ListeningSockets(main, stack.enter_context(lan) if lan else None)
 
 
 @contextlib.contextmanager
-def _listen(host: str, port: int) -> Iterator[Listener]:
+def _listen(host: str, port: int) -> Iterator[ListeningSocket]:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -79,7 +79,7 @@ def _listen(host: str, port: int) -> Iterator[Listener]:
         patience_ms = round(limits.SLOW_READER_SECONDS * 1000)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
     with listener:
-        yield Listener(host, listener)
+        yield ListeningSocket(host, listener)
 
 
 def run(options: FrontOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
@@ -90,7 +90,7 @@ def run(options: FrontOptions, watch: WatchOptions, log: LogOptions, source: Sou
 
 
 class _FirstServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, drain: Drain) -> None:
+    def __init__(self, config: uvicorn.Config, drain: GracefulShutdown) -> None:
         super().__init__(config)
         self._drain = drain
 
@@ -111,7 +111,7 @@ class _SecondServer(uvicorn.Server):
 def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
-        http=PromptHttp,
+        http=HeaderTimeoutProtocol,
         ws=DirectSocket,
         ws_max_size=limits.SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
@@ -141,10 +141,12 @@ def _main_config(app: Starlette, options: FrontOptions) -> uvicorn.Config:
         raise CommandError(f"Cannot serve TLS with {files}: {cause}.") from None
 
 
-def _run(options: FrontOptions, watch: WatchOptions, listeners: Listeners, source: Source) -> None:
+def _run(
+    options: FrontOptions, watch: WatchOptions, listeners: ListeningSockets, source: Source
+) -> None:
     if listeners.lan and not options.no_auth:
         options.api_key = options.api_key or [secrets.token_urlsafe(16)]
-    pool, drain = EnginePool(options.served_model_name), Drain(options.drain_timeout)
+    pool, drain = EnginePool(options.served_model_name), GracefulShutdown(options.drain_timeout)
     app, secure = create_app(options, watch, pool, drain), "s" if options.ssl_certfile else ""
     url = f"ws{secure}://{listeners.main.address}/v1/realtime"
     server = _FirstServer(_main_config(app, options), drain)

@@ -22,19 +22,19 @@ _SESSION_ROUTES = ("/v1/realtime", "/v1/duplex", "/v1/realtime/calls")  # all th
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set headers on a WebSocket
 
 
-class Admission(NamedTuple):
+class Credentials(NamedTuple):
     owner: int  # which of the API keys it came with, or its secret came from
     secret: str | None = None
     cache_salt: str = ""  # sessions share cached prompts only if they have the same
 
-    def may_resume(self, opener: "Admission") -> bool:
+    def may_resume(self, opener: "Credentials") -> bool:
         """A key may resume the sessions of its secrets, but a secret only those that it opened."""
         is_opener = digest(self.secret or "") == digest(opener.secret or "")
         return self.owner == opener.owner and (self.secret is None or is_opener)
 
 
-def admission(request: HTTPConnection) -> Admission:
-    admitted: Admission = request.scope["admission"]
+def credentials_of(request: HTTPConnection) -> Credentials:
+    admitted: Credentials = request.scope["admission"]
     return admitted
 
 
@@ -49,7 +49,7 @@ def allowed_origins(options: FrontOptions) -> list[str]:
     return [origin.rstrip("/").lower() for origin in options.allow_origin]
 
 
-class Door:
+class AuthMiddleware:
     def __init__(
         self, app: ASGIApp, options: FrontOptions, secrets: SecretStore, open_paths: Collection[str]
     ) -> None:
@@ -102,16 +102,16 @@ class Door:
         message = "The API key is missing or wrong, or the client secret has expired."
         return http_refusal(401, ErrorCode.INVALID_API_KEY, message)
 
-    def _recognise(self, request: HTTPConnection) -> Admission | None:
+    def _recognise(self, request: HTTPConnection) -> Credentials | None:
         keys, salts = _keys(request), self._secrets.cache_salts
         for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
             if (owner := self._secrets.owner(key)) is not None:
                 # Anyone may hold a secret, so its session shares a cache with no other.
-                return Admission(owner, key, token_hex(16))
+                return Credentials(owner, key, token_hex(16))
         for key in keys:
             if (owner := self._owners.get(digest(key))) is not None:
-                return Admission(owner, cache_salt=salts[owner])
-        return None if self._owners else Admission(0, cache_salt=salts[0])
+                return Credentials(owner, cache_salt=salts[owner])
+        return None if self._owners else Credentials(0, cache_salt=salts[0])
 
 
 def _host_name(host: str) -> str:

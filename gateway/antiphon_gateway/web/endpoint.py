@@ -13,7 +13,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from antiphon_gateway.runtime.admission import has_room
-from antiphon_gateway.web.auth import admission
+from antiphon_gateway.web.auth import credentials_of
 from antiphon_gateway.web.errors import http_refusal, refusal
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -58,7 +58,7 @@ class Upload:
             raise RequestError(ErrorCode.TOO_LARGE, message)
 
 
-class Posted(Request):
+class BufferedRequest(Request):
     def __init__(self, scope: Scope, receive: Receive) -> None:
         super().__init__(scope, receive)
         self.data = b""
@@ -66,7 +66,7 @@ class Posted(Request):
         self.flat_errors = False  # JoyVL's clients expect a string
 
 
-Answer = Callable[[Posted], Awaitable[Response]]
+Answer = Callable[[BufferedRequest], Awaitable[Response]]
 
 
 def post(path: str, answer: Answer, most_bytes: int = limits.BODY_BYTES) -> Route:
@@ -83,7 +83,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        with contextlib.closing(Upload(self._most_bytes, admission(request).owner)) as upload:
+        with contextlib.closing(Upload(self._most_bytes, credentials_of(request).owner)) as upload:
             try:
                 data = await upload.read(request)
             except ClientDisconnect:
@@ -111,7 +111,7 @@ class _Endpoint:
     async def _serve(self, scope: Scope, data: bytes, send: Send) -> None:
         again: asyncio.Queue[Message] = asyncio.Queue()
         again.put_nowait({"type": "http.request", "body": data})
-        request = Posted(scope, again.get)
+        request = BufferedRequest(scope, again.get)
         request.data = data
         async with request.exits:
             try:

@@ -8,7 +8,7 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 
 from antiphon_gateway.parsing import converted
-from antiphon_gateway.web.endpoint import Posted
+from antiphon_gateway.web.endpoint import BufferedRequest
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
@@ -27,7 +27,7 @@ class Form:
         return converted(last | parsed, kind, strict=False)
 
 
-async def read_form(request: Posted) -> Form:
+async def read_form(request: BufferedRequest) -> Form:
     if "form" not in request.headers.get("content-type", "").lower():
         raise RequestError(ErrorCode.INVALID_VALUE, "The body must be multipart/form-data.")
     form = Form(defaultdict(list), defaultdict(list))

@@ -12,13 +12,13 @@ class Launch(Struct):
     options: EngineOptions
     logs: LogOptions
     keys: LinkKeys | None = None
-    # A file, by inherited descriptor or by path. Its last line is the engine's `LastWords`, and it
+    # A file, by inherited descriptor or by path. Its last line is a `CrashReport`, and it
     # ends in a newline once the engine is warm.
-    trail: int | str | None = None
+    crash_marker: int | str | None = None
     index: int = 0  # of the `count` engines that share this machine's devices
     count: int = 1
 
 
-class LastWords(Struct):
+class CrashReport(Struct):
     sessions: list[str] = []  # those that it is working for, should it crash now
     cause: str = ""  # why it cannot start

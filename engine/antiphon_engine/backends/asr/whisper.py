@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.util import Floats, is_looping
 
@@ -110,9 +110,9 @@ class Whisper:
         self.languages = list(self._language_tokens) or ["en"]
         self._stops = [tokens[0] for stop in ".?!。？！" if len(tokens := self._encode(stop)) == 1]
 
-    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
+    async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
         steps = self._transcribe(segment)
-        (heard,) = [each async for each in self._scheduler.stream(steps, ticket, self._device)]
+        (heard,) = [each async for each in self._scheduler.stream(steps, control, self._device)]
         return heard
 
     def _transcribe(self, segment: Segment) -> Steps[Heard]:

@@ -13,7 +13,7 @@ from antiphon_engine.backends.onnx.graph import Graph
 from antiphon_engine.util import Floats
 
 
-class PackedWhisper:
+class Int8Whisper:
     def __init__(self, model: Any) -> None:
         encoder, config = model.model.encoder, model.config
         self._heads = config.decoder_attention_heads

@@ -11,11 +11,11 @@ import diffusers
 import torch
 from PIL import Image
 
-from antiphon_engine.backends.diffusion.families import Arguments, Family, Take, family_of
+from antiphon_engine.backends.diffusion.families import Arguments, ChunkGenerator, Family, family_of
 from antiphon_engine.backends.diffusion.setup import Setup, parameters
 from antiphon_engine.backends.diffusion.stepping import Stepper
 from antiphon_engine.media.pictures import shrunk
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.util import Pixels
 from antiphon_protocol import limits, link
@@ -54,7 +54,7 @@ class Pipeline:
         sampling: Sampling,
         picture: Image.Image | None,
         mask: Image.Image | None,
-        ticket: Ticket,
+        control: JobControl,
     ) -> Image.Image:
         size = self._size(sampling, picture)
 
@@ -71,17 +71,17 @@ class Pipeline:
             return image
 
         async with self._easel:
-            return await self._run(call, sampling, ticket)
+            return await self._run(call, sampling, control)
 
     def film(self, sampling: Sampling, picture: Image.Image | None) -> "_Film":
         size = self._size(sampling, None)
         assert self._family and size
         begin = partial(self._take, self._family, sampling, size, picture)
-        return _Film(size, begin, lambda call, ticket: self._run(call, sampling, ticket))
+        return _Film(size, begin, lambda call, control: self._run(call, sampling, control))
 
     def _take(
         self, family: Family, sampling: Sampling, size: _Size | None, picture: Image.Image | None
-    ) -> Take:
+    ) -> ChunkGenerator:
         pipeline = self._pipeline
         arguments = _rounded(self._arguments(sampling, size), family.side_multiple(pipeline))
         return family.take(pipeline, _taken(pipeline, arguments, _STEPS), picture)
@@ -107,7 +107,7 @@ class Pipeline:
             image: Image.Image = pipeline(prompt=prompt, **arguments).images[0]
         return image
 
-    async def _run(self, call: Callable[[], _T], sampling: Sampling, ticket: Ticket) -> _T:
+    async def _run(self, call: Callable[[], _T], sampling: Sampling, control: JobControl) -> _T:
         def adapted() -> _T:
             self._setup.use_lora(sampling.lora)
             schedule = self._noise_schedule
@@ -122,7 +122,7 @@ class Pipeline:
                 message = f"The pipeline refuses these settings: {str(error)[:300]}"
                 raise RequestError(ErrorCode.INVALID_VALUE, message) from None
 
-        return await self._stepper.run(adapted, ticket)
+        return await self._stepper.run(adapted, control)
 
     def _size(self, sampling: Sampling, picture: Image.Image | None) -> _Size | None:
         """Of the result. None if only the pipeline knows."""
@@ -157,16 +157,18 @@ class Pipeline:
 
 
 class _Film:
-    def __init__(self, size: _Size, begin: Callable[[], Take], run: Callable[..., Any]) -> None:
+    def __init__(
+        self, size: _Size, begin: Callable[[], ChunkGenerator], run: Callable[..., Any]
+    ) -> None:
         self.size, self._begin, self._run = size, begin, run
-        self._take: Take | None = None
+        self._take: ChunkGenerator | None = None
 
-    async def chunk(self, blend: Mapping[str, float], ticket: Ticket) -> Pixels:
+    async def chunk(self, blend: Mapping[str, float], control: JobControl) -> Pixels:
         def call() -> Pixels:
             self._take = self._take or self._begin()
             return _pixels(self._take.chunk(blend))
 
-        pixels: Pixels = await self._run(call, ticket)
+        pixels: Pixels = await self._run(call, control)
         return pixels
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from antiphon_engine.backends.onnx.runtime import torch_thread
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.lockstep import lockstep
 from antiphon_engine.scheduling.scheduler import Scheduler
 
@@ -35,7 +35,7 @@ class Stepper:
                 for block in _blocks(part):
                     block.register_forward_pre_hook(self._pause_if_long)
 
-    async def run(self, call: Callable[[], _T], ticket: Ticket) -> _T:
+    async def run(self, call: Callable[[], _T], control: JobControl) -> _T:
         results = []
 
         def paused_call(end_step: Callable[[None], None]) -> None:
@@ -49,7 +49,7 @@ class Stepper:
 
         steps = lockstep(paused_call, self._thread)
         stream: AsyncGenerator[None] = self._scheduler.stream(
-            steps, ticket, self._device, _STEP_LIMIT
+            steps, control, self._device, _STEP_LIMIT
         )
         # The worker closes a cancelled call before it begins another.
         async with self._turn, aclosing(stream):

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from antiphon_engine.backends.prompt.control_tokens import any_of, defused
 from antiphon_engine.interfaces import (
     Chat,
+    DecodeOptions,
     LanguageModel,
     Marked,
-    Message,
     Picture,
-    Steering,
+    PromptMessage,
+    ResolvedFrame,
     Verdict,
-    View,
-    written,
+    generate_text,
 )
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_protocol.control_text import GATE_MARKS
-from antiphon_protocol.link import Brief, GateInfo, Moment
+from antiphon_protocol.link import GateFrame, GateInfo, GateRequest
 
 _SILENCE, _RESPONSE, _DELEGATION = "</silence>", "</response>", "</delegation>"
 _MARKS = any_of(GATE_MARKS)
@@ -57,15 +57,20 @@ class _Gaze:
         self._chat = chat
 
     async def judge(
-        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+        self,
+        brief: GateRequest,
+        views: Sequence[ResolvedFrame],
+        fresh: int,
+        memory: str,
+        control: JobControl,
     ) -> Verdict:
         messages = _messages(brief, views, fresh, memory)
-        score = await self._chat.weigh(messages, [_RESPONSE], [_SILENCE], ticket)
+        score = await self._chat.score_choice(messages, [_RESPONSE], [_SILENCE], control)
         if score < brief.threshold:
             return Verdict([score])
-        steering = Steering(opening=Marked(_RESPONSE))
+        decode_options = DecodeOptions(opening=Marked(_RESPONSE))
         text, question = parse(
-            await written(self._chat, messages, brief.max_tokens, ticket, steering)
+            await generate_text(self._chat, messages, brief.max_tokens, control, decode_options)
         )
         return Verdict(
             [score], text=text, delegated=None if brief.persona == "silent" else question
@@ -84,19 +89,24 @@ def parse(payload: str) -> tuple[str, str | None]:
     return text, question if tag else None
 
 
-def _messages(brief: Brief, views: Sequence[View], fresh: int, memory: str) -> list[Message]:
-    messages = [Message("system", [Marked(_PERSONAS[brief.persona])])]
+def _messages(
+    brief: GateRequest, views: Sequence[ResolvedFrame], fresh: int, memory: str
+) -> list[PromptMessage]:
+    messages = [PromptMessage("system", [Marked(_PERSONAS[brief.persona])])]
     parts: list[str | Picture] = [memory] if memory else []
     for index, view in enumerate(views):
         told = [view.moment.told] if view.moment.told else []
         parts += [*told, f"<{view.moment.seconds:.1f} seconds>", view.pictures[-1]]
         if index < len(views) - fresh:
-            messages += [Message("user", parts), Message("assistant", [_reply(view.moment)])]
+            messages += [
+                PromptMessage("user", parts),
+                PromptMessage("assistant", [_reply(view.moment)]),
+            ]
             parts = []
-    return [*messages, Message("user", parts)]
+    return [*messages, PromptMessage("user", parts)]
 
 
-def _reply(moment: Moment) -> Marked:
+def _reply(moment: GateFrame) -> Marked:
     """Only the marks written here are meant, and none in the words between them."""
     said, question = (defused(each or "", _MARKS) for each in (moment.said, moment.delegated))
     if moment.delegated is not None:

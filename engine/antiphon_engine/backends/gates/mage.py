@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from antiphon_engine.backends.llm.mage import MageModel
-from antiphon_engine.interfaces import Verdict, View
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_protocol.link import Brief, GateInfo
+from antiphon_engine.interfaces import ResolvedFrame, Verdict
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_protocol.link import GateInfo, GateRequest
 
 _PROMPT = "Describe in detail what is happening in this video."
 
@@ -21,8 +21,13 @@ class MageGate:
         return self
 
     async def judge(
-        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+        self,
+        brief: GateRequest,
+        views: Sequence[ResolvedFrame],
+        fresh: int,
+        memory: str,
+        control: JobControl,
     ) -> Verdict:
         window = [view.pictures[-1] for view in views[-self.info.window :]]
-        scores = [each async for each in self._model.stream(self._model.score(window), ticket)]
+        scores = [each async for each in self._model.stream(self._model.score(window), control)]
         return Verdict(scores, f"{brief.request}\n{_PROMPT}".strip())

@@ -9,14 +9,14 @@ from antiphon_engine.interfaces import (
     DESCRIBE,
     Chat,
     LanguageModel,
-    Message,
     Picture,
+    PromptMessage,
+    ResolvedFrame,
     Verdict,
-    View,
-    written,
+    generate_text,
 )
-from antiphon_engine.scheduling.job_control import Ticket
-from antiphon_protocol.link import Brief, GateInfo, Question
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_protocol.link import GateInfo, GateRequest, Question
 
 _YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
 # A small model leans one way on a question whatever it is shown. The lean shows on a blank
@@ -44,30 +44,35 @@ class _Gaze:
         self._question, self._lean = Question(""), 1.0
 
     async def judge(
-        self, brief: Brief, views: Sequence[View], fresh: int, memory: str, ticket: Ticket
+        self,
+        brief: GateRequest,
+        views: Sequence[ResolvedFrame],
+        fresh: int,
+        memory: str,
+        control: JobControl,
     ) -> Verdict:
         pictures = [picture for view in views[-fresh:] for picture in view.pictures]
         scores, text = [], None
         if question := brief.question:
-            scores = [await self._score(question, picture, ticket) for picture in pictures]
+            scores = [await self._score(question, picture, control) for picture in pictures]
         if brief.narrates:
-            asked = [Message("user", [pictures[-1], DESCRIBE])]
-            text = await written(self._chat, asked, brief.max_tokens, ticket, until=". ")
+            asked = [PromptMessage("user", [pictures[-1], DESCRIBE])]
+            text = await generate_text(self._chat, asked, brief.max_tokens, control, until=". ")
             text = text and f"{text.rstrip('.')}."
         opening = " No," if self._question.wants_no else " Yes,"
         return Verdict(scores, self._question.text, opening, text)
 
-    async def _score(self, question: Question, picture: Picture, ticket: Ticket) -> float:
+    async def _score(self, question: Question, picture: Picture, control: JobControl) -> float:
         if question != self._question:
-            blank = await self._chance(self._blank, question, ticket)
+            blank = await self._chance(self._blank, question, control)
             odds = blank / (1 - blank) if blank < 1 else math.inf
             self._lean = min(max(odds / _BLANK_ODDS, _LEAST_LEAN), _MOST_LEAN)
             self._question = question
-        chance = await self._chance(picture, self._question, ticket)
+        chance = await self._chance(picture, self._question, control)
         chance /= chance + (1 - chance) * self._lean
         return 1 - chance if self._question.wants_no else chance
 
-    async def _chance(self, picture: Picture, question: Question, ticket: Ticket) -> float:
-        return await self._chat.weigh(
-            [Message("user", [picture, question.text])], _YES, _NO, ticket
+    async def _chance(self, picture: Picture, question: Question, control: JobControl) -> float:
+        return await self._chat.score_choice(
+            [PromptMessage("user", [picture, question.text])], _YES, _NO, control
         )

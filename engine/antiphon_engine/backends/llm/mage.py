@@ -15,9 +15,9 @@ import transformers
 from PIL.Image import Image
 from torch.utils.weak import WeakIdKeyDictionary
 
-from antiphon_engine.backends.llm.transformers_chat import PlainModel
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import Message, Picture, Steering
+from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
@@ -46,7 +46,7 @@ class _Clip:
     visual: dict[str, torch.Tensor]
 
 
-class MageModel(PlainModel):
+class MageModel(TransformersModel):
     def __init__(
         self,
         model: Any,
@@ -78,16 +78,18 @@ class MageModel(PlainModel):
         yield float(logits[-1].float().softmax(-1)[1])
 
     def inputs(
-        self, messages: Sequence[Message], steering: Steering
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
     ) -> Generator[None, Any, tuple[str, dict[str, Any]]]:
         """A prompt shows only its newest clip, which is how the checkpoint is served elsewhere."""
         newest = next(reversed(pictures_in(messages)), None)
 
-        def as_text(message: Message) -> Message:
+        def as_text(message: PromptMessage) -> PromptMessage:
             parts = (_CLIP if part is newest else part for part in message.parts)
-            return Message(message.role, [part for part in parts if not isinstance(part, Picture)])
+            return PromptMessage(
+                message.role, [part for part in parts if not isinstance(part, Picture)]
+            )
 
-        prompt = self.prompter.render([*map(as_text, messages)], steering)
+        prompt = self.prompter.render([*map(as_text, messages)], decode_options)
         if newest is None:
             return prompt, self.token_inputs(self.prompter.encode(prompt))
         clip = yield from self._read(newest)

@@ -17,7 +17,7 @@ _LOWEST_TEMPERATURE = 1e-4  # below it, the scores could overflow
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplingParams:
     """A `Decoding` with nothing left open. Its fields have vLLM's names and meanings."""
 
     temperature: float = 0.0  # 0 takes the likeliest token
@@ -30,7 +30,7 @@ class Settings:
     repetition_penalty: float = 1.0
 
 
-def settle(asked: Decoding, generation: Any) -> Settings:
+def settle(asked: Decoding, generation: Any) -> SamplingParams:
     """`generation` is the model's `GenerationConfig`, which is read as transformers reads it."""
     own: dict[str, Any] = {"repetition_penalty": generation.repetition_penalty or 1.0}
     if generation.do_sample:
@@ -45,13 +45,13 @@ def settle(asked: Decoding, generation: Any) -> Settings:
     fields = own | asked.given()
     if fields.get("temperature", 0) < _LOWEST_TEMPERATURE or fields.get("top_p") == 0:
         fields |= {"temperature": 0.0, "top_p": 1.0}
-    return Settings(**fields)
+    return SamplingParams(**fields)
 
 
-class Picker:
+class Sampler:
     """It serves one reply, with random numbers of its own, so others' cannot upset a seed."""
 
-    def __init__(self, settings: Settings, prompt: Iterable[object]) -> None:
+    def __init__(self, settings: SamplingParams, prompt: Iterable[object]) -> None:
         """Whatever in `prompt` is not a token stands for part of a picture or a sound."""
         self._settings = settings
         self._written = Counter[int]()

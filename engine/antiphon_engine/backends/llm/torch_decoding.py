@@ -6,7 +6,7 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicLayer
 
-from antiphon_engine.backends.prompt.detokenizer import Writer
+from antiphon_engine.backends.prompt.detokenizer import Detokenizer
 
 # A vision tower, or a whole prompt with pictures, is one step, and may be on a CPU.
 STEP_LIMIT_SECONDS = 600.0
@@ -29,8 +29,8 @@ def rolled_back(cache: Any, kept: int, config: Any) -> Any:
     return cache
 
 
-def constrained(scores: torch.Tensor, writer: Writer) -> torch.Tensor:
-    if writer.constraint is None:
+def constrained(scores: torch.Tensor, detokenizer: Detokenizer) -> torch.Tensor:
+    if detokenizer.constraint is None:
         return scores
-    allowed = torch.from_numpy(writer.constraint.allowed()).to(scores.device)
+    allowed = torch.from_numpy(detokenizer.constraint.allowed()).to(scores.device)
     return scores.masked_fill(~allowed, -torch.inf)

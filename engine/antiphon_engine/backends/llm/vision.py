@@ -20,7 +20,7 @@ class Layout:
     grid: list[list[int]] | None  # for a model whose positions follow a picture's shape
 
 
-class PlainVision:
+class TransformersVision:
     def __init__(self, network: Any, processor: Any) -> None:
         self._network, self._processor = network, processor
         # Any other model is given the pixels again with every prompt.

@@ -12,7 +12,7 @@ from antiphon_engine.util import shared_prefix
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class MediaRow:
     """An input that is no token. Rows equal only themselves, so no picture passes for another."""
 
     vector: torch.Tensor
@@ -20,7 +20,7 @@ class Row:
     deeper: torch.Tensor | None = None  # what a picture adds after each of the first layers
 
 
-Slot = int | Row
+Slot = int | MediaRow
 
 
 class Reader:
@@ -50,7 +50,7 @@ class Reader:
     def read(self, slots: Sequence[Slot], vectors: torch.Tensor, **more: Any) -> Any:
         positions = self._positions[-1:] or [(-1, -1, -1)]
         for slot in slots:
-            cell = (slot.cell if isinstance(slot, Row) else None) or (0, 0)
+            cell = (slot.cell if isinstance(slot, MediaRow) else None) or (0, 0)
             # A picture's cells share one time, and spread from it down and across.
             time = max(positions[-1]) + 1 if cell == (0, 0) else positions[-1][0]
             positions.append((time, time + cell[0], time + cell[1]))
@@ -71,7 +71,7 @@ def embedded(
     of_tokens: Callable[[list[int]], torch.Tensor],
     of_rows: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows,
 ) -> torch.Tensor:
-    vectors = of_tokens([0 if isinstance(slot, Row) else slot for slot in slots])
-    if rows := {at: slot.vector for at, slot in enumerate(slots) if isinstance(slot, Row)}:
+    vectors = of_tokens([0 if isinstance(slot, MediaRow) else slot for slot in slots])
+    if rows := {at: slot.vector for at, slot in enumerate(slots) if isinstance(slot, MediaRow)}:
         vectors[list(rows)] = of_rows(torch.stack(list(rows.values())))
     return vectors

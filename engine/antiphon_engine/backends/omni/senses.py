@@ -8,24 +8,28 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.omni.reader import Row, Slot
+from antiphon_engine.backends.omni.reader import MediaRow, Slot
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import HEARING_RATE, Message, Picture, Spoken, Steering
+from antiphon_engine.interfaces import HEARING_RATE, DecodeOptions, Picture, PromptMessage, Spoken
 from antiphon_engine.util import Floats
 from antiphon_protocol.link import ToolUse
 
 
-class Senses:
+class MediaEncoder:
     def __init__(self, thinker: Any, processor: Any, prompter: Prompter) -> None:
         self._thinker, self._processor, self._prompter = thinker, processor, prompter
         self._mark = f"\ue000{secrets.token_hex(8)}"  # which no user can write
 
     def prompt(
-        self, messages: Sequence[Message], steering: Steering, *, finished: bool = True
+        self,
+        messages: Sequence[PromptMessage],
+        decode_options: DecodeOptions,
+        *,
+        finished: bool = True,
     ) -> Generator[None, Any, tuple[str, list[Slot]]]:
         media: list[Picture | Spoken] = []
         render = self._prompter.render if finished else self._prompter.render_unfinished
-        text = render([self._with_marks(message, media) for message in messages], steering)
+        text = render([self._with_marks(message, media) for message in messages], decode_options)
         first, *rest = re.split(rf"{self._mark}(\d+);", text)
         slots: list[Slot] = [*self._prompter.encode(first)]
         for number, words in zip(rest[::2], rest[1::2], strict=True):
@@ -33,7 +37,7 @@ class Senses:
             slots += self._prompter.encode(words)
         return text, slots
 
-    def _with_marks(self, message: Message, media: list[Picture | Spoken]) -> Message:
+    def _with_marks(self, message: PromptMessage, media: list[Picture | Spoken]) -> PromptMessage:
         """The message as text, with a numbered mark for each thing that is added to `media`."""
         parts: list[str | ToolUse] = []
         after_mark = False
@@ -49,7 +53,7 @@ class Senses:
             else:
                 parts.append(part)
             after_mark = is_mark
-        return Message(message.role, parts)
+        return PromptMessage(message.role, parts)
 
     def _slots(self, part: Picture | Spoken) -> Generator[None, Any, list[Slot]]:
         marks = self._processor
@@ -65,7 +69,7 @@ class Senses:
         start, end = self._prompter.encode(ends)
         return [start, *rows, end]
 
-    def _see(self, picture: Picture) -> list[Row]:
+    def _see(self, picture: Picture) -> list[MediaRow]:
         images = self._processor.image_processor
         inputs = images([picture.image], return_tensors="pt").to(self._thinker.device)
         seen = self._thinker.get_image_features(
@@ -74,9 +78,9 @@ class Senses:
         _, height, width = (inputs["image_grid_thw"][0] // images.merge_size).tolist()
         cells = itertools.product(range(height), range(width))
         deeper = torch.stack([layer[0] for layer in seen.deepstack_features], dim=1)
-        return list(map(Row, seen.pooler_output[0], cells, deeper))
+        return list(map(MediaRow, seen.pooler_output[0], cells, deeper))
 
-    def _hear(self, samples: Floats) -> Generator[None, Any, list[Row]]:
+    def _hear(self, samples: Floats) -> Generator[None, Any, list[MediaRow]]:
         tower = self._thinker.model.audio_tower
         features = self._processor.feature_extractor(
             samples, sampling_rate=HEARING_RATE, padding=True, truncation=False, return_tensors="pt"
@@ -85,9 +89,9 @@ class Senses:
         # chunk stays with the one before, since alone it would be padded differently.
         window, chunk = tower.config.n_window_infer, 2 * tower.config.n_window
         cuts = list(range(window, features.shape[1] - chunk + 1, window))
-        rows: list[Row] = []
+        rows: list[MediaRow] = []
         for piece in features.tensor_split(cuts, dim=1):
             length = torch.tensor([piece.shape[1]], device=tower.device)
-            rows += map(Row, tower(piece, feature_lens=length).last_hidden_state)
+            rows += map(MediaRow, tower(piece, feature_lens=length).last_hidden_state)
             yield None
         return rows

@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 from antiphon_engine.backends.omni.reader import Reader
-from antiphon_engine.backends.omni.talker import Passage, Sampler
+from antiphon_engine.backends.omni.talker import CodeSampler, TalkerState
 from antiphon_engine.backends.omni.thinker import OmniChat, OmniModel
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Chat, Sound, Voice
 from antiphon_engine.media.pcm import at_speed
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Steps
 from antiphon_engine.util import Floats
 
@@ -26,7 +26,7 @@ _LULL = 8
 
 class Speakers(Voices):
     def __init__(self, model: OmniModel) -> None:
-        ids, sampler = model.network.config.talker_config.speaker_id, Sampler(model.network)
+        ids, sampler = model.network.config.talker_config.speaker_id, CodeSampler(model.network)
         if not ids:
             raise ValueError("its talker_config names no speaker")
         names = sorted(ids, key=lambda name: name != _DEFAULT)
@@ -40,28 +40,28 @@ class Speaker:
     rate = 24_000
     language = "en"  # each speaks all the checkpoint's languages; this is only the likeliest
 
-    def __init__(self, model: OmniModel, sampler: Sampler, speaker: int) -> None:
+    def __init__(self, model: OmniModel, sampler: CodeSampler, speaker: int) -> None:
         self._model, self._sampler, self._speaker = model, sampler, speaker
 
-    async def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
+    async def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
         async def whole() -> AsyncIterator[str]:
             yield phrase
 
-        chunks = [each async for each in self.follow(whole(), None, speed, ticket)]
+        chunks = [each async for each in self.follow(whole(), None, speed, control)]
         for samples in chunks:
             yield Sound(samples, sum(map(len, chunks)) / self.rate)
 
     def follow(
-        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, ticket: Ticket
+        self, texts: AsyncIterator[str], chat: Chat | None, speed: float, control: JobControl
     ) -> AsyncGenerator[Floats]:
-        return at_speed(self._sounds(texts, chat, ticket), self.rate, speed)
+        return at_speed(self._sounds(texts, chat, control), self.rate, speed)
 
     async def _sounds(
-        self, texts: AsyncIterator[str], chat: Chat | None, ticket: Ticket
+        self, texts: AsyncIterator[str], chat: Chat | None, control: JobControl
     ) -> AsyncGenerator[Floats]:
         async with aclosing(self._plan(texts, chat)) as plan:
             async for steps in plan:
-                async with aclosing(self._model.stream(steps, ticket)) as chunks:
+                async with aclosing(self._model.stream(steps, control)) as chunks:
                     async for samples in chunks:
                         yield samples
 
@@ -69,7 +69,7 @@ class Speaker:
         self, texts: AsyncIterator[str], chat: Chat | None
     ) -> AsyncGenerator[Steps[Floats]]:
         """The work that each piece of text allows. Each is run before the next is asked for."""
-        passage: Passage | None = None
+        passage: TalkerState | None = None
         last, silent = "", 0
         async for text in texts:
             silent = 0 if text else silent + 1
@@ -93,10 +93,10 @@ class Speaker:
         tokens: list[int] = encode(text, add_special_tokens=False, split_special_tokens=True)
         return tokens
 
-    def _begin(self, chat: Chat | None) -> Passage:
+    def _begin(self, chat: Chat | None) -> TalkerState:
         model = self._model
         if isinstance(chat, OmniChat) and chat.talker:
-            return Passage(model, self._sampler, self._speaker, chat.talker, chat.users_turns)
+            return TalkerState(model, self._sampler, self._speaker, chat.talker, chat.users_turns)
         reader = Reader(model.network.talker.model)
         context = model.prompter.encode(_BEFORE_A_SCRIPT)
-        return Passage(model, self._sampler, self._speaker, reader, context)
+        return TalkerState(model, self._sampler, self._speaker, reader, context)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
+from antiphon_engine.backends.omni.reader import MediaRow, Reader, Slot, embedded
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.omni.vocoder import Vocoder
 from antiphon_engine.scheduling.scheduler import Steps
@@ -16,7 +16,7 @@ from antiphon_engine.util import Floats
 _SPARE_FRAMES, _MOST_FRAMES_A_TOKEN = 25, 12
 
 
-class Sampler:
+class CodeSampler:
     """It draws as transformers does, unless the checkpoint's `talker_*` settings say otherwise."""
 
     def __init__(self, network: Any) -> None:
@@ -53,13 +53,13 @@ class Sampler:
         return torch.multinomial(scores.softmax(-1), 1)[0] if self._draws else scores.argmax(-1)
 
 
-class Passage:
+class TalkerState:
     """A stretch of speech, made in one run of the talker."""
 
     def __init__(
         self,
         model: OmniModel,
-        sampler: Sampler,
+        sampler: CodeSampler,
         speaker: int,
         reader: Reader,
         context: Sequence[Slot],
@@ -94,7 +94,7 @@ class Passage:
             vectors = self._opening(token)
         else:
             vectors = self._last_frame + self._text([token])
-        state = self._read([Row(each) for each in vectors], vectors)
+        state = self._read([MediaRow(each) for each in vectors], vectors)
         first = self._sampler.first_code(self._talker.codec_head(state), self._first_codes)
         if int(first) == self._config.talker_config.codec_eos_token_id:
             self.ended = True

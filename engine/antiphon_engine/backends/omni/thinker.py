@@ -6,14 +6,20 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.sampler import Picker
+from antiphon_engine.backends.llm.sampler import Sampler
 from antiphon_engine.backends.llm.torch_decoding import STEP_LIMIT_SECONDS, constrained
-from antiphon_engine.backends.omni.reader import Reader, Row, Slot, embedded
-from antiphon_engine.backends.omni.senses import Senses
-from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.omni.reader import MediaRow, Reader, Slot, embedded
+from antiphon_engine.backends.omni.senses import MediaEncoder
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import UNSTEERED, Message, PromptRead, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    DecodeOptions,
+    PromptMessage,
+    PromptRead,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 
 
@@ -31,16 +37,16 @@ class OmniModel:
         self.network, self.prompter = network.requires_grad_(False), prompter
         self.history_tokens, self._scheduler = history_tokens, scheduler
         self.window: int | None = prompter.window
-        self.senses = Senses(network.thinker, processor, prompter)
+        self.senses = MediaEncoder(network.thinker, processor, prompter)
         ends = transformers.GenerationConfig(eos_token_id=network.config.im_end_token_id)
-        self.writers = Writers(prompter, ends, network.thinker.lm_head.out_features)
-        self.call_syntax = self.writers.call_syntax
+        self.detokenizers = DetokenizerFactory(prompter, ends, network.thinker.lm_head.out_features)
+        self.call_syntax = self.detokenizers.call_syntax
 
     def open(self) -> "OmniChat":
         return OmniChat(self)
 
-    def stream(self, steps: Steps[Any], ticket: Ticket) -> AsyncGenerator[Any]:
-        return self._scheduler.stream(steps, ticket, self.network.device.type, STEP_LIMIT_SECONDS)
+    def stream(self, steps: Steps[Any], control: JobControl) -> AsyncGenerator[Any]:
+        return self._scheduler.stream(steps, control, self.network.device.type, STEP_LIMIT_SECONDS)
 
     def embed(self, tokens: list[int]) -> torch.Tensor:
         ids = torch.tensor(tokens, device=self.network.device)
@@ -68,58 +74,67 @@ class OmniChat:
         return turns
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
-        async for _ in self._model.stream(self._prefill(messages, steering), ticket):
+        async for _ in self._model.stream(self._prefill(messages, decode_options), control):
             pass
 
     def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
-        steering: Steering = UNSTEERED,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        return self._model.stream(self._generate(messages, max_tokens, steering), ticket)
+        return self._model.stream(self._generate(messages, max_tokens, decode_options), control)
 
-    async def weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> float:
-        steps = self._weigh(messages, yes, no)
-        [chance] = [float(each) async for each in self._model.stream(steps, ticket)]
+        steps = self._score_choice(messages, yes, no)
+        [chance] = [float(each) async for each in self._model.stream(steps, control)]
         return chance
 
-    def _prefill(self, messages: Sequence[Message], steering: Steering) -> Steps[None]:
-        _, slots = yield from self._model.senses.prompt(messages, steering, finished=False)
+    def _prefill(
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
+    ) -> Steps[None]:
+        _, slots = yield from self._model.senses.prompt(messages, decode_options, finished=False)
         self._model.prompter.room_after(len(slots))
         self._roll_back(slots)
         yield from self._reader.catch_up(slots, self._read)
 
     def _generate(
-        self, messages: Sequence[Message], max_tokens: int, steering: Steering
+        self, messages: Sequence[PromptMessage], max_tokens: int, decode_options: DecodeOptions
     ) -> Steps[PromptRead | Token]:
         model = self._model
-        prompt, slots = yield from model.senses.prompt(messages, steering)
+        prompt, slots = yield from model.senses.prompt(messages, decode_options)
         most = min(max_tokens, model.prompter.room_after(len(slots)))
         self._roll_back(slots[:-1])
         cached = self._reader.slots
         yield PromptRead(len(slots), _picture_tokens(slots), len(cached), _picture_tokens(cached))
-        writer = model.writers.open(prompt, most, steering)
-        picker = Picker(writer.settings, slots)
+        detokenizer = model.detokenizers.open(prompt, most, decode_options)
+        sampler = Sampler(detokenizer.settings, slots)
         state = yield from self._reader.catch_up(slots, self._read)
         while True:
-            token = picker.pick(constrained(model.network.thinker.lm_head(state), writer))
-            yield writer.write(token)
-            if writer.finished:
+            token = sampler.pick(constrained(model.network.thinker.lm_head(state), detokenizer))
+            yield detokenizer.write(token)
+            if detokenizer.finished:
                 return
             yield None
             state = self._read([token])
 
-    def _weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str]
+    def _score_choice(
+        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
     ) -> Steps[float]:
         model, fork = self._model, self._model.prompter.fork(yes, no)
-        _, slots = yield from model.senses.prompt(messages, UNSTEERED)
+        _, slots = yield from model.senses.prompt(messages, UNCONSTRAINED)
         slots += fork.shared
         model.prompter.room_after(len(slots))
         self._roll_back(slots[:-1])
@@ -133,7 +148,7 @@ class OmniChat:
     def _read(self, slots: Sequence[Slot]) -> torch.Tensor:
         """Returns the last state."""
         network, vectors = self._model.network, embedded(slots, self._model.embed)
-        rows = {at: slot for at, slot in enumerate(slots) if isinstance(slot, Row)}
+        rows = {at: slot for at, slot in enumerate(slots) if isinstance(slot, MediaRow)}
         hands_over = network.has_talker and bool(rows)
         more: dict[str, Any] = {"output_hidden_states": hands_over}
         if deeper := {at: row.deeper for at, row in rows.items() if row.deeper is not None}:
@@ -143,11 +158,11 @@ class OmniChat:
         if hands_over:
             states = output.hidden_states[network.config.talker_config.accept_hidden_layer][0]
             for at, row in rows.items():
-                understood[at] = Row(states[at], row.cell)
+                understood[at] = MediaRow(states[at], row.cell)
         self._understood += understood
         state: torch.Tensor = output.last_hidden_state[0, -1]
         return state
 
 
 def _picture_tokens(slots: Sequence[Slot]) -> int:
-    return sum(isinstance(slot, Row) and slot.cell is not None for slot in slots)
+    return sum(isinstance(slot, MediaRow) and slot.cell is not None for slot in slots)

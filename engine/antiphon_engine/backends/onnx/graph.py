@@ -86,14 +86,14 @@ class Graph:
         weight = torch.cat([layer.weight.detach().float() for layer in layers])
         width = weight.shape[1]
         turn = rotation(width)
-        packed, scales = quantise((weight.view(-1, len(turn)) @ turn).view(-1, width))
+        int8, scales = quantise((weight.view(-1, len(turn)) @ turn).view(-1, width))
 
         x = self.op("MatMul", self.op("Reshape", x, [-1, len(turn)]), turn)
         x = self.op("Reshape", x, [1, -1, width])
         reach = self.op("Add", self.op("ReduceMax", self.op("Abs", x), [-1]), np.float32(1e-12))
         step, zero = np.float32(1 / 127), np.uint8(128)
         x = self.op("QuantizeLinear", self.op("Div", x, reach), step, zero)
-        y = self.op("Mul", self.op("MatMulIntegerToFloat", x, packed.T, step, scales, zero), reach)
+        y = self.op("Mul", self.op("MatMulIntegerToFloat", x, int8.T, step, scales, zero), reach)
         if all(layer.bias is None for layer in layers):
             return y
         return self.op("Add", y, torch.cat([_bias(layer) for layer in layers]))

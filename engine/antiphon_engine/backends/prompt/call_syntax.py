@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from antiphon_engine.interfaces import CallSyntax, Message
+from antiphon_engine.interfaces import CallSyntax, PromptMessage
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.link import Tool, ToolUse
 
@@ -13,17 +13,17 @@ _USES = [ToolUse(f"id{name}", name, '{"key": "value"}', None) for name in _NAMES
 _CALL = r'(?P<before>.*?){name}(?P<middle>.*?)\{{"key": ?"value"\}}'
 _REASONING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
 
-Render = Callable[[Sequence[Message], Sequence[Tool], bool], str]
+Render = Callable[[Sequence[PromptMessage], Sequence[Tool], bool], str]
 
 
 def call_syntax(render: Render, marks: Sequence[str]) -> CallSyntax | None:
     """`render` also takes whether the reply is open. `marks` are the tokens that end a reply."""
-    asked = [Message("user", ["Hello"])]
+    asked = [PromptMessage("user", ["Hello"])]
     try:
         prompt = render(asked, _TOOLS, True)
         if "It probes." not in prompt:
             return None
-        one = _reply(prompt, render([*asked, Message("assistant", _USES[:1])], _TOOLS, False))
+        one = _reply(prompt, render([*asked, PromptMessage("assistant", _USES[:1])], _TOOLS, False))
     except Exception:  # a template is a program, and may fail in any way
         return None
     if not (first := re.match(_CALL.format(name=_NAMES[0]), one, re.DOTALL)):
@@ -31,7 +31,7 @@ def call_syntax(render: Render, marks: Sequence[str]) -> CallSyntax | None:
     closer = one[first.end() :]
     closer = closer[: min((closer.find(m) for m in marks if m in closer), default=len(closer))]
     try:
-        two = _reply(prompt, render([*asked, Message("assistant", _USES)], _TOOLS, False))
+        two = _reply(prompt, render([*asked, PromptMessage("assistant", _USES)], _TOOLS, False))
     except Exception:
         two = ""
     second = re.match(_CALL.format(name=_NAMES[1]), two[first.end() :], re.DOTALL)

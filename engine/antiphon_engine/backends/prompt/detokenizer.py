@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon_engine.backends.llm.sampler import Settings, settle
+from antiphon_engine.backends.llm.sampler import SamplingParams, settle
 from antiphon_engine.backends.prompt.control_tokens import any_of
 from antiphon_engine.backends.prompt.grammar import Constraint, Grammars
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import UNSTEERED, Marked, Steering, Token
+from antiphon_engine.interfaces import UNCONSTRAINED, DecodeOptions, Marked, Token
 from antiphon_engine.util import is_looping, partial_mark
 from antiphon_protocol.control_text import GATE_MARKS
 
@@ -48,7 +48,7 @@ class ReasoningFilter:
         return "" if self._awaited else self._held
 
 
-class Writers:
+class DetokenizerFactory:
     """What the replies of one model have in common."""
 
     def __init__(self, prompter: Prompter, generation: Any, logits: int) -> None:
@@ -63,22 +63,24 @@ class Writers:
         self.control = any_of([*marks, *GATE_MARKS])
         self._grammars, self._generation = Grammars(self.tokenizer, logits), generation
 
-    def open(self, prompt: str, most_tokens: int, steering: Steering = UNSTEERED) -> "Writer":
-        constraint = self._grammars.open(steering.grammar) if steering.grammar else None
-        kept = GATE_MARKS if isinstance(steering.opening, Marked) else ()
-        settings = settle(steering.decoding, self._generation)
-        return Writer(self, prompt, most_tokens, constraint, kept, settings)
+    def open(
+        self, prompt: str, most_tokens: int, decode_options: DecodeOptions = UNCONSTRAINED
+    ) -> "Detokenizer":
+        constraint = self._grammars.open(decode_options.grammar) if decode_options.grammar else None
+        kept = GATE_MARKS if isinstance(decode_options.opening, Marked) else ()
+        settings = settle(decode_options.decoding, self._generation)
+        return Detokenizer(self, prompt, most_tokens, constraint, kept, settings)
 
 
-class Writer:
+class Detokenizer:
     def __init__(
         self,
-        shared: Writers,
+        shared: DetokenizerFactory,
         prompt: str,
         most_tokens: int,
         constraint: Constraint | None,
         kept: Sequence[str],
-        settings: Settings,
+        settings: SamplingParams,
     ) -> None:
         self.settings = settings  # by which its tokens are to be picked
         self._kept = kept  # control tokens that stay in the text

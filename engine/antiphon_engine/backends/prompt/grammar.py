@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from antiphon_engine.interfaces import GrammarError
 from antiphon_engine.util import is_looping
 
-_PATIENCE = 1_024  # tokens
+_MAX_WAIT = 1_024  # tokens
 
 
 class Grammars:
@@ -46,7 +46,7 @@ class Constraint:
         self._check()
         mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         # A grammar does not make a string or a list end, and a small model may never end one.
-        if len(self._tokens) > _PATIENCE or is_looping(self._tokens, repeats=4, span=32):
+        if len(self._tokens) > _MAX_WAIT or is_looping(self._tokens, repeats=4, span=32):
             for closer in self._closers:
                 if mask[closer]:
                     return np.asarray(np.arange(self._size) == closer)

@@ -6,22 +6,22 @@ Each keeps the messages in order, so a context that grows still begins with the 
 import itertools
 from collections.abc import Iterator, Sequence
 
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_protocol.link import ToolUse
 
 _SYSTEM_LABEL = "System message:"
 
 
-def layouts(messages: Sequence[Message]) -> Iterator[list[Message]]:
+def layouts(messages: Sequence[PromptMessage]) -> Iterator[list[PromptMessage]]:
     """The context as it is, and then each different rearrangement, the slightest first."""
-    tried: list[list[Message]] = []
+    tried: list[list[PromptMessage]] = []
     for layout in _rearranged(messages):
         if layout not in tried:
             tried.append(layout)
             yield layout
 
 
-def _rearranged(messages: Sequence[Message]) -> Iterator[list[Message]]:
+def _rearranged(messages: Sequence[PromptMessage]) -> Iterator[list[PromptMessage]]:
     system, rest = split_instructions(messages)
     # Templates show no picture in a system message.
     if not any(each.role == "system" and _has_picture(each) for each in messages):
@@ -36,57 +36,61 @@ def _rearranged(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield _strict_turns([*system, *turns])
 
 
-def split_instructions(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+def split_instructions(
+    messages: Sequence[PromptMessage],
+) -> tuple[list[PromptMessage], list[PromptMessage]]:
     """The opening system message, if any; and the rest, in which later ones are the user's."""
     opens = messages[0].role == "system" and not _has_picture(messages[0])
     rest = [
-        Message("user", [_SYSTEM_LABEL, *each.parts]) if each.role == "system" else each
+        PromptMessage("user", [_SYSTEM_LABEL, *each.parts]) if each.role == "system" else each
         for each in messages[opens:]
     ]
     return list(messages[:opens]), rest
 
 
-def two_sided(messages: Sequence[Message]) -> list[Message]:
+def two_sided(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """Joined so that the assistant's turns alternate with the user's, which take all the rest."""
     return [
-        Message("assistant" if theirs else "user", [part for each in run for part in each.parts])
+        PromptMessage(
+            "assistant" if theirs else "user", [part for each in run for part in each.parts]
+        )
         for theirs, run in itertools.groupby(messages, lambda each: each.role == "assistant")
     ]
 
 
-def calls_as_text(messages: Sequence[Message]) -> list[Message]:
+def calls_as_text(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """Each call, with its output, becomes a line of the user's."""
     return [
-        Message("user", list(map(_in_words, uses)))
+        PromptMessage("user", list(map(_in_words, uses)))
         if (uses := [part for part in each.parts if isinstance(part, ToolUse)])
         else each
         for each in _calls_apart(messages)
     ]
 
 
-def transcript(messages: Sequence[Message]) -> list[Message]:
+def transcript(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """The turns as one message of the user's, each under its speaker's name."""
     named = ([f"{each.role.capitalize()}:", *each.parts] for each in calls_as_text(messages))
-    return [Message("user", list(itertools.chain.from_iterable(named)))]
+    return [PromptMessage("user", list(itertools.chain.from_iterable(named)))]
 
 
-def _strict_turns(messages: Sequence[Message]) -> list[Message]:
+def _strict_turns(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     if not messages or messages[0].role == "assistant":
-        messages = [Message("user", [""]), *messages]
+        messages = [PromptMessage("user", [""]), *messages]
     turns = two_sided(messages)
     # A call and its output do not count as the assistant's turn.
     for at, turn in enumerate(turns[:-1]):
         if turn.parts and isinstance(turn.parts[-1], ToolUse):
-            turns[at] = Message(turn.role, [*turn.parts, ""])
+            turns[at] = PromptMessage(turn.role, [*turn.parts, ""])
     return turns
 
 
-def _calls_apart(messages: Sequence[Message]) -> list[Message]:
+def _calls_apart(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     """Some templates show either a message's calls or its words."""
     apart = []
     for message in messages:
         runs = itertools.groupby(message.parts, lambda part: isinstance(part, ToolUse))
-        apart += [Message(message.role, list(run)) for _, run in runs] or [message]
+        apart += [PromptMessage(message.role, list(run)) for _, run in runs] or [message]
     return apart
 
 
@@ -95,5 +99,5 @@ def _in_words(use: ToolUse) -> str:
     return f"Your call of {use.name} with {use.arguments} {outcome}"
 
 
-def _has_picture(message: Message) -> bool:
+def _has_picture(message: PromptMessage) -> bool:
     return any(isinstance(part, Picture) for part in message.parts)

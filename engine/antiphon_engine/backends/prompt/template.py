@@ -20,7 +20,13 @@ from antiphon_engine.backends.prompt.control_tokens import (
     defused_json,
 )
 from antiphon_engine.backends.prompt.layouts import layouts
-from antiphon_engine.interfaces import UNSTEERED, CallSyntax, Message, Picture, Steering
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    CallSyntax,
+    DecodeOptions,
+    Picture,
+    PromptMessage,
+)
 from antiphon_engine.util import Floats, shared_prefix
 from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -32,7 +38,7 @@ _NUMBERED = re.compile(rf"{_NUMBER_MARK}(\d{{9}})")
 
 
 @dataclass(frozen=True)
-class Fork:
+class ChoiceTokens:
     """Where the tokens of two kinds of answer part."""
 
     shared: list[int]
@@ -50,12 +56,14 @@ class _Outline:
     The texts themselves would not: one may be part of another, or of the template's own words.
     """
 
-    def __init__(self, messages: Sequence[Message]) -> None:
+    def __init__(self, messages: Sequence[PromptMessage]) -> None:
         self._count = 0
         self._in_turns: list[int] = []
         self.messages = [
             # Instructions have a place of their own, such as beside the user's last words.
-            Message(each.role, [self._part(p, at > 0 or each.role != "system") for p in each.parts])
+            PromptMessage(
+                each.role, [self._part(p, at > 0 or each.role != "system") for p in each.parts]
+            )
             for at, each in enumerate(messages)
         ]
 
@@ -89,7 +97,7 @@ class Prompter:
         self._control = any_of([*marks, *GATE_MARKS])
         self._call_marks: list[str] = []
         self.calls_together = True  # several calls may stand in one message
-        self.render([Message("user", ["Hello"])])  # a broken template should stop start-up
+        self.render([PromptMessage("user", ["Hello"])])  # a broken template should stop start-up
 
     def call_syntax(self, stops: Collection[int]) -> CallSyntax | None:
         syntax = call_syntax(self._apply, [self.tokenizer.decode([stop]) for stop in stops])
@@ -99,33 +107,37 @@ class Prompter:
             self._call_marks = self._control.findall(" ".join(around))
         return syntax
 
-    def render(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
+    def render(
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions = UNCONSTRAINED
+    ) -> str:
         first = next((at for at, each in enumerate(messages) if each.role != "system"), None)
-        if steering.tools and first is not None and messages[first].role == "assistant":
+        if decode_options.tools and first is not None and messages[first].role == "assistant":
             # Some templates put the tools in the first message, and take it to be the user's.
-            messages = [*messages[:first], Message("user", [""]), *messages[first:]]
-        prompt = self._whole(messages, steering.tools)
+            messages = [*messages[:first], PromptMessage("user", [""]), *messages[first:]]
+        prompt = self._whole(messages, decode_options.tools)
         # With tools, an opening is the model's own. It means a call's marks, and may echo others.
-        meant = self._call_marks if steering.tools else ()
-        return prompt + defused(steering.opening, self._control, meant)
+        meant = self._call_marks if decode_options.tools else ()
+        return prompt + defused(decode_options.opening, self._control, meant)
 
-    def render_unfinished(self, messages: Sequence[Message], steering: Steering = UNSTEERED) -> str:
+    def render_unfinished(
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions = UNCONSTRAINED
+    ) -> str:
         """What any prompt starts with that adds to the opening, or else to the last message."""
-        if steering.opening:
-            return self.render(messages, steering)
-        last = Message(messages[-1].role, [*messages[-1].parts, _UNFINISHED])
-        prompt = self.render([*messages[:-1], last], steering)
+        if decode_options.opening:
+            return self.render(messages, decode_options)
+        last = PromptMessage(messages[-1].role, [*messages[-1].parts, _UNFINISHED])
+        prompt = self.render([*messages[:-1], last], decode_options)
         return prompt.rpartition(_UNFINISHED)[0].rstrip(" ")
 
     def encode(self, prompt: str) -> list[int]:
         tokens: list[int] = self.tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
         return tokens
 
-    def fork(self, yes: Sequence[str], no: Sequence[str]) -> Fork:
+    def fork(self, yes: Sequence[str], no: Sequence[str]) -> ChoiceTokens:
         ayes, noes = ([self.encode(text) for text in texts] for texts in (yes, no))
         at = min(shared_prefix(ayes[0], each) for each in (*ayes, *noes))
         first, second = ({each[at] for each in side} for side in (ayes, noes))
-        return Fork(ayes[0][:at], sorted(first - second), sorted(second - first))
+        return ChoiceTokens(ayes[0][:at], sorted(first - second), sorted(second - first))
 
     def room_after(self, prompt_tokens: int) -> int:
         """How many tokens a reply may have."""
@@ -136,7 +148,7 @@ class Prompter:
             )
         return self.window - prompt_tokens
 
-    def _whole(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+    def _whole(self, messages: Sequence[PromptMessage], tools: Sequence[Tool]) -> str:
         """The prompt in the first layout of which the template shows every message."""
         failure: Exception
         for layout in layouts(messages):
@@ -150,7 +162,7 @@ class Prompter:
         raise failure
 
     def _apply(
-        self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = True
+        self, messages: Sequence[PromptMessage], tools: Sequence[Tool], open_reply: bool = True
     ) -> str:
         prompt: str = self.tokenizer.apply_chat_template(
             [turn for message in messages for turn in self._turns(message)],
@@ -162,7 +174,7 @@ class Prompter:
         )
         return prompt
 
-    def _turns(self, message: Message) -> list[dict[str, Any]]:
+    def _turns(self, message: PromptMessage) -> list[dict[str, Any]]:
         turns: list[dict[str, Any]] = []
         for are_calls, run in itertools.groupby(message.parts, lambda p: isinstance(p, ToolUse)):
             parts = list(run)
@@ -214,7 +226,7 @@ class Prompter:
         return defused(text, self._control)
 
 
-def pictures_in(messages: Sequence[Message]) -> list[Picture]:
+def pictures_in(messages: Sequence[PromptMessage]) -> list[Picture]:
     return [part for message in messages for part in message.parts if isinstance(part, Picture)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from antiphon_engine.backends.prompt.detokenizer import ReasoningFilter
 from antiphon_engine.backends.remote import shapes
-from antiphon_engine.interfaces import Call, Output, PromptRead, Token
+from antiphon_engine.interfaces import FunctionCall, Output, PromptRead, Token
 
 
 @dataclass
@@ -59,7 +59,10 @@ class Answer:
             outputs.append(Token(rest, cut_short))
         # One that is cut off before its arguments would look whole.
         calls = self._calls[:-1] if cut_short else self._calls
-        return [*outputs, *(Call(each.name, each.arguments.strip() or "{}") for each in calls)]
+        return [
+            *outputs,
+            *(FunctionCall(each.name, each.arguments.strip() or "{}") for each in calls),
+        ]
 
     def _add(self, piece: shapes.CallPiece) -> None:
         # Some servers give every call the index 0, or none, and tell them apart by id.

@@ -17,19 +17,19 @@ from antiphon_engine.backends.remote.shapes import Completion
 from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import (
     DESCRIBE,
-    UNSTEERED,
-    Call,
+    UNCONSTRAINED,
     CallSyntax,
+    DecodeOptions,
+    FunctionCall,
     JsonGrammar,
     Marked,
-    Message,
     Output,
+    PromptMessage,
     PromptRead,
-    Steering,
     Token,
-    written,
+    generate_text,
 )
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
@@ -67,89 +67,98 @@ class RemoteModel:
         return self
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
         if self.reads_ahead:
-            await self._first_token(messages, _offer(Toolbox(tuple(steering.tools))), ticket)
+            await self._first_token(messages, _offer(Toolbox(tuple(decode_options.tools))), control)
 
     async def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
-        steering: Steering = UNSTEERED,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        fields, opening = {}, steering.opening
-        if isinstance(steering.grammar, JsonGrammar):
-            schema = {"name": "reply", "schema": steering.grammar.schema}
+        fields, opening = {}, decode_options.opening
+        if isinstance(decode_options.grammar, JsonGrammar):
+            schema = {"name": "reply", "schema": decode_options.grammar.schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # The API has no way to go on from given words. A gate's mark comes of its own accord.
         # Told to begin with "Yes,", a small model says that and no more.
         if opening and not isinstance(opening, Marked):
             messages = with_words(messages, DESCRIBE)
         answer = Answer(max_tokens, opening, is_json=bool(fields))
-        fields |= self._sampling(steering.decoding, ticket)
-        async with aclosing(self._stream(messages, max_tokens, fields, answer, ticket)) as outputs:
+        fields |= self._sampling(decode_options.decoding, control)
+        async with aclosing(self._stream(messages, max_tokens, fields, answer, control)) as outputs:
             async for output in outputs:
-                if not isinstance(output, Call):
+                if not isinstance(output, FunctionCall):
                     yield output
 
     def call(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         toolbox: Toolbox,
         max_tokens: int,
-        ticket: Ticket,
+        control: JobControl,
         decoding: Decoding,
     ) -> AsyncGenerator[Output]:
         answer = Answer(max_tokens, "", is_json=False)
-        fields = _offer(toolbox) | self._sampling(decoding, ticket)
-        return self._stream(messages, max_tokens, fields, answer, ticket)
+        fields = _offer(toolbox) | self._sampling(decoding, control)
+        return self._stream(messages, max_tokens, fields, answer, control)
 
-    async def weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> float:
         if self.scores:
-            scores = (await self._first_token(messages, SCORES, ticket)).first_scores
+            scores = (await self._first_token(messages, SCORES, control)).first_scores
             if (chance := _chance(scores, yes, no)) is not None:
                 return chance
-        steering = Steering(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
-        text = await written(self, messages, _VERDICT_TOKENS, ticket, steering)
+        decode_options = DecodeOptions(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
+        text = await generate_text(self, messages, _VERDICT_TOKENS, control, decode_options)
         return float(text.lstrip("*\"' ").startswith(tuple(each.strip() for each in yes)))
 
-    def _sampling(self, decoding: Decoding, ticket: Ticket) -> Json:
+    def _sampling(self, decoding: Decoding, control: JobControl) -> Json:
         """A field that the server lacks is sent all the same, so that it can refuse it."""
         fields = {
             self.sampler_names.get(name, name): value
             for name, value in decoding.given().items()
             if name in self.sampler_names or value not in EXTENSIONS.get(name, ())
         }
-        if not (self.takes_temperature or ticket.takes_spare_time):
+        if not (self.takes_temperature or control.takes_spare_time):
             fields.pop("temperature", None)  # every response of the call would fail
         return fields
 
-    async def _body(self, messages: Sequence[Message], max_tokens: int, ticket: Ticket) -> Json:
+    async def _body(
+        self, messages: Sequence[PromptMessage], max_tokens: int, control: JobControl
+    ) -> Json:
         turns = await chat_messages(messages, self.template)
         # After the operator's own value, if there is one.
-        salted = self.salt_fields if ticket.cache_salt else ()
-        salts = {name: f"{self.fields.get(name) or ''}{ticket.cache_salt}" for name in salted}
+        salted = self.salt_fields if control.cache_salt else ()
+        salts = {name: f"{self.fields.get(name) or ''}{control.cache_salt}" for name in salted}
         return self.fields | salts | {"messages": turns, self.limit_field: max_tokens}
 
     async def _first_token(
-        self, messages: Sequence[Message], fields: Json, ticket: Ticket
+        self, messages: Sequence[PromptMessage], fields: Json, control: JobControl
     ) -> Completion:
-        body = await self._body(messages, 1, ticket) | fields
+        body = await self._body(messages, 1, control) | fields
         return self.upstream.decoded(await self.upstream.post(ROUTE, json=body), Completion)
 
     async def _stream(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
         fields: Json,
         answer: Answer,
-        ticket: Ticket,
+        control: JobControl,
     ) -> AsyncGenerator[Output]:
-        body = await self._body(messages, max_tokens, ticket) | fields
+        body = await self._body(messages, max_tokens, control) | fields
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         is_whole = False
         async with aclosing(self.upstream.events(ROUTE, body)) as events:
@@ -164,10 +173,10 @@ class RemoteModel:
                     return
                 if token:
                     yield token
-                    await resumed(ticket, self.scheduler)
+                    await resumed(control, self.scheduler)
         if answer.finish_reason in ("error", "abort") or not (is_whole or answer.finish_reason):
             raise self.upstream.error("ended its answer before it was whole")
-        for output in answer.end(tells_cached=self.is_salted and bool(ticket.cache_salt)):
+        for output in answer.end(tells_cached=self.is_salted and bool(control.cache_salt)):
             yield output
 
 

@@ -14,7 +14,7 @@ from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Tran
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
 from antiphon_engine.backends.tts.voices import Voices
-from antiphon_engine.interfaces import HEARING_RATE, Message, Segment, Voice
+from antiphon_engine.interfaces import HEARING_RATE, PromptMessage, Segment, Voice
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.link import ToolUse
@@ -174,25 +174,25 @@ def _sampler_names(card: Card) -> dict[str, str]:
 
 def _template(answer: _Probe) -> Template:
     """A long text is put in each place in turn. The prompt's length tells whether it was read."""
-    filler, hello = "word " * _FILLER_WORDS, Message("user", ["Hello"])
+    filler, hello = "word " * _FILLER_WORDS, PromptMessage("user", ["Hello"])
 
     def tokens(completion: Completion | None) -> int | None:
         return completion.usage.prompt_tokens if completion and completion.usage else None
 
-    if (control := answer({"messages": laid_out([Message("user", [filler])])})) is None:
+    if (control := answer({"messages": laid_out([PromptMessage("user", [filler])])})) is None:
         return Template()
 
-    def shows(*messages: Message) -> bool:
+    def shows(*messages: PromptMessage) -> bool:
         if (completion := answer({"messages": laid_out(messages)})) is None:
             return False
         count, whole = tokens(completion), tokens(control)
         return not (count and whole) or count > whole - _FILLER_WORDS // 2
 
-    reply, use = Message("assistant", ["Hello"]), ToolUse("probe", "probe", "{}", filler)
+    reply, use = PromptMessage("assistant", ["Hello"]), ToolUse("probe", "probe", "{}", filler)
     return Template(
-        instructions=shows(Message("system", [filler]), hello),
-        tool_outputs=shows(hello, Message("assistant", [use])),
-        earlier_turns=shows(Message("user", [filler]), reply, hello),
+        instructions=shows(PromptMessage("system", [filler]), hello),
+        tool_outputs=shows(hello, PromptMessage("assistant", [use])),
+        earlier_turns=shows(PromptMessage("user", [filler]), reply, hello),
     )
 
 

@@ -19,7 +19,7 @@ from antiphon_engine.backends.prompt.layouts import (
     two_sided,
 )
 from antiphon_engine.backends.prompt.template import pictures_in, short_id
-from antiphon_engine.interfaces import Message, Picture
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse
 
@@ -41,7 +41,7 @@ FULL_TEMPLATE = Template()
 
 
 async def chat_messages(
-    messages: Sequence[Message], template: Template = FULL_TEMPLATE
+    messages: Sequence[PromptMessage], template: Template = FULL_TEMPLATE
 ) -> list[Json]:
     for picture in pictures_in(messages):
         if picture.encoding is None:
@@ -49,7 +49,7 @@ async def chat_messages(
     return laid_out(messages, template)
 
 
-def laid_out(messages: Sequence[Message], template: Template = FULL_TEMPLATE) -> list[Json]:
+def laid_out(messages: Sequence[PromptMessage], template: Template = FULL_TEMPLATE) -> list[Json]:
     """Any pictures have been encoded already."""
     return [turn for message in _alternating(messages, template) for turn in _turns(message)]
 
@@ -74,11 +74,11 @@ def data_url(image: Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def with_words(messages: Sequence[Message], words: str) -> list[Message]:
-    return [*messages, Message("user", [words])]
+def with_words(messages: Sequence[PromptMessage], words: str) -> list[PromptMessage]:
+    return [*messages, PromptMessage("user", [words])]
 
 
-def _alternating(messages: Sequence[Message], template: Template) -> list[Message]:
+def _alternating(messages: Sequence[PromptMessage], template: Template) -> list[PromptMessage]:
     """The order that every template takes: instructions, then turns from a user's to a user's."""
     system, turns = split_instructions(messages)
     if not template.tool_outputs:
@@ -89,16 +89,16 @@ def _alternating(messages: Sequence[Message], template: Template) -> list[Messag
         system, turns = [], system + turns
     turns = two_sided(turns)
     if not turns or turns[0].role == "assistant":
-        turns.insert(0, Message("user", []))
+        turns.insert(0, PromptMessage("user", []))
     # Some servers would go on from a last message of the assistant's, and repeat it.
     if turns[-1].role == "assistant" and not any(
         isinstance(part, ToolUse) for part in turns[-1].parts[-1:]
     ):
-        turns.append(Message("user", []))
+        turns.append(PromptMessage("user", []))
     return system + turns
 
 
-def _turns(message: Message) -> list[Json]:
+def _turns(message: PromptMessage) -> list[Json]:
     turns: list[Json] = []
     for are_calls, run in itertools.groupby(message.parts, lambda part: isinstance(part, ToolUse)):
         parts = list(run)

@@ -88,7 +88,7 @@ class Completion(Struct):
         return {each.token: each.logprob for each in scores if each.logprob is not None}
 
 
-class Passage(Struct):
+class TranscribedSegment(Struct):
     avg_logprob: float | None = None
     no_speech_prob: float | None = None
 
@@ -96,7 +96,7 @@ class Passage(Struct):
 class Transcription(Struct):
     text: str
     language: str | None = None
-    segments: list[Passage] | None = None
+    segments: list[TranscribedSegment] | None = None
 
 
 class VoiceList(Struct):

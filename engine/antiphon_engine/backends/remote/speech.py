@@ -19,7 +19,7 @@ from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment, Sound
 from antiphon_engine.media.pcm import to_bytes
 from antiphon_engine.media.sound_files import decode_sound
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.util import Floats
@@ -49,7 +49,7 @@ class RemoteTranscriber:
             fields["temperature"] = str(segment.temperature)
         return {"data": fields, "files": {"file": ("speech.wav", _wav(segment.audio), "audio/wav")}}
 
-    async def transcribe(self, segment: Segment, ticket: Ticket) -> Heard:
+    async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
         data = await self._upstream.post(self.route, **self.request(segment))
         answer = self._upstream.decoded(data, Transcription)
         passages = answer.segments or []
@@ -66,7 +66,7 @@ class RemoteTranscriber:
             likeliest = (
                 segment.likely_language if segment.likely_language in allowed else allowed[0]
             )
-            return await self.transcribe(replace(segment, languages=[likeliest]), ticket)
+            return await self.transcribe(replace(segment, languages=[likeliest]), control)
         closure = _CLOSURE if text.endswith(tuple(".?!。？！")) else 0.0
         return Heard(text, language, closure, True, confidence, no_speech)
 
@@ -92,21 +92,23 @@ class RemoteVoice:
         except RequestError:
             raise self.upstream.error("gave an answer that is not a sound file") from None
 
-    async def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
+    async def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
         file = await self.upstream.post(self.route, **self.request(phrase, speed))
         pieces = await asyncio.to_thread(self.samples, file)
         seconds = sum(map(len, pieces)) / self.rate
         for piece in pieces:
-            await resumed(ticket, self.scheduler)
+            await resumed(control, self.scheduler)
             yield Sound(piece, seconds)
 
 
 def _wav(samples: Floats) -> bytes:
     file = io.BytesIO()
-    with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, HEARING_RATE, 0, "NONE", ""))
+    with wave.open(file, "wb") as detokenizer:
+        detokenizer.setparams((1, 2, HEARING_RATE, 0, "NONE", ""))
         # OpenAI refuses less than a tenth of a second.
-        writer.writeframes(to_bytes(np.pad(samples, (0, max(0, HEARING_RATE // 5 - len(samples))))))
+        detokenizer.writeframes(
+            to_bytes(np.pad(samples, (0, max(0, HEARING_RATE // 5 - len(samples)))))
+        )
     return file.getvalue()
 
 

@@ -16,7 +16,7 @@ from antiphon_engine.backends.onnx.runtime import StagedGraph
 from antiphon_engine.backends.tts.piper import espeak_phonemes
 from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 from antiphon_engine.text.signs import audible
 from antiphon_engine.util import Floats
@@ -50,8 +50,8 @@ class Kokoro:
         self._graph, self._scheduler, self._accent = _open(files.graph), scheduler, files.accent
         self.language = files.accent.split("-")[0]
 
-    def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
-        return self._scheduler.stream(self._speak(phrase, speed), ticket)
+    def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
+        return self._scheduler.stream(self._speak(phrase, speed), control)
 
     def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
         parts = []

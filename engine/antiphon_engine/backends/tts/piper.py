@@ -15,7 +15,7 @@ from piper.phonemize_espeak import EspeakPhonemizer
 from antiphon_engine.backends.onnx.runtime import open_graph
 from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 from antiphon_engine.text.signs import audible
 from antiphon_engine.util import Floats
@@ -46,8 +46,8 @@ class Piper:
         family = settings.get("language", {}).get("family")
         self.language: str = family or config.espeak_voice.split("-")[0]
 
-    def speak(self, phrase: str, speed: float, ticket: Ticket) -> AsyncGenerator[Sound]:
-        return self._scheduler.stream(self._speak(phrase, speed), ticket)
+    def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
+        return self._scheduler.stream(self._speak(phrase, speed), control)
 
     def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
         phonemes = self._phonemes(audible(phrase, self._phonemes))

@@ -39,7 +39,7 @@ class Transcripts:
             self._size -= len(oldest) + len(self._texts.pop(oldest))
 
 
-class Voicing:
+class ChatAudio:
     """The `openai` SDK joins each field of the deltas, so the id is sent once."""
 
     def __init__(self, body: ChatBody, jobs: EngineJobs, transcripts: Transcripts) -> None:

@@ -18,7 +18,7 @@ class Url(Struct):
     url: str
 
 
-class Sound(Struct):
+class InputAudio(Struct):
     data: str
 
 
@@ -32,7 +32,7 @@ class Part(Struct):
     image_url: Url | str | None = None
     video_url: Url | str | None = None
     audio_url: Url | str | None = None
-    input_audio: Sound | None = None
+    input_audio: InputAudio | None = None
     refusal: Text | None = None
     timestamp_ms: Timestamp | None = None
 
@@ -41,26 +41,26 @@ class Part(Struct):
         return url_of(self.image_url) if self.type == "image_url" else None
 
 
-class Function(Struct):
+class FunctionBody(Struct):
     name: ToolName
     arguments: Text = "{}"
 
 
 class ToolCall(Struct):
     id: _Name
-    function: Function
+    function: FunctionBody
 
 
-class Spoken(Struct):
+class AudioReference(Struct):
     id: str
 
 
-class Message(Struct):
+class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Text | list[Part] | None = None
     tool_calls: Annotated[list[ToolCall], Meta(max_length=limits.TOOLS)] | None = None
     tool_call_id: _Name | None = None
-    audio: Spoken | None = None
+    audio: AudioReference | None = None
     name: _Name | None = None
     refusal: Text | None = None
     function_call: object = None
@@ -80,7 +80,7 @@ class Tool(Struct):
 
 
 class ToolChoice(Struct):
-    function: Function
+    function: FunctionBody
 
 
 class JsonSchema(Struct):
@@ -107,7 +107,7 @@ class PersonaBody(SessionBody):
 
 
 class ChatBody(SessionBody):
-    messages: Annotated[list[Message], Meta(max_length=limits.ITEMS)] = []
+    messages: Annotated[list[ChatMessage], Meta(max_length=limits.ITEMS)] = []
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     max_tokens: _Tokens | None = None

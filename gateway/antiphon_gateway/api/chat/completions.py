@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from starlette.responses import Response
 
-from antiphon_gateway.api.chat.audio import Voicing
+from antiphon_gateway.api.chat.audio import ChatAudio
 from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.web.endpoint import json_response
@@ -49,17 +49,17 @@ Pieces = AsyncIterator[_Piece]
 
 
 async def completion(
-    name: str, model: str, body: ChatBody, pieces: Pieces, voicing: Voicing | None = None
+    name: str, model: str, body: ChatBody, pieces: Pieces, chat_audio: ChatAudio | None = None
 ) -> Response:
     head = {"id": name, "created": int(time.time()), "model": model}
     if not body.stream:
-        return json_response(head | await _whole([piece async for piece in pieces], voicing))
+        return json_response(head | await _whole([piece async for piece in pieces], chat_audio))
     counts = bool(body.stream_options and body.stream_options.include_usage)
-    chunks = _chunks(head, await begun(pieces), voicing, counts=counts)
+    chunks = _chunks(head, await begun(pieces), chat_audio, counts=counts)
     return await event_stream(chunks, ends_with_done=True)
 
 
-async def _whole(pieces: list[_Piece], voicing: Voicing | None) -> Json:
+async def _whole(pieces: list[_Piece], chat_audio: ChatAudio | None) -> Json:
     ending = pieces[-1]
     assert isinstance(ending, Ending)
     text = "".join(piece for piece in pieces if isinstance(piece, str))
@@ -68,15 +68,15 @@ async def _whole(pieces: list[_Piece], voicing: Voicing | None) -> Json:
     choice = {"index": 0, "message": message, "finish_reason": ending.finish_reason}
     if calls := [_call(piece) for piece in pieces if isinstance(piece, FunctionCall)]:
         message |= {"content": text or None, "tool_calls": calls}
-    if voicing and (text or not calls):
+    if chat_audio and (text or not calls):
         pcm = b"".join(piece for piece in pieces if isinstance(piece, bytes))
-        message["audio"] = await voicing.whole(text, pcm)
-        choice["audio_metadata"] = voicing.metadata(pcm)
+        message["audio"] = await chat_audio.whole(text, pcm)
+        choice["audio_metadata"] = chat_audio.metadata(pcm)
     return {"object": "chat.completion", "choices": [choice], "usage": ending.usage} | ending.extra
 
 
 async def _chunks(
-    head: Json, pieces: Pieces, voicing: Voicing | None, *, counts: bool
+    head: Json, pieces: Pieces, chat_audio: ChatAudio | None, *, counts: bool
 ) -> AsyncIterator[Json]:
     def chunk(delta: Json, modality: str = "text", **more: object) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": None, **more}
@@ -89,10 +89,10 @@ async def _chunks(
             yield chunk({"role": "assistant", "content": None if isinstance(piece, Drawn) else ""})
         match piece:
             case str():
-                yield chunk(voicing.words(piece) if voicing else {"content": piece})
-            case bytes() if voicing:
-                metadata = voicing.metadata(piece)
-                yield chunk(await voicing.sound(piece), "audio", audio_metadata=metadata)
+                yield chunk(chat_audio.words(piece) if chat_audio else {"content": piece})
+            case bytes() if chat_audio:
+                metadata = chat_audio.metadata(piece)
+                yield chunk(await chat_audio.sound(piece), "audio", audio_metadata=metadata)
             case FunctionCall():
                 yield chunk({"tool_calls": [{"index": calls, **_call(piece)}]})
                 calls += 1
@@ -100,7 +100,7 @@ async def _chunks(
                 yield chunk({"content": [{"index": pictures, **piece.part}]}, "image")
                 pictures += 1
             case Ending():
-                for delta in await voicing.end() if voicing else ():
+                for delta in await chat_audio.end() if chat_audio else ():
                     yield chunk(delta, "audio")
                 yield chunk({}, finish_reason=piece.finish_reason) | piece.extra
                 if counts:

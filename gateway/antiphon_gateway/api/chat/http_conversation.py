@@ -20,7 +20,7 @@ def refusal_of(error: server.ErrorDetail) -> RequestError:
     return RequestError(code, error.message, error.param)
 
 
-class Exchange(Driver):
+class HttpConversation(Driver):
     def __init__(
         self,
         settings: Session,

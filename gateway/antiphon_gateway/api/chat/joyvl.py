@@ -8,10 +8,10 @@ import msgspec
 
 from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.api.chat.completions import Ending
-from antiphon_gateway.api.chat.http_conversation import Exchange, refusal_of
+from antiphon_gateway.api.chat.http_conversation import HttpConversation, refusal_of
 from antiphon_gateway.api.chat.options import refuse_other_answers
-from antiphon_gateway.conversation.input.events import Drain, Tick
-from antiphon_gateway.conversation.watch.remarks import Cue
+from antiphon_gateway.conversation.input.events import FlushWatch, Tick
+from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_gateway.conversation.watch.watcher import Settled
 from antiphon_gateway.parsing import Json
 from antiphon_protocol import limits
@@ -63,13 +63,13 @@ def following_ms(tick: Tick) -> float:
     return list(tick.frames.values())[-1][1] + _FRAME_MS
 
 
-async def run_tick(exchange: Exchange, tick: Tick) -> AsyncIterator[str | Ending]:
+async def run_tick(exchange: HttpConversation, tick: Tick) -> AsyncIterator[str | Ending]:
     """The reply's content, in the form that a JoyVL model writes."""
     began, ending, text, spoke = time.monotonic(), Ending(), "", False
     opening, gap = "</response>", ""
     decision = failure = delegated = None
     exchange.give(tick, began)
-    exchange.give(Drain(event_id=None), began)
+    exchange.give(FlushWatch(event_id=None), began)
     while not isinstance(output := await exchange.next_output(), Settled):
         match output:
             case server.Error():
@@ -78,7 +78,7 @@ async def run_tick(exchange: Exchange, tick: Tick) -> AsyncIterator[str | Ending
                 decision = output
             case server.ResponseDone():
                 ending.count(output.response)
-            case Cue():
+            case Remark():
                 delegated = output.delegated if delegated is None else delegated
                 spoke, gap = True, " "
             case server.TextDelta():

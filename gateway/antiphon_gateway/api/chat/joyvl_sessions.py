@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from antiphon_gateway.api.chat.bodies import ChatBody
 from antiphon_gateway.api.chat.completions import Ending
-from antiphon_gateway.api.chat.http_conversation import Exchange, refusal_of
+from antiphon_gateway.api.chat.http_conversation import HttpConversation, refusal_of
 from antiphon_gateway.api.chat.joyvl import following_ms, read_tick, run_tick
-from antiphon_gateway.conversation.input.events import Hush
+from antiphon_gateway.conversation.input.events import CancelRemarks
 from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.engines.pool import WATCHER
 from antiphon_gateway.runtime.driver import Services
@@ -38,7 +38,7 @@ class _Seat:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
-    exchange: Exchange | None = None
+    exchange: HttpConversation | None = None
     used: float = 0.0
     began: float | None = None  # when the frames' clock read zero
     next_ms: float = 0.0
@@ -47,7 +47,7 @@ class _Seat:
 @dataclass
 class _Visit:
     pieces: asyncio.Queue[str | Ending | RequestError] = field(default_factory=asyncio.Queue)
-    exchange: Exchange | None = None  # while its tick runs
+    exchange: HttpConversation | None = None  # while its tick runs
     is_gone: bool = False
 
 
@@ -70,7 +70,7 @@ class TickSessions:
         finally:
             visit.is_gone = True
             if visit.exchange:
-                visit.exchange.give(Hush(event_id=None), time.monotonic())
+                visit.exchange.give(CancelRemarks(event_id=None), time.monotonic())
         if isinstance(piece, RequestError):
             raise piece
         yield piece
@@ -129,12 +129,12 @@ class TickSessions:
             seat.users, seat.used = seat.users - 1, time.monotonic()
             self._tidy(key)
 
-    def _open(self, key: Key, seat: _Seat) -> Exchange:
+    def _open(self, key: Key, seat: _Seat) -> HttpConversation:
         if not (seat.exchange and seat.exchange.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
             self._policy.defaults.fill(settings, {})
             policy = dataclasses.replace(self._policy, cache_salt=key.cache_salt)
-            seat.exchange = Exchange(
+            seat.exchange = HttpConversation(
                 settings, policy, self._services, WATCHER, lambda: self._tidy(key)
             )
             seat.began, seat.next_ms = None, 0

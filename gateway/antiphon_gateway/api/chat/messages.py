@@ -3,7 +3,7 @@
 import re
 
 from antiphon_gateway.api.chat.audio import Transcripts
-from antiphon_gateway.api.chat.bodies import Message, Part, url_of
+from antiphon_gateway.api.chat.bodies import ChatMessage, Part, url_of
 from antiphon_gateway.api.transcriptions import passages
 from antiphon_gateway.conversation.input.events import InputVideo
 from antiphon_gateway.parsing import inline_bytes
@@ -23,7 +23,7 @@ class Messages:
         self._videos: set[str] = set()
         self._names_replies = False
 
-    async def read(self, messages: list[Message]) -> None:
+    async def read(self, messages: list[ChatMessage]) -> None:
         if not messages:
             message = "messages: Give at least one."
             raise RequestError(ErrorCode.MISSING_PARAMETER, message, "messages")
@@ -52,7 +52,7 @@ class Messages:
             param = f"{part}.video_url"
         return RequestError(error.code, error.message.replace(given, param, 1), param or None)
 
-    async def _items(self, message: Message, path: str) -> list[items.Item]:
+    async def _items(self, message: ChatMessage, path: str) -> list[items.Item]:
         if message.role in ("assistant", "tool", "function"):
             _require_text(message, path)
         if message.role in ("tool", "function"):
@@ -66,7 +66,7 @@ class Messages:
             _begin_with(label, content)
         return [items.Message(role="user" if message.role == "user" else "system", content=content)]
 
-    def _reply(self, message: Message, path: str) -> list[items.Item]:
+    def _reply(self, message: ChatMessage, path: str) -> list[items.Item]:
         text = "".join(part.text or part.refusal or "" for part in message.parts)
         text = text or message.refusal or ""
         if message.function_call:
@@ -108,7 +108,7 @@ class Messages:
         return items.InputText(" ".join([each.text async for each in heard]).strip())
 
 
-def _label(message: Message) -> str:
+def _label(message: ChatMessage) -> str:
     """Few chat templates show a speaker's name, so it goes before the words."""
     return f"{message.name}: " if message.name and message.name.lower() != message.role else ""
 
@@ -122,7 +122,7 @@ def _begin_with(label: str, content: list[items.Part]) -> None:
     content.append(items.InputText(f"(From {label.removesuffix(': ')})"))
 
 
-def _require_text(message: Message, path: str) -> None:
+def _require_text(message: ChatMessage, path: str) -> None:
     for at, part in enumerate(message.parts):
         if (
             part.image_url

@@ -10,18 +10,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from antiphon_gateway.api.chat import pictures, text
-from antiphon_gateway.api.chat.audio import Transcripts, Voicing, wants_sound
+from antiphon_gateway.api.chat.audio import ChatAudio, Transcripts, wants_sound
 from antiphon_gateway.api.chat.bodies import ChatBody, PersonaBody, SessionBody
 from antiphon_gateway.api.chat.completions import completion
 from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
 from antiphon_gateway.api.chat.messages import Messages
-from antiphon_gateway.api.limiter import Load
+from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state.engine_requests import require_diffusion, require_language
 from antiphon_gateway.engines.pool import DRAWER, WATCHER, Need
 from antiphon_gateway.parsing import Json, decoded
 from antiphon_gateway.runtime.driver import Services
-from antiphon_gateway.web.auth import admission
-from antiphon_gateway.web.endpoint import Posted, json_response, post
+from antiphon_gateway.web.auth import credentials_of
+from antiphon_gateway.web.endpoint import BufferedRequest, json_response, post
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Persona
@@ -29,10 +29,10 @@ from antiphon_protocol.session import Persona
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
 
 
-def chat_routes(services: Services, load: Load) -> list[Route]:
+def chat_routes(services: Services, load: RequestLimiter) -> list[Route]:
     ticks, transcripts_of = TickSessions(services), defaultdict[int, Transcripts](Transcripts)
 
-    async def chat(request: Posted) -> Response:
+    async def chat(request: BufferedRequest) -> Response:
         request.flat_errors = services.policy.options.interaction or bool(_named(request))
         body = decoded(request.data, ChatBody)
         if request.flat_errors or body.session_id:
@@ -42,12 +42,12 @@ def chat_routes(services: Services, load: Load) -> list[Route]:
         need = Need(talks=True, model=body.model)
         require_language(engine := load.engine(need))
         await load.admit(request)
-        jobs, transcripts = load.jobs(request, need), transcripts_of[admission(request).owner]
+        jobs, transcripts = load.jobs(request, need), transcripts_of[credentials_of(request).owner]
         pieces = text.answer(services, request, body, Messages(jobs, transcripts))
-        voicing = Voicing(body, jobs, transcripts) if wants_sound(body) else None
-        return await completion(_new_id("chatcmpl"), engine.model, body, pieces, voicing)
+        chat_audio = ChatAudio(body, jobs, transcripts) if wants_sound(body) else None
+        return await completion(_new_id("chatcmpl"), engine.model, body, pieces, chat_audio)
 
-    async def tick(request: Posted, body: ChatBody) -> Response:
+    async def tick(request: BufferedRequest, body: ChatBody) -> Response:
         request.flat_errors = True
         require_language(engine := load.engine(WATCHER))
         load.count(request)
@@ -55,19 +55,19 @@ def chat_routes(services: Services, load: Load) -> list[Route]:
         entered = await request.exits.enter_async_context(pieces)
         return await completion(_new_id("intchat"), engine.model, body, entered)
 
-    async def draw(request: Posted, body: ChatBody) -> Response:
+    async def draw(request: BufferedRequest, body: ChatBody) -> Response:
         model = require_diffusion(engine := load.engine(DRAWER)).model
         (drawing := pictures.drawing_of(body, decoded(request.data, Json))).check(engine)
         await load.admit(request)
         pieces = pictures.pieces_of(drawing.run(load.jobs(request, DRAWER)))
         return await completion(_new_id("chatcmpl"), model, body, pieces)
 
-    async def reset(request: Posted) -> Response:
+    async def reset(request: BufferedRequest) -> Response:
         request.flat_errors = True
         await ticks.reset(_key(request, decoded(request.data, SessionBody)))
         return json_response({"status": "reset"})
 
-    async def persona(request: Posted) -> Response:
+    async def persona(request: BufferedRequest) -> Response:
         request.flat_errors = True
         body = decoded(request.data, PersonaBody)
         if (name := body.persona or "default") not in typing.get_args(Persona):
@@ -98,5 +98,5 @@ def _key(request: Request, body: SessionBody) -> Key:
         message = f"session_id: The limit is {limits.NAME_CHARS} characters, in a header too."
         raise RequestError(ErrorCode.TOO_LARGE, message, "session_id")
     address = request.client.host if request.client and name == "default" else ""
-    admitted = admission(request)
+    admitted = credentials_of(request)
     return Key(admitted.owner, address, name, admitted.cache_salt)

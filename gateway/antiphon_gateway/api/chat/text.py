@@ -9,7 +9,7 @@ import msgspec
 from antiphon_gateway.api.chat.audio import wants_sound
 from antiphon_gateway.api.chat.bodies import ChatBody, ToolChoice
 from antiphon_gateway.api.chat.completions import Ending, Pieces
-from antiphon_gateway.api.chat.http_conversation import Exchange, refusal_of
+from antiphon_gateway.api.chat.http_conversation import HttpConversation, refusal_of
 from antiphon_gateway.api.chat.messages import Messages
 from antiphon_gateway.api.chat.options import Options, refuse_other_answers
 from antiphon_gateway.api.speech import language_code, voice_name
@@ -19,8 +19,8 @@ from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.parsing import decoded
 from antiphon_gateway.runtime.driver import Services
-from antiphon_gateway.web.auth import admission
-from antiphon_gateway.web.endpoint import Posted
+from antiphon_gateway.web.auth import credentials_of
+from antiphon_gateway.web.endpoint import BufferedRequest
 from antiphon_protocol import items, limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import ResponseCreate, ResponseOptions
@@ -37,13 +37,15 @@ _FIELDS_AT_FAULT = {
 }
 
 
-async def answer(services: Services, request: Posted, body: ChatBody, messages: Messages) -> Pieces:
+async def answer(
+    services: Services, request: BufferedRequest, body: ChatBody, messages: Messages
+) -> Pieces:
     try:
         settings = _settings(body, request.data)
         await messages.read(body.messages)
         need = Need(talks=True, model=body.model)
-        policy = dataclasses.replace(_POLICY, cache_salt=admission(request).cache_salt)
-        exchange = Exchange(settings, policy, services, need, lambda: None)
+        policy = dataclasses.replace(_POLICY, cache_salt=credentials_of(request).cache_salt)
+        exchange = HttpConversation(settings, policy, services, need, lambda: None)
         request.exits.callback(exchange.end)
         options = ResponseOptions(conversation="none", input=messages.items)
         exchange.give(ResponseCreate(options), time.monotonic())

@@ -27,7 +27,7 @@ class _Piece:
         return max(0, round((ms - self.start_ms) * self.format.hertz / 1000)) * self.format.width
 
 
-class Tape:
+class AudioReplayBuffer:
     def __init__(self) -> None:
         self._format = AudioFormat()
         self._part_sample = b""

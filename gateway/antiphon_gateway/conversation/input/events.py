@@ -42,7 +42,7 @@ class Reconfigure(_Input):
 
 
 @dataclass(frozen=True)
-class Sound(_Input):
+class FormattedAudio(_Input):
     """Audio that may be in another format than the session's."""
 
     data: bytes
@@ -81,7 +81,7 @@ class Clip(_Input):
 
 @dataclass(frozen=True)
 class Tick(_Input):
-    """Frames and a query that count together or not at all. A `Drain` must follow it."""
+    """Frames and a query that count together or not at all. A `FlushWatch` must follow it."""
 
     frames: dict[str, tuple[str, float]]  # by path in the request: a data URL, and its time
     query: str | None  # empty withdraws it
@@ -94,16 +94,16 @@ class Ask(_Input):
     text: str
 
 
-class Hush(_Input):
+class CancelRemarks(_Input):
     """Drop the response and all that the watch was about to say. It is answered by `Hushed`."""
 
 
-class Drain(_Input):
+class FlushWatch(_Input):
     """Answered by `Settled`, once the watch has judged and said all that it is going to."""
 
 
 @dataclass(frozen=True)
-class Shoot(_Input):
+class StartFixedVideo(_Input):
     """A video of so many frames, each of whose chunks is one event, as is its trailer."""
 
     start: OutputVideoStart
@@ -115,12 +115,12 @@ class InputVideo(InputImage):
     """A part of a message that is a clip. The model sees a few of its frames."""
 
 
-Media = AudioAppend | VideoAppend | Sound | Clip
+Media = AudioAppend | VideoAppend | FormattedAudio | Clip
 Input = (
     ConversationEvent
     | Unreadable
     | Reconfigure
-    | Sound
+    | FormattedAudio
     | EndTurn
     | Played
     | BargeIn
@@ -128,17 +128,19 @@ Input = (
     | Clip
     | Tick
     | Ask
-    | Hush
-    | Drain
-    | Shoot
+    | CancelRemarks
+    | FlushWatch
+    | StartFixedVideo
 )
 
 
 def is_use(event: Input) -> bool:
     """Whether it brings a turn or media, or asks for a response or a video."""
     match event:
-        case AudioAppend(audio=sound) | Sound(data=sound):
+        case AudioAppend(audio=sound) | FormattedAudio(data=sound):
             return bool(sound)
         case ItemCreate(item=Message(role="user")):
             return True
-    return isinstance(event, VideoAppend | Clip | Ask | ResponseCreate | OutputVideoStart | Shoot)
+    return isinstance(
+        event, VideoAppend | Clip | Ask | ResponseCreate | OutputVideoStart | StartFixedVideo
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -14,7 +14,7 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 
 @dataclass(frozen=True)
-class Sight:
+class Frame:
     """A frame or a clip. One that shows no change has the picture of the one before it."""
 
     ms: float
@@ -27,15 +27,15 @@ class Sight:
 class Media:
     """Ids are numbers of one width, so that a later one sorts after an earlier one."""
 
-    def __init__(self, out: Outbox, inbox: Inbox) -> None:
+    def __init__(self, out: Outbox, inbox: EventQueue) -> None:
         self._out, self._inbox = out, inbox
         self._ids = (f"{number:010}" for number in itertools.count())
         self._unread: dict[str, tuple[link.Show | None, str, str | None]] = {}
         self._kept: dict[str, link.Show] = {}  # the engine has these; some without their bytes here
         self._results: dict[str, link.MediaRead | RequestError] = {}
-        self._sights: dict[str, Sight] = {}  # of the unread frames and clips
-        self.newest: Sight | None = None
-        self.arrived: list[Sight] = []  # read, and not yet taken by a watch
+        self._sights: dict[str, Frame] = {}  # of the unread frames and clips
+        self.newest: Frame | None = None
+        self.arrived: list[Frame] = []  # read, and not yet taken by a watch
         self.wants_stills = False
 
     @property
@@ -57,7 +57,7 @@ class Media:
         kind: link.Shown,
         param: str,
         event_id: str | None,
-        sight: Sight | None = None,
+        sight: Frame | None = None,
     ) -> str:
         show = link.Show(self._out.session, next(self._ids), kind, self.wants_stills, data=data)
         if sight:
@@ -91,7 +91,7 @@ class Media:
             self._see(replace(self.newest, ms=sight.ms, label=sight.label))
         return None
 
-    def _see(self, sight: Sight) -> None:
+    def _see(self, sight: Frame) -> None:
         self.newest = sight
         self.arrived.append(sight)
 

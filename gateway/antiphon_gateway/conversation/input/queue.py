@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 
-from antiphon_gateway.conversation.input.events import Input, Sound
+from antiphon_gateway.conversation.input.events import FormattedAudio, Input
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import limits, link
 from antiphon_protocol.client_events import AudioAppend
 
 
-class Inbox:
+class EventQueue:
     def __init__(self, out: Outbox) -> None:
         self._out = out
         self._queue: deque[tuple[Input, int]] = deque()
@@ -38,7 +38,7 @@ class Inbox:
         event, size = self._queue[0]
         if self._then is None:
             self._current = event, size
-        elif not (self._lets_sound_by and isinstance(event, AudioAppend | Sound)):
+        elif not (self._lets_sound_by and isinstance(event, AudioAppend | FormattedAudio)):
             return None
         self._queue.popleft()
         self._bytes -= size

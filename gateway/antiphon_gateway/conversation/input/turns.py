@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from antiphon_gateway.conversation.input.audio_replay import Tape
+from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox
@@ -62,7 +62,7 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, out: Outbox, history: History, tape: Tape) -> None:
+    def __init__(self, out: Outbox, history: History, tape: AudioReplayBuffer) -> None:
         self._out, self._history, self._tape = out, history, tape
         self._open: _Turn | None = None
         self._untranscribed: dict[int, _Turn] = {}
@@ -112,10 +112,10 @@ class Turns:
                 turn.held = semantic and self._history.seconds_to_play(now) > 0
                 if not turn.held:
                     return self._take_floor(turn, settings)
-                self._out.command(link.Glimpse(self._out.session))
+                self._out.command(link.RequestPartial(self._out.session))
             case link.SpeechResumed() if turn and turn.held:
                 turn.ignorable = False
-                self._out.command(link.Glimpse(self._out.session))
+                self._out.command(link.RequestPartial(self._out.session))
             case link.SpeechResumed():
                 self.pause = self.last_heard = None
             case link.Partial() if turn and turn.held:

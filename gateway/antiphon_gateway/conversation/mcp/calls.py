@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import ErrandDropped, Outbox
-from antiphon_gateway.conversation.state.response_events import Reply
+from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import items, limits, link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -35,7 +35,7 @@ class Calls:
         self._out, self._history = out, history
         self._open: dict[str, _Call] = {}  # by item, oldest first
 
-    def begin(self, reply: Reply, called: link.Called, route: Route) -> None:
+    def begin(self, reply: ResponseEvents, called: link.Called, route: Route) -> None:
         if len(self._open) >= limits.MCP_CALLS:
             self._give_up(next(iter(self._open.values())))
         request_id = new_id("item") if route.needs_approval else None
@@ -89,7 +89,7 @@ class Calls:
         call.is_running, item = True, call.item
         self._out.emit(
             server.McpCallBegan(call.entry.id, call.output_index),
-            McpErrand(call.entry.id, item.server_label, item.name, item.arguments),
+            McpRequest(call.entry.id, item.server_label, item.name, item.arguments),
         )
 
     def _give_up(self, call: _Call) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.requests import McpErrand, McpOutcome
+from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import items, limits
@@ -41,7 +41,7 @@ class Listings:
             self._out.emit(
                 server.ItemAdded(entry.snapshot(), self._history.previous_id(entry)),
                 server.McpListingBegan(entry.id),
-                McpErrand(entry.id, label),
+                McpRequest(entry.id, label),
             )
 
     def is_awaited(self, declared: McpTool) -> bool:

@@ -8,7 +8,7 @@ from antiphon_protocol.items import McpError, McpListedTool
 
 
 @dataclass(frozen=True)
-class McpErrand(Notice):
+class McpRequest(Notice):
     id: str  # of the item that tells of it
     server: str
     tool: str | None = None  # None asks for the list of tools

@@ -4,10 +4,10 @@ import typing
 from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.mcp.calls import Calls, Route
-from antiphon_gateway.conversation.response.compaction import Memory
+from antiphon_gateway.conversation.response.compaction import Compactor
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox, Stage
-from antiphon_gateway.conversation.state.response_events import Reply
+from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import limits, link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -15,7 +15,7 @@ from antiphon_protocol.items import McpCall
 
 
 @dataclass
-class Job:
+class GenerationJob:
     id: int
     request: link.Request
     frame: str | None
@@ -25,25 +25,25 @@ class Job:
 
 
 @dataclass(eq=False)
-class Run:
+class ActiveResponse:
     out: Outbox
     history: History
     mcp: Calls
-    reply: Reply
+    reply: ResponseEvents
     sources: list[Entry]  # the history as it stood when the response began, or its own input
     own_input: bool = False
     own_settings: bool = False  # then what does not fit now may fit next time
     own_tools: bool = False
     heard: link.Transcript | None = None  # the turn that called for it, if the client did not
     answers: list[Entry] = field(default_factory=list)  # the spoken turns that it was owed to
-    job: Job | None = None  # None while a transcript is awaited
+    job: GenerationJob | None = None  # None while a transcript is awaited
     routes: dict[str, Route] = field(default_factory=dict)  # of the job's tools that are MCP's
     ended: bool = False
     gave_way: bool = False  # to the user, who did not mean to be rid of it
     error: RequestError | None = None
     overflow: tuple[link.Request, str] | None = None  # what did not fit the model, and the cause
-    awaited: Memory | None = None  # it is making room
-    own_memory: Memory | None = None
+    awaited: Compactor | None = None  # it is making room
+    own_memory: Compactor | None = None
     _calls: list[link.Called] = field(default_factory=list)
 
     @property
@@ -120,7 +120,9 @@ class Run:
         if self.reply.settings.timings is True:
             self.out.emit(timings)
 
-    def _timings(self, job: Job, stages: link.Stages, held: float) -> server.ResponseTimings:
+    def _timings(
+        self, job: GenerationJob, stages: link.Stages, held: float
+    ) -> server.ResponseTimings:
         return server.ResponseTimings(
             self.reply.id,
             job.drafted,

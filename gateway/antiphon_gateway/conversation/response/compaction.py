@@ -17,7 +17,7 @@ from antiphon_gateway.conversation.state.context import (
     entry_bytes,
     unfinished,
 )
-from antiphon_gateway.conversation.state.history import ContextWindow, Entry, Note
+from antiphon_gateway.conversation.state.history import ContextWindow, Entry, Summary
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import link
 from antiphon_protocol.session import RetentionRatio, Session
@@ -34,14 +34,14 @@ _TOKENS_A_FRAME = 1_024
 class _Compaction:
     block: list[Entry]
     unframed: list[Entry]  # these lose their camera frames
-    notes: tuple[Note, ...]  # as they were when it began
+    notes: tuple[Summary, ...]  # as they were when it began
     summariser: Summariser
     is_awaited: bool = False  # a response cannot start without it
     standby_job: int | None = None
     standby_entries: int | None = None  # how many were live when the standby cache last read them
 
 
-class Memory:
+class Compactor:
     def __init__(self, out: Outbox, window: ContextWindow) -> None:
         self._out, self.window = out, window
         self._history_tokens = 0
@@ -58,9 +58,9 @@ class Memory:
     def attach(self, engine: link.EngineInfo) -> None:
         self._history_tokens, self.model_tokens = engine.history_tokens, engine.window
 
-    def fork(self, window: ContextWindow) -> "Memory":
+    def fork(self, window: ContextWindow) -> "Compactor":
         """For one response whose input or instructions must not cost the conversation anything."""
-        other = Memory(self._out, window)
+        other = Compactor(self._out, window)
         other._history_tokens, other.model_tokens = self._history_tokens, self.model_tokens
         return other
 

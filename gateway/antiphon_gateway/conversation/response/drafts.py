@@ -6,7 +6,7 @@ takes over the draft only if it would have asked the engine for exactly the same
 
 from antiphon_gateway.conversation.input.media import Media
 from antiphon_gateway.conversation.input.turns import Turns
-from antiphon_gateway.conversation.response.active import Job
+from antiphon_gateway.conversation.response.active import GenerationJob
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.context import cannot_fit, context_of, unfinished, unsaid
 from antiphon_gateway.conversation.state.history import History
@@ -77,7 +77,7 @@ class Drafts:
     def __init__(self, out: Outbox, history: History, media: Media, turns: Turns) -> None:
         self._out, self._history, self._turns = out, history, turns
         self._readahead = Readahead(out, history, media)
-        self._draft: Job | None = None
+        self._draft: GenerationJob | None = None
         self._rests_until = 0.0
         self.due: float | None = None  # when to call `prepare` again
 
@@ -112,7 +112,7 @@ class Drafts:
             self.drop()
             self._readahead.advance(settings, model_tokens, speaking=self._turns.speaking)
 
-    def take(self, request: link.Request, frame: str | None) -> Job:
+    def take(self, request: link.Request, frame: str | None) -> GenerationJob:
         """The draft if it fits, or else a new job."""
         job, self._draft = self._job(request, frame, None), None
         return job
@@ -152,12 +152,12 @@ class Drafts:
         language = (pause.language if pause else None) or self._turns.language
         return engine_requests.request(settings, context, language)
 
-    def _job(self, request: link.Request, frame: str | None, due_ms: int | None) -> Job:
+    def _job(self, request: link.Request, frame: str | None, due_ms: int | None) -> GenerationJob:
         """Only a draft has a `due_ms`."""
         if self._draft and self._draft.request == request:
             return self._draft
         self.drop()
         self._readahead.stop()
-        job = Job(self._out.new_job(), request, frame, drafted=due_ms is not None)
+        job = GenerationJob(self._out.new_job(), request, frame, drafted=due_ms is not None)
         self._out.command(link.Generate(self._out.session, job.id, request, due_ms or 0))
         return job

@@ -8,21 +8,21 @@ import msgspec
 from antiphon_gateway.conversation.input.media import Media
 from antiphon_gateway.conversation.input.turns import Turns
 from antiphon_gateway.conversation.mcp.tools import McpTools
-from antiphon_gateway.conversation.response.active import Job, Run
-from antiphon_gateway.conversation.response.compaction import Memory
+from antiphon_gateway.conversation.response.active import ActiveResponse, GenerationJob
+from antiphon_gateway.conversation.response.compaction import Compactor
 from antiphon_gateway.conversation.response.drafts import Drafts
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.context import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.state.history import ContextWindow, Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox, StayedSilent
-from antiphon_gateway.conversation.state.response_events import Reply
+from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import limits, link
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import ServerVad, Session
 
 
-class IdleWatch:
+class IdleTimer:
     def __init__(self) -> None:
         self._replied = False
         self._quiet_since: float | None = None
@@ -56,11 +56,11 @@ class Responder:
         self, out: Outbox, history: History, media: Media, turns: Turns, mcp: McpTools
     ) -> None:
         self._out, self._history, self._media, self._turns = out, history, media, turns
-        self._memory, self._mcp = Memory(out, history.window), mcp
-        self._active: Run | None = None
-        self._asides: list[Run] = []
+        self._memory, self._mcp = Compactor(out, history.window), mcp
+        self._active: ActiveResponse | None = None
+        self._asides: list[ActiveResponse] = []
         self.drafts = Drafts(out, history, media, turns)
-        self.idle = IdleWatch()
+        self.idle = IdleTimer()
         self.recent: deque[str] = deque(maxlen=64)  # the ids of responses
         self.recent_items: deque[str] = deque(maxlen=64)  # of the conversation's responses
         self.has_spoken = False
@@ -95,11 +95,11 @@ class Responder:
         return [*self.drafts.frames, *shown, *(run.job.frame for run in self._runs if run.job)]
 
     @property
-    def _runs(self) -> list[Run]:
+    def _runs(self) -> list[ActiveResponse]:
         return [self._active, *self._asides] if self._active else list(self._asides)
 
     @property
-    def _memories(self) -> list[Memory]:
+    def _memories(self) -> list[Compactor]:
         return [self._memory, *(run.own_memory for run in self._runs if run.own_memory)]
 
     def attach(self, engine: link.EngineInfo) -> None:
@@ -125,7 +125,7 @@ class Responder:
 
     def remark(
         self, settings: Session, given: list[Entry], frame: str | None, metadata: dict[str, str]
-    ) -> Run:
+    ) -> ActiveResponse:
         """Speak unasked, from an input of its own. The floor must be free."""
         run = self._open(settings, metadata, given)
         run.reply.unprompted = True
@@ -229,7 +229,7 @@ class Responder:
         for memory in self._memories:
             memory.advance()
 
-    def _can_start(self, run: Run) -> bool:
+    def _can_start(self, run: ActiveResponse) -> bool:
         if run.awaited and run.awaited.is_busy:
             return False
         if self._mcp.holds_up(run.reply.settings, own_tools=run.own_tools):
@@ -257,11 +257,11 @@ class Responder:
         given: list[Entry] | None = None,
         *,
         aside: bool = False,
-    ) -> Run:
+    ) -> ActiveResponse:
         history = self._history if self.keeps_remarks and not aside else None
-        reply = Reply(self._out, history, settings, metadata)
+        reply = ResponseEvents(self._out, history, settings, metadata)
         sources = list(self._history.live) if given is None else given
-        run = Run(
+        run = ActiveResponse(
             self._out, self._history, self._mcp.calls, reply, sources, own_input=given is not None
         )
         self.recent.append(reply.id)
@@ -273,7 +273,7 @@ class Responder:
             self.recent_items.append(reply.first_item_id)
         return run
 
-    def _start(self, run: Run, now: float) -> None:
+    def _start(self, run: ActiveResponse, now: float) -> None:
         offer = self._mcp.offer(run.reply.settings)
         settings, entries, run.routes = offer.settings, run.entries, offer.routes
         if cause := engine_requests.unmet_tool_choice(settings):
@@ -298,7 +298,7 @@ class Responder:
             run.overflow = request, "The prompt is far longer than the model takes."
             return
         if run.own_input or run is not self._active:
-            run.job = Job(self._out.new_job(), request, frame)
+            run.job = GenerationJob(self._out.new_job(), request, frame)
             order = link.Generate(self._out.session, run.job.id, request, aside=True)
             if self.in_spare_time:
                 order.due_ms, order.purpose = None, "request"
@@ -314,7 +314,9 @@ class Responder:
             run.deliver(report, now, held=now - arrived)
         job.held.clear()
 
-    def _make_room(self, run: Run, refused: link.Request, cause: str, session: Session) -> None:
+    def _make_room(
+        self, run: ActiveResponse, refused: link.Request, cause: str, session: Session
+    ) -> None:
         """Have a response that does not fit wait for a summary, or else fail it."""
         run.overflow, entries, memory = None, run.entries, run.own_memory or self._memory
         settings = self._mcp.offer(run.reply.settings).settings

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from weakref import WeakSet
 
-from antiphon_gateway.conversation.state.history import Entry, Note
+from antiphon_gateway.conversation.state.history import Entry, Summary
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode
@@ -22,7 +22,7 @@ class Summariser:
         self,
         out: Outbox,
         block: Sequence[Entry],
-        notes: Sequence[Note],
+        notes: Sequence[Summary],
         *,
         piece_chars: int,
         note_tokens: int,
@@ -31,8 +31,8 @@ class Summariser:
         self._out, self._note_tokens = out, note_tokens
         self._piece_chars = self._fitting_chars = piece_chars
         self._notes_chars = notes_chars
-        self._unread = deque(Note(line, WeakSet([e])) for e in block if (line := _line(e)))
-        self._piece: list[Note] = []
+        self._unread = deque(Summary(line, WeakSet([e])) for e in block if (line := _line(e)))
+        self._piece: list[Summary] = []
         self._text = ""
         self._failures = 0
         self._place = len(notes)  # of the next note
@@ -53,7 +53,7 @@ class Summariser:
         if self._unread:
             self._piece, self._text, self.job = self._next_piece(), "", self._out.new_job()
             text = "\n".join([*(line.text for line in self._piece), "", _TASK])
-            request = link.Request((link.Message("user", (text,)),), self._note_tokens, None)
+            request = link.Request((link.ContextMessage("user", (text,)),), self._note_tokens, None)
             self._out.command(link.Generate(self._out.session, self.job, request, None, aside=True))
 
     def handle(self, report: link.JobEvent) -> None:
@@ -62,7 +62,7 @@ class Summariser:
         elif isinstance(report, link.Ended):
             if report.outcome == "done" and (text := self._text.strip()):
                 entries = WeakSet(entry for line in self._piece for entry in line.entries)
-                self.notes.insert(self._place, Note(text, entries))
+                self.notes.insert(self._place, Summary(text, entries))
                 self.job, self._piece, self._place = None, [], self._place + 1
                 self._failures, self._piece_chars = 0, self._fitting_chars
             else:
@@ -91,7 +91,7 @@ class Summariser:
         if self._failures >= _TRIES:
             self.failure = report.message or "The model wrote nothing."
 
-    def _next_piece(self) -> list[Note]:
+    def _next_piece(self) -> list[Summary]:
         piece, room = [], self._piece_chars
         while self._unread and len(self._unread[0].text) <= room:
             piece.append(self._unread.popleft())
@@ -100,8 +100,8 @@ class Summariser:
             # A long item is cut at the last line, sentence or word that ends in the second half.
             ends = (line.text.rfind(mark, room // 2, room) + 1 for mark in ("\n", ". ", " "))
             if cut := next(filter(None, ends), 0 if piece else room):
-                piece.append(Note(line.text[:cut], line.entries))
-                self._unread[0] = Note(line.text[cut:], line.entries)
+                piece.append(Summary(line.text[:cut], line.entries))
+                self._unread[0] = Summary(line.text[cut:], line.entries)
         return piece
 
     def _merge_oldest(self) -> None:

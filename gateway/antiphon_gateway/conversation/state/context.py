@@ -25,27 +25,29 @@ def context_of(
     host = frame_host(entries)
     # A call moves down to its output, which is the news that the next reply must speak of.
     answered = {e.use.id for e in entries if e.use and e.use.output is not None}
-    messages = [link.Message("system", (instructions,) if instructions else ())]
+    messages = [link.ContextMessage("system", (instructions,) if instructions else ())]
     lead = list(itertools.takewhile(lambda entry: entry.role == "system", entries))
-    messages += [link.Message("system", _parts_of(entry)) for entry in lead]
+    messages += [link.ContextMessage("system", _parts_of(entry)) for entry in lead]
     if summary:
-        messages.append(link.Message("user", (f"(Earlier: {summary})",)))
+        messages.append(link.ContextMessage("user", (f"(Earlier: {summary})",)))
     for entry in entries[len(lead) :]:
         messages.append(_showing(frame if entry is host else entry.frame))
         if entry.briefing and entry is entries[-1]:
-            messages.append(link.Message("user", (entry.briefing,)))
+            messages.append(link.ContextMessage("user", (entry.briefing,)))
         if not (isinstance(entry.item, FunctionCall) and entry.item.call_id in answered):
-            messages.append(link.Message(entry.role, _parts_of(entry)))
+            messages.append(link.ContextMessage(entry.role, _parts_of(entry)))
     if host is None:
         messages.append(_showing(frame))
     runs = itertools.groupby((m for m in messages if m.parts), lambda message: message.role)
-    merged = [link.Message(role, tuple(p for m in run for p in m.parts)) for role, run in runs]
-    return tuple(merged) or (link.Message("user", ("",)),)
+    merged = [
+        link.ContextMessage(role, tuple(p for m in run for p in m.parts)) for role, run in runs
+    ]
+    return tuple(merged) or (link.ContextMessage("user", ("",)),)
 
 
 def unfinished(context: link.Context) -> link.Context:
     """As a prefill needs it, ending with a message of the user's."""
-    return context if context[-1].role == "user" else (*context, link.Message("user", ()))
+    return context if context[-1].role == "user" else (*context, link.ContextMessage("user", ()))
 
 
 def entry_bytes(entry: Entry) -> int:
@@ -100,5 +102,5 @@ def _text_of(part: link.Part) -> str:
     return part if isinstance(part, str) else ""
 
 
-def _showing(frame: str | None) -> link.Message:
-    return link.Message("user", (link.PictureRef(frame),) if frame else ())
+def _showing(frame: str | None) -> link.ContextMessage:
+    return link.ContextMessage("user", (link.PictureRef(frame),) if frame else ())

@@ -118,7 +118,7 @@ def _text_of(part: Part) -> str:
 
 
 @dataclass(frozen=True)
-class Note:
+class Summary:
     """A summary of some entries."""
 
     text: str
@@ -128,7 +128,7 @@ class Note:
 class ContextWindow:
     """What the model reads: notes on old entries, and then the rest word for word."""
 
-    def __init__(self, live: Iterable[Entry] = (), notes: tuple[Note, ...] = ()) -> None:
+    def __init__(self, live: Iterable[Entry] = (), notes: tuple[Summary, ...] = ()) -> None:
         self.live, self.notes = list(live), notes
         self._members = set(self.live)
 

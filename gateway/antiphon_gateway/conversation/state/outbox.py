@@ -25,7 +25,7 @@ class PlaybackNoted(Notice):
 
 
 @dataclass(frozen=True)
-class Hushed(Notice):
+class RemarksCancelled(Notice):
     cancelled: bool  # a response has just ended for it
 
 

@@ -21,7 +21,7 @@ _CLIENTS_FAULTS = (
 )
 
 
-class Reply:
+class ResponseEvents:
     """A message, calls, or a message and then calls. With no `history` it is out of band."""
 
     def __init__(

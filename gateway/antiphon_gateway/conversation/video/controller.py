@@ -2,9 +2,9 @@
 
 import math
 
-from antiphon_gateway.conversation.input.events import Shoot
+from antiphon_gateway.conversation.input.events import StartFixedVideo
 from antiphon_gateway.conversation.input.media import Media
-from antiphon_gateway.conversation.input.queue import Inbox
+from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.state.engine_requests import (
     drawable,
     require_diffusion,
@@ -13,7 +13,7 @@ from antiphon_gateway.conversation.state.engine_requests import (
 from antiphon_gateway.conversation.state.history import Entry
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.video.prompt_track import DEFAULT_TRANSITION, Steer
-from antiphon_gateway.conversation.video.stream import Plan, Reel
+from antiphon_gateway.conversation.video.stream import Plan, VideoStream
 from antiphon_gateway.parsing import inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
@@ -22,22 +22,24 @@ from antiphon_protocol.ids import new_id
 from antiphon_protocol.sampling import Sampling, require_words
 from antiphon_protocol.server_events import OutputVideoSteerQueued
 
-Order = client.OutputVideoStart | client.OutputVideoSteer | client.OutputVideoStop | Shoot
+VideoCommand = (
+    client.OutputVideoStart | client.OutputVideoSteer | client.OutputVideoStop | StartFixedVideo
+)
 
 
 class VideoBegan(Notice):
     pass
 
 
-class Director:
-    def __init__(self, out: Outbox, inbox: Inbox, media: Media) -> None:
+class VideoController:
+    def __init__(self, out: Outbox, inbox: EventQueue, media: Media) -> None:
         self._out, self._inbox, self._media = out, inbox, media
-        self._reels: list[Reel] = []  # a second waits while the first is stopping
+        self._reels: list[VideoStream] = []  # a second waits while the first is stopping
         self._used_ids: dict[str, None] = {}
         self._has_started = False
 
     @property
-    def is_filming(self) -> bool:
+    def has_video(self) -> bool:
         return bool(self._reels)
 
     @property
@@ -45,27 +47,27 @@ class Director:
         return self._reels[0].due if self._reels else None
 
     @property
-    def _steered(self) -> Reel | None:
-        return next((reel for reel in self._reels if reel.takes_steers), None)
+    def _steered(self) -> VideoStream | None:
+        return next((stream for stream in self._reels if stream.takes_steers), None)
 
-    def take(self, order: Order, engine: link.EngineInfo) -> None:
+    def take(self, order: VideoCommand, engine: link.EngineInfo) -> None:
         match order:
             case client.OutputVideoStart():
                 self._start(order, _plan(order, engine), engine)
-            case Shoot():
+            case StartFixedVideo():
                 self._start(order.start, _plan_of_shoot(order, engine), engine)
             case client.OutputVideoSteer():
                 given = order.transition_chunks
                 chunks = DEFAULT_TRANSITION if given is None else given
                 self._steer(Steer(order.event_id or new_id("event"), order.prompt, chunks))
-            case client.OutputVideoStop() if reel := self._steered:
-                reel.stop()
+            case client.OutputVideoStop() if stream := self._steered:
+                stream.stop()
             case client.OutputVideoStop() if not self._has_started:  # else it crossed the end
                 raise RequestError(ErrorCode.NOT_FOUND, "No video has been started.")
 
     def hear(self, turn: Entry) -> None:
-        reel, words = self._steered, turn.text[: limits.PROMPT_CHARS]
-        if reel and reel.plan.follows_speech and turn.role == "user" and words:
+        stream, words = self._steered, turn.text[: limits.PROMPT_CHARS]
+        if stream and stream.plan.follows_speech and turn.role == "user" and words:
             try:
                 self._steer(Steer(turn.id, words))
             except RequestError as error:
@@ -73,10 +75,10 @@ class Director:
 
     def handle(self, report: link.JobEvent, now: float) -> bool:
         """False if the report is about another job."""
-        for reel in self._reels:
-            if reel.job == report.job:
-                reel.handle(report, now)
-                self._reels = [reel for reel in self._reels if not reel.ended]
+        for stream in self._reels:
+            if stream.job == report.job:
+                stream.handle(report, now)
+                self._reels = [stream for stream in self._reels if not stream.ended]
                 return True
         return False
 
@@ -85,8 +87,8 @@ class Director:
             self._reels[0].settle(now)
 
     def output_written(self) -> None:
-        for reel in self._reels:
-            reel.output_written()
+        for stream in self._reels:
+            stream.output_written()
 
     def engine_lost(self) -> None:
         while self._reels:
@@ -101,10 +103,12 @@ class Director:
 
         def begin(picture: str | None) -> None:
             self._media.results()
-            self._reels.append(reel := Reel(self._out, start.prompt, plan))
+            self._reels.append(stream := VideoStream(self._out, start.prompt, plan))
             self._has_started, lossless = True, start.quality == "lossless"
             self._out.command(
-                link.StartVideo(self._out.session, reel.job, sampling, plan.fps, lossless, picture)
+                link.StartVideo(
+                    self._out.session, stream.job, sampling, plan.fps, lossless, picture
+                )
             )
             self._out.emit(VideoBegan())
 
@@ -119,15 +123,15 @@ class Director:
         if steer.id in self._used_ids:
             message = "event_id: An earlier steer had this id."
             raise RequestError(ErrorCode.STEER_CONFLICT, message, "event_id")
-        if (reel := self._steered) is None:
+        if (stream := self._steered) is None:
             raise RequestError(ErrorCode.STEER_FAILED, "No video is being generated.")
-        if len(reel.track.overwritten) + 1 >= limits.STEERS_IN_A_CHUNK:
+        if len(stream.track.overwritten) + 1 >= limits.STEERS_IN_A_CHUNK:
             message = f"{limits.STEERS_IN_A_CHUNK} steers have come during this chunk."
             raise RequestError(ErrorCode.RATE_LIMITED, message)
         self._used_ids[steer.id] = None
         if len(self._used_ids) > limits.REMEMBERED_STEERS:
             del self._used_ids[next(iter(self._used_ids))]
-        reel.track.steer(steer)
+        stream.track.steer(steer)
         self._out.emit(OutputVideoSteerQueued(steer.prompt, event_id=steer.id))
 
 
@@ -147,7 +151,7 @@ def _plan(start: client.OutputVideoStart, engine: link.EngineInfo) -> Plan:
     return Plan(chunk_frames, start.fps, frames, realtime, follows)
 
 
-def _plan_of_shoot(shoot: Shoot, engine: link.EngineInfo) -> Plan:
+def _plan_of_shoot(shoot: StartFixedVideo, engine: link.EngineInfo) -> Plan:
     video, served = _video_of(engine), require_diffusion(engine).model
     if shoot.model not in (None, served, engine.model):
         message = f"model: The served one is {served!r}."

@@ -29,7 +29,7 @@ class _Chunk:
     data: bytes = b""
 
 
-class Reel:
+class VideoStream:
     def __init__(self, out: Outbox, prompt: str, plan: Plan) -> None:
         self._out, self.plan = out, plan
         self.job, self.track = out.new_job(), PromptTrack(prompt)

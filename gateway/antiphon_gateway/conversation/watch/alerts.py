@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.input.media import Frame
 from antiphon_gateway.conversation.state.context import unsaid
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.english.question import question_for
-from antiphon_gateway.conversation.watch.gate_job import Finding, Lookout
+from antiphon_gateway.conversation.watch.gate_job import Finding, GateJob
 from antiphon_gateway.conversation.watch.memory import difference
-from antiphon_gateway.conversation.watch.remarks import Cue
+from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_protocol import link
 from antiphon_protocol.server_events import WatchDecision
 from antiphon_protocol.session import Persona, Watch
@@ -32,7 +32,7 @@ _FIRED_LABELS = 256
 
 
 @dataclass
-class Trigger:
+class EdgeDetector:
     # The latest scores since the thing ended; none while it lasts. Those that waver over the
     # threshold count too, or the usual score would seem lower than it is.
     _quiet: deque[float] = field(default_factory=lambda: deque(maxlen=_USUAL_SCORES))
@@ -99,13 +99,13 @@ class _Standing:
     narrated: bytes = b""  # the look of the scene last spoken of
 
 
-class Judge:
+class AlertPolicy:
     def __init__(self, out: Outbox, policy: Policy, gate: link.GateInfo) -> None:
         self._out, self._options, self._gate = out, policy.options, gate
-        self.lookout = Lookout(out, gate, judges_all=policy.in_ticks)
+        self.gate_job = GateJob(out, gate, judges_all=policy.in_ticks)
         self.settings = Watch()
         self.standing = _Standing()
-        self._trigger = Trigger()
+        self._trigger = EdgeDetector()
         self._fired: deque[str] = deque(maxlen=_FIRED_LABELS)
 
     @property
@@ -117,12 +117,12 @@ class Judge:
         intent = intent_of(request)
         question = question_for(request) if request and intent is not Intent.NARRATE else None
         self.standing = _Standing(request, intent, question, withdrawn=not request)
-        self._trigger = Trigger(is_new=not answered)
-        self.lookout.stop()
-        self.lookout.tell(f"[User query]\n{request or 'None.'}")
+        self._trigger = EdgeDetector(is_new=not answered)
+        self.gate_job.stop()
+        self.gate_job.tell(f"[User query]\n{request or 'None.'}")
 
-    def advance(self, memory: Callable[[str], str], *, muzzled: bool) -> Cue | None:
-        if self.lookout.job is not None or (sight := self.lookout.waiting) is None:
+    def advance(self, memory: Callable[[str], str], *, muzzled: bool) -> Remark | None:
+        if self.gate_job.job is not None or (sight := self.gate_job.waiting) is None:
             return None
         standing, change = self.standing, None
         muzzled, narrates = muzzled or standing.withdrawn, standing.intent is Intent.NARRATE
@@ -131,17 +131,17 @@ class Judge:
         cooled = self._trigger.has_cooled(sight.ms, self._cooldown_ms)
         narrates = change is not None and change >= self._threshold and cooled
         if muzzled or not (standing.question or narrates or self._gate.trained):
-            self.lookout.skip()
+            self.gate_job.skip()
             self._out.emit(WatchDecision("silence", change, sight.ms, self._threshold))
             return None
         most = self._options.max_tokens
-        brief = link.Brief(
+        brief = link.GateRequest(
             standing.request, standing.question, self.persona, narrates, self._threshold, most
         )
-        finding = self.lookout.advance(brief, memory)
+        finding = self.gate_job.advance(brief, memory)
         return self.decide(finding) if finding else None
 
-    def decide(self, finding: Finding) -> Cue | None:
+    def decide(self, finding: Finding) -> Remark | None:
         sight, judged = finding.sight, finding.judged
         score = max(judged.scores or [self._change(sight)]) if judged else None
         cue = self._cue(finding, judged) if judged else None
@@ -155,18 +155,18 @@ class Judge:
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what undoes everything from here on."""
-        saved, undo_lookout = (
+        saved, undo_gate_job = (
             copy.deepcopy((self.standing, self._trigger)),
-            self.lookout.checkpoint(),
+            self.gate_job.checkpoint(),
         )
 
         def undo() -> None:
             self.standing, self._trigger = saved
-            undo_lookout()
+            undo_gate_job()
 
         return undo
 
-    def _cue(self, finding: Finding, judged: link.Judged) -> Cue | None:
+    def _cue(self, finding: Finding, judged: link.GateScores) -> Remark | None:
         sight, trigger, cooldown = finding.sight, self._trigger, self._cooldown_ms
         if sight.label in self._fired:
             return None
@@ -175,15 +175,15 @@ class Judge:
         if begins:
             entry = unsaid(judged.prompt)
             entry.frame, entry.opening = sight.picture, judged.opening
-            return Cue("gate", [entry], sight)
+            return Remark("gate", [entry], sight)
         if judged.text is None:
             if self._gate.converses and not finding.unchanged:
                 trigger.said("")
             return None
         if judged.delegated is None and not trigger.has_cooled(sight.ms, cooldown):
-            self.lookout.ask_again()
+            self.gate_job.ask_again()
             return None
-        self.lookout.record(sight.picture, judged.text, judged.delegated)
+        self.gate_job.record(sight.picture, judged.text, judged.delegated)
         self.standing.narrated = sight.look
         if judged.delegated is not None:
             trigger.said(judged.text)
@@ -191,9 +191,9 @@ class Judge:
             return None
         entry = unsaid("")
         entry.script = judged.text
-        return Cue("gate", [entry], sight, delegated=judged.delegated)
+        return Remark("gate", [entry], sight, delegated=judged.delegated)
 
-    def _change(self, sight: Sight) -> float:
+    def _change(self, sight: Frame) -> float:
         return min(1.0, difference(self.standing.narrated, sight.look) / _WHOLLY_NEW)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from antiphon_gateway.conversation.state.outbox import Outbox
-from antiphon_gateway.conversation.watch.memory import Note, Notebook, most_striking
+from antiphon_gateway.conversation.watch.memory import FrameNote, SceneMemory, most_striking
 from antiphon_protocol import link
 
 _TASK = "Describe this image in one short sentence."
@@ -18,16 +18,16 @@ _SENTENCE = re.compile(r".{15,}?(?:[.!?](?=\s)|[。！？])", re.DOTALL)
 @dataclass
 class _Job:
     id: int
-    note: Note
+    note: FrameNote
     hurried: bool
     text: str = ""
 
 
-class Scribe:
-    def __init__(self, out: Outbox, notebook: Notebook) -> None:
-        self._out, self._notebook = out, notebook
+class FrameCaptioner:
+    def __init__(self, out: Outbox, scene_memory: SceneMemory) -> None:
+        self._out, self._scene_memory = out, scene_memory
         self._job: _Job | None = None
-        self._awaited: list[Note] | None = None
+        self._awaited: list[FrameNote] | None = None
         self._failures = 0
         self.retry_at: float | None = None
 
@@ -38,14 +38,14 @@ class Scribe:
     def is_awaited(self) -> bool:
         """For a user who is waiting: whether the best of the notes then due are yet to come."""
         if self._awaited is None:
-            self._awaited = most_striking(self._notebook.unwritten, _AWAITED_NOTES)
-        self._awaited = [note for note in self._awaited if note in self._notebook.unwritten]
+            self._awaited = most_striking(self._scene_memory.unwritten, _AWAITED_NOTES)
+        self._awaited = [note for note in self._awaited if note in self._scene_memory.unwritten]
         return bool(self._awaited) and self.retry_at is None
 
     def advance(self, now: float, *, hurry: bool) -> None:
         """`hurry` while that user waits."""
         self._awaited = self._awaited if hurry else None
-        unwritten, job = self._awaited or self._notebook.unwritten, self._job
+        unwritten, job = self._awaited or self._scene_memory.unwritten, self._job
         if job and (job.note not in unwritten or hurry > job.hurried):
             self.stop()
         if self.retry_at is not None and now >= self.retry_at:
@@ -54,7 +54,7 @@ class Scribe:
             return
         self._job = job = _Job(self._out.new_job(), unwritten[0], hurry)
         job.note.begun = True
-        context = (link.Message("user", (link.PictureRef(job.note.picture or ""), _TASK)),)
+        context = (link.ContextMessage("user", (link.PictureRef(job.note.picture or ""), _TASK)),)
         request, due_ms = link.Request(context, _TOKENS, None), 0 if hurry else None
         self._out.command(
             link.Generate(self._out.session, job.id, request, due_ms, aside=True, purpose="note")
@@ -83,10 +83,10 @@ class Scribe:
         self._job = None
 
     def forget(self, lost: Collection[str]) -> None:
-        for note in self._notebook.unwritten:
+        for note in self._scene_memory.unwritten:
             if note.picture in lost:
                 note.picture = None
 
-    def _write(self, note: Note, text: str) -> None:
+    def _write(self, note: FrameNote, text: str) -> None:
         note.picture, self._failures = None, 0
         note.text = " ".join(text.split()) or "The scene changed."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import UNSET
 
-from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.input.media import Frame
 from antiphon_gateway.conversation.state.outbox import ErrandDropped, Notice, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.english.intent import is_hard, picture_work
@@ -15,7 +15,7 @@ from antiphon_protocol.server_events import WatchDelegation
 
 
 @dataclass(frozen=True)
-class Errand(Notice):
+class Delegation(Notice):
     id: str
     kind: str  # chat, image or edit
     question: str
@@ -24,20 +24,22 @@ class Errand(Notice):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DelegationOutcome:
     id: str
     digest: str = ""
     media: str | None = None
     error: str | None = None
 
 
-class Errands:
-    def __init__(self, out: Outbox, policy: Policy, on_end: Callable[[str, Outcome], None]) -> None:
+class Delegations:
+    def __init__(
+        self, out: Outbox, policy: Policy, on_end: Callable[[str, DelegationOutcome], None]
+    ) -> None:
         self._out, self._policy, self._on_end = out, policy, on_end
-        self._running: dict[str, Errand] = {}
-        self._seen: deque[tuple[float, Sight]] = deque(maxlen=limits.DELEGATED_FRAMES)
+        self._running: dict[str, Delegation] = {}
+        self._seen: deque[tuple[float, Frame]] = deque(maxlen=limits.DELEGATED_FRAMES)
 
-    def saw(self, sight: Sight, seconds: float) -> None:
+    def saw(self, sight: Frame, seconds: float) -> None:
         if sight.still and not (self._seen and self._seen[-1][1].picture == sight.picture):
             self._seen.append((seconds, sight))
 
@@ -58,16 +60,18 @@ class Errands:
         prefix = "route" if self._policy.options.delegation_kind == "router" else "deleg"
         stills = [(seconds, sight.still) for seconds, sight in self._seen]
         task_id = f"{prefix}-{next(self._policy.task_numbers)}"
-        errand = Errand(task_id, kind, question or said, stills, self._policy.cache_salt)
+        errand = Delegation(task_id, kind, question or said, stills, self._policy.cache_salt)
         self._running[errand.id] = errand
         if len(self._running) > limits.DELEGATIONS:
             self.ended(
-                Outcome(errand.id, error=f"{limits.DELEGATIONS} delegations are already running.")
+                DelegationOutcome(
+                    errand.id, error=f"{limits.DELEGATIONS} delegations are already running."
+                )
             )
         else:
             self._out.emit(errand, WatchDelegation(errand.id, "submitted", errand.question))
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: DelegationOutcome) -> None:
         if (errand := self._running.pop(outcome.id, None)) is None:
             return
         if outcome.error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.input.media import Frame
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import link
 
@@ -15,8 +15,8 @@ _TOLD_CHARS = 8_000
 
 @dataclass(frozen=True)
 class Finding:
-    sight: Sight
-    judged: link.Judged | None  # None if the gate failed
+    sight: Frame
+    judged: link.GateScores | None  # None if the gate failed
     unchanged: bool = False
     failure: str = ""
 
@@ -24,22 +24,22 @@ class Finding:
 @dataclass
 class _Run:
     job: int
-    sight: Sight
-    brief: link.Brief
-    judged: link.Judged | None = None
+    sight: Frame
+    brief: link.GateRequest
+    judged: link.GateScores | None = None
 
 
-class Lookout:
+class GateJob:
     def __init__(self, out: Outbox, gate: link.GateInfo, *, judges_all: bool) -> None:
         self._out, self._gate = out, gate
         self._most_fresh = _MOST_FRESH if judges_all or gate.converses else 1
-        self._moments: list[link.Moment] = []
+        self._moments: list[link.GateFrame] = []
         self._fresh = 0  # how many of them, at the end, no run has been given
         self._told = ""  # for the next moment
         self._memory: str | None = None
         self._last: _Run | None = None
         self._run: _Run | None = None
-        self.waiting: Sight | None = None
+        self.waiting: Frame | None = None
 
     @property
     def job(self) -> int | None:
@@ -50,12 +50,12 @@ class Lookout:
         held = [self.waiting, self._run.sight if self._run else None]
         return [*(each.picture for each in self._moments), *(each.picture for each in held if each)]
 
-    def offer(self, sight: Sight, seconds: float) -> None:
+    def offer(self, sight: Frame, seconds: float) -> None:
         if self.waiting:
             self._out.measure("superseded")
         self.waiting = sight
         if self._told or not self._moments or self._moments[-1].picture != sight.picture:
-            self._moments.append(link.Moment(sight.picture, seconds, self._told))
+            self._moments.append(link.GateFrame(sight.picture, seconds, self._told))
             self._told, self._fresh = "", self._fresh + 1
         if len(self._moments) > (window := max(self._gate.window, self._most_fresh)):
             # A gate that reads a conversation loses half at once, so that its prompt mostly grows.
@@ -74,7 +74,7 @@ class Lookout:
                 self._moments[at] = replace(self._moments[at], said=said, delegated=delegated)
                 return
 
-    def advance(self, brief: link.Brief, memory: Callable[[str], str]) -> Finding | None:
+    def advance(self, brief: link.GateRequest, memory: Callable[[str], str]) -> Finding | None:
         """Start on what is waiting. A still scene needs no run, and is found at once."""
         if self._run or (sight := self.waiting) is None:
             return None
@@ -89,7 +89,7 @@ class Lookout:
         fresh = max(1, min(self._fresh, self._most_fresh))
         moments = tuple(self._moments[-max(self._gate.window, fresh) :])
         self._run, self._fresh = _Run(self._out.new_job(), sight, brief), 0
-        job = link.Judge(self._out.session, self._run.job, brief, moments, fresh, self._memory)
+        job = link.RunGate(self._out.session, self._run.job, brief, moments, fresh, self._memory)
         self._out.command(job)
         return None
 
@@ -104,7 +104,7 @@ class Lookout:
     def handle(self, report: link.JobEvent) -> Finding | None:
         run = self._run
         assert run
-        if isinstance(report, link.Judged):
+        if isinstance(report, link.GateScores):
             run.judged = report
         if not isinstance(report, link.Ended):
             return None

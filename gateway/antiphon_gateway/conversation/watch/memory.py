@@ -40,7 +40,7 @@ def difference(before: bytes, after: bytes) -> float:
 
 
 @dataclass(eq=False)
-class Note:
+class FrameNote:
     seconds: float
     novelty: float
     picture: str | None  # until it has been described
@@ -53,7 +53,7 @@ class _Span:
     index: int
     start: float
     end: float
-    notes: list[Note] = field(default_factory=list)
+    notes: list[FrameNote] = field(default_factory=list)
     changed: bool = False
 
     @property
@@ -73,7 +73,7 @@ class Question:
     answers: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_ANSWERS))
 
 
-class Notebook:
+class SceneMemory:
     def __init__(self, chunk_frames: int, *, takes_notes: bool) -> None:
         self._chunk_frames, self._takes_notes = chunk_frames, takes_notes
         self._open = _Span(1, 0, 0)
@@ -89,13 +89,13 @@ class Notebook:
         return self._open.index
 
     @property
-    def notes(self) -> list[Note]:
+    def notes(self) -> list[FrameNote]:
         """Oldest first."""
         spans = (*self._blocks, *self._summaries, *self._closed, self._open)
         return [note for span in spans for note in span.notes]
 
     @property
-    def unwritten(self) -> list[Note]:
+    def unwritten(self) -> list[FrameNote]:
         return [n for span in (*self._closed, self._open) for n in span.notes if n.picture]
 
     def add_frames(self, frames: Iterable[tuple[float, str, bytes]]) -> None:
@@ -113,10 +113,10 @@ class Notebook:
             novelty = difference(self._noted_look, look)
             if novelty >= max(_LEAST_NOVELTY, _SUDDEN_NOVELTY / self._since_note):
                 self._noted_look, self._since_note = look, 0
-                self._add(Note(seconds, novelty, picture))
+                self._add(FrameNote(seconds, novelty, picture))
 
     def add_remark(self, seconds: float, text: str) -> None:
-        self._add(Note(seconds, _REMARK_NOVELTY, None, text[:_TEXT_CHARS]))
+        self._add(FrameNote(seconds, _REMARK_NOVELTY, None, text[:_TEXT_CHARS]))
 
     def file(self, question: str, seconds: float, answer: str) -> None:
         question = question[:_TEXT_CHARS]
@@ -145,7 +145,7 @@ class Notebook:
             [ChunkSummary(span.index, span.range, span.text) for span in self._summaries],
         )
 
-    def _add(self, note: Note) -> None:
+    def _add(self, note: FrameNote) -> None:
         if not self._takes_notes:
             return
         self._open.changed = True
@@ -157,11 +157,11 @@ class Notebook:
         self._open.notes = [each for each in self._open.notes if each.picture or each.text]
 
 
-def most_striking(notes: list[Note], count: int) -> list[Note]:
+def most_striking(notes: list[FrameNote], count: int) -> list[FrameNote]:
     """In their order. Words that were noted before count for least, and then the oldest go."""
     first = {note.text: note for note in reversed(notes)}
 
-    def worth(note: Note) -> tuple[bool, bool, float, float]:
+    def worth(note: FrameNote) -> tuple[bool, bool, float, float]:
         is_new = not note.text or first[note.text] is note
         return note.begun, is_new, round(note.novelty, 1), note.seconds
 
@@ -177,9 +177,9 @@ def _merged(spans: list[_Span]) -> _Span:
     )
 
 
-def recall(question: Entry, notebook: Notebook) -> None:
+def recall(question: Entry, scene_memory: SceneMemory) -> None:
     """Read the notes out if that answers it, since a small model retells them badly."""
-    notes, asked = [note for note in notebook.notes if note.text], _terms(question.text)
+    notes, asked = [note for note in scene_memory.notes if note.text], _terms(question.text)
     matches = [(len(asked & _terms(note.text)), note) for note in notes]
     best = max((count for count, _ in matches), default=0)
     if not notes:
@@ -192,13 +192,15 @@ def recall(question: Entry, notebook: Notebook) -> None:
         question.briefing = f"What you saw earlier:\n{lines}\nAnswer from that, and give the time."
 
 
-def as_prompt(notebook: Notebook, request: str) -> str:
+def as_prompt(scene_memory: SceneMemory, request: str) -> str:
     """All of the memory, for a gate that reads it."""
-    notes = [f"<{note.seconds:.1f} seconds> {note.text}" for note in notebook.notes if note.text]
+    notes = [
+        f"<{note.seconds:.1f} seconds> {note.text}" for note in scene_memory.notes if note.text
+    ]
     asked = [
         f"{number}. <{question.seconds:.1f} seconds> {question.text}"
         + "".join(f"\n   <{seconds:.1f} seconds> {text}" for seconds, text in question.answers)
-        for number, question in enumerate(notebook.questions, start=1)
+        for number, question in enumerate(scene_memory.questions, start=1)
     ]
     parts = {
         "Video history": notes,
@@ -215,7 +217,7 @@ def _terms(text: str) -> set[str]:
     }
 
 
-def _spoken(note: Note) -> str:
+def _spoken(note: FrameNote) -> str:
     minutes, seconds = divmod(round(note.seconds), 60)
     counts = {"hour": minutes // 60, "minute": minutes % 60, "second": seconds}
     time = " ".join(f"{n} {unit}{'s' * (n != 1)}" for unit, n in counts.items() if n) or "0 seconds"

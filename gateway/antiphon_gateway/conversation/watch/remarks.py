@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from antiphon_gateway.conversation.input.media import Sight
-from antiphon_gateway.conversation.response.active import Run
+from antiphon_gateway.conversation.input.media import Frame
+from antiphon_gateway.conversation.response.active import ActiveResponse
 from antiphon_gateway.conversation.response.responder import Responder
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
@@ -18,12 +18,12 @@ from antiphon_protocol.session import Session
 
 
 @dataclass(eq=False)
-class Cue(Notice):
+class Remark(Notice):
     """It is also emitted, just before its response."""
 
     trigger: Literal["gate", "query", "delegation"]
     entries: list[Entry]  # the response's own input; the last may have its script
-    sight: Sight | None = None
+    sight: Frame | None = None
     score: float | None = None
     delegated: str | None = None
 
@@ -37,7 +37,7 @@ class Cue(Notice):
         return told
 
 
-def _without_model(cue: Cue) -> Cue:
+def _without_model(cue: Remark) -> Remark:
     """The gate will not fire again while the thing lasts, so something must be said."""
     if (entry := cue.entries[-1]).script is None:
         entry.script = "What you asked me to watch for has happened."
@@ -45,14 +45,14 @@ def _without_model(cue: Cue) -> Cue:
     return cue
 
 
-class Cues:
+class RemarkQueue:
     def __init__(
         self, out: Outbox, history: History, responder: Responder, max_tokens: int
     ) -> None:
         self._out, self._history, self._responder = out, history, responder
         self._max_tokens = max_tokens
-        self._waiting: list[Cue] = []
-        self._current: tuple[Cue, Run] | None = None
+        self._waiting: list[Remark] = []
+        self._current: tuple[Remark, ActiveResponse] | None = None
         self.due: float | None = None  # when the reply that is in the way will have played
 
     @property
@@ -64,7 +64,7 @@ class Cues:
         cues = [*self._waiting, self._current[0]] if self._current else self._waiting
         return [cue.sight.picture for cue in cues if cue.sight]
 
-    def add(self, cue: Cue) -> None:
+    def add(self, cue: Remark) -> None:
         """Past the limit, the oldest of the gate's remarks goes, or else the oldest of any."""
         self._waiting.append(cue)
         if len(self._waiting) > limits.WAITING_CUES:
@@ -75,7 +75,7 @@ class Cues:
         if self._current and self._current[0].trigger == "gate":
             self._responder.drop_remark(now)
 
-    def finished(self, *, retry: bool) -> tuple[Cue, Run] | None:
+    def finished(self, *, retry: bool) -> tuple[Remark, ActiveResponse] | None:
         if self._current is None or not self._current[1].ended:
             return None
         (cue, run), self._current = self._current, None
@@ -90,7 +90,7 @@ class Cues:
             return None
         return cue, run
 
-    def speak(self, settings: Session, now: float, answer: Callable[[], Cue | None]) -> bool:
+    def speak(self, settings: Session, now: float, answer: Callable[[], Remark | None]) -> bool:
         """Returns whether a response has begun. An `answer` goes before all that is waiting."""
         self.due = None
         if self._current or not self._responder.floor_is_free:

@@ -4,16 +4,16 @@ from collections import deque
 from itertools import takewhile
 from weakref import WeakSet
 
-from antiphon_gateway.conversation.input.media import Sight
+from antiphon_gateway.conversation.input.media import Frame
 from antiphon_gateway.conversation.state.context import unsaid
 from antiphon_gateway.conversation.state.history import Entry, History
-from antiphon_gateway.conversation.watch.alerts import Judge
-from antiphon_gateway.conversation.watch.captioner import Scribe
-from antiphon_gateway.conversation.watch.delegation import Errands
+from antiphon_gateway.conversation.watch.alerts import AlertPolicy
+from antiphon_gateway.conversation.watch.captioner import FrameCaptioner
+from antiphon_gateway.conversation.watch.delegation import Delegations
 from antiphon_gateway.conversation.watch.english.intent import Intent, after_stop, intent_of
 from antiphon_gateway.conversation.watch.english.phrases import plain
-from antiphon_gateway.conversation.watch.memory import Notebook, recall
-from antiphon_gateway.conversation.watch.remarks import Cue
+from antiphon_gateway.conversation.watch.memory import SceneMemory, recall
+from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.items import Message, OutputText
@@ -23,9 +23,20 @@ _LOOKING_INTO_IT = "Let me look into that."
 _EARLIER_QUESTIONS = 2  # that go with a new one, where there is no other history
 
 
-class Desk:
-    def __init__(self, judge: Judge, notebook: Notebook, scribe: Scribe, errands: Errands) -> None:
-        self._judge, self._notebook, self._scribe, self._errands = judge, notebook, scribe, errands
+class WatchRequests:
+    def __init__(
+        self,
+        judge: AlertPolicy,
+        scene_memory: SceneMemory,
+        captioner: FrameCaptioner,
+        errands: Delegations,
+    ) -> None:
+        self._judge, self._scene_memory, self._captioner, self._errands = (
+            judge,
+            scene_memory,
+            captioner,
+            errands,
+        )
         self._heard = WeakSet[Entry]()  # turns that have had their effect, or come too late
         self.query = ""  # the last that was set, so that the same again changes nothing
         self.questions: deque[tuple[Entry, bool]] = deque()  # and whether it is for the model alone
@@ -82,10 +93,10 @@ class Desk:
         text, request = turn.text, self._judge.standing.request
         intent = intent_of(text)
         if intent is Intent.RECALL:
-            self.wants_notes = self._scribe.is_awaited()
+            self.wants_notes = self._captioner.is_awaited()
             if self.wants_notes:
                 return False
-            recall(turn, self._notebook)
+            recall(turn, self._scene_memory)
         elif intent in _KEPT and text == request:
             turn.script = "Okay, I'm watching."
         elif intent is Intent.STOP and not request:
@@ -95,7 +106,7 @@ class Desk:
             self._errands.submit(text, "")
         return True
 
-    def next_answer(self, sight: Sight, *, with_earlier: bool) -> Cue | None:
+    def next_answer(self, sight: Frame, *, with_earlier: bool) -> Remark | None:
         if not self.questions:
             return None
         question, literal = self.questions[0]
@@ -103,11 +114,13 @@ class Desk:
             return None
         self.questions.popleft()
         question.frame, earlier = sight.picture, []
-        for each in list(self._notebook.questions)[-_EARLIER_QUESTIONS:] if with_earlier else ():
+        for each in (
+            list(self._scene_memory.questions)[-_EARLIER_QUESTIONS:] if with_earlier else ()
+        ):
             answer = Message(role="assistant", content=[OutputText(each.answers[-1][1])])
             earlier += [unsaid(each.text), Entry("", answer)]
         delegated = question.text if question.script == _LOOKING_INTO_IT else None
-        return Cue("query", [*earlier, question], sight, delegated=delegated)
+        return Remark("query", [*earlier, question], sight, delegated=delegated)
 
     def _withdraw(self) -> None:
         self.query = ""

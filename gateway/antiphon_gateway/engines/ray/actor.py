@@ -9,7 +9,7 @@ import ray
 
 from antiphon_gateway.engines.keys import new_keys
 from antiphon_gateway.engines.local import EngineProcess, engine_options, free_address
-from antiphon_gateway.engines.ray.listing import Fleet, Whereabouts
+from antiphon_gateway.engines.ray.listing import ActorAddress, Fleet
 from antiphon_protocol.process.launch import Launch
 
 _RETRY_SECONDS = 30
@@ -21,7 +21,7 @@ class EngineActor:
         fleet = msgspec.json.decode(encoded_fleet, type=Fleet)
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         address, (gateways, ours) = free_address(host), new_keys()
-        self._whereabouts = Whereabouts(address, gateways)
+        self._whereabouts = ActorAddress(address, gateways)
         options = engine_options(fleet.models, address, fleet.drain_timeout)
         # It inherits the GPUs and the count of threads that Ray has set for this process.
         self._engine = EngineProcess(Launch(options, fleet.logs, ours))

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError
 
 from antiphon_gateway.engines.ray.actor import EngineActor
-from antiphon_gateway.engines.ray.listing import Fleet, Whereabouts
+from antiphon_gateway.engines.ray.listing import ActorAddress, Fleet
 from antiphon_protocol.errors import CommandError
 
 _NAMESPACE = "antiphon"
@@ -54,11 +54,11 @@ def scale(fleet: Fleet) -> None:
     print(f"The group '{fleet.ray.ray_group}' has {len(wanted)} engine(s).")
 
 
-class Census:
+class ActorSurvey:
     def __init__(self) -> None:
         self._asked: dict[str, Any] = {}  # so that questions do not pile up for an unplaced actor
 
-    def take(self) -> dict[str, Whereabouts | None]:
+    def take(self) -> dict[str, ActorAddress | None]:
         names = _names("")
         self._asked = {name: self._asked[name] for name in names if name in self._asked}
         for name in names:
@@ -66,10 +66,10 @@ class Census:
                 self._asked[name] = actor.whereabouts.remote()
         asked = list(self._asked.values())
         answered = ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_SECONDS)[0]
-        found: dict[str, Whereabouts | None] = dict.fromkeys(names)
+        found: dict[str, ActorAddress | None] = dict.fromkeys(names)
         for name in [name for name, answer in self._asked.items() if answer in answered]:
             with contextlib.suppress(RayError):  # it is being restarted
-                found[name] = msgspec.json.decode(ray.get(self._asked.pop(name)), type=Whereabouts)
+                found[name] = msgspec.json.decode(ray.get(self._asked.pop(name)), type=ActorAddress)
         return found
 
 
@@ -80,7 +80,7 @@ def restart(name: str, address: str) -> None:
 
 def _await_warm(names: list[str]) -> None:
     """One with no node is not waited for: it may need what an old engine holds."""
-    census, began, addresses = Census(), time.monotonic(), dict[str, str]()
+    census, began, addresses = ActorSurvey(), time.monotonic(), dict[str, str]()
     while True:
         places = {name: place for name, place in census.take().items() if name in names}
         for name, place in places.items():

@@ -20,7 +20,7 @@ _REJOIN_SECONDS = 5
 _PLACING_LISTINGS = 15  # after this many, an engine that has no node is worth a warning
 
 
-class Follower:
+class RayDiscovery:
     def __init__(self, pool: EnginePool, assignment: Assignment) -> None:
         self._pool, self._assignment = pool, assignment
         self._links: dict[str, EngineLink] = {}

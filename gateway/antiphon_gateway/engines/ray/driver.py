@@ -33,7 +33,7 @@ def main() -> None:
         actors.connect(assignment.address)
         if assignment.fleet:
             actors.start(assignment.fleet)
-        census = actors.Census()
+        census = actors.ActorSurvey()
         while True:
             listings.write(msgspec.json.encode(Listing(census.take())) + b"\n")
             time.sleep(_CENSUS_SECONDS)

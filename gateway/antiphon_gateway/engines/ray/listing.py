@@ -21,7 +21,7 @@ class Assignment(Struct):
     fleet: Fleet | None  # to be started, unless it is running
 
 
-class Whereabouts(Struct):
+class ActorAddress(Struct):
     address: str
     keys: LinkKeys  # whoever can ask an actor for them can already run code on the cluster
     failure: str = ""  # why it could not start
@@ -29,5 +29,5 @@ class Whereabouts(Struct):
 
 
 class Listing(Struct):
-    engines: dict[str, Whereabouts | None] = {}  # by name; None while one is not placed
+    engines: dict[str, ActorAddress | None] = {}  # by name; None while one is not placed
     error: str = ""

@@ -12,7 +12,7 @@ from PIL.Image import Image
 Arguments = dict[str, Any]  # for the pipeline's call
 
 
-class Take(Protocol):
+class ChunkGenerator(Protocol):
     """One video. It has the pipeline to itself for a chunk, and is paused between passes."""
 
     def chunk(self, blend: Mapping[str, float]) -> torch.Tensor:
@@ -24,7 +24,7 @@ class Family:
     pipelines: tuple[str, ...]  # their class names
     chunk_frames: Callable[[Any], int]
     side_multiple: Callable[[Any], int]
-    take: Callable[[Any, Arguments, Image | None], Take]
+    take: Callable[[Any, Arguments, Image | None], ChunkGenerator]
 
 
 def family_of(pipeline: Any) -> Family | None:

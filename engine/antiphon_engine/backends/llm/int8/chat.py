@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 
 from antiphon_engine.backends.llm.int8 import llama, vision
-from antiphon_engine.backends.llm.sampler import Picker
-from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.llm.sampler import Sampler
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import UNSTEERED, Message, Picture, PromptRead, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    DecodeOptions,
+    Picture,
+    PromptMessage,
+    PromptRead,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.util import Floats, shared_prefix
 
@@ -42,7 +49,7 @@ class _Encoding:
     rows: Floats | None = None
 
 
-class PackedModel:
+class Int8Model:
     def __init__(
         self,
         model: Any,
@@ -55,23 +62,23 @@ class PackedModel:
         self.window: int | None = prompter.window
         self.prompter, self.scheduler, self._processor = prompter, scheduler, processor
         decoder = model.model.text_model if self.sees else model.model
-        self.network = llama.PackedLlama(decoder, model.lm_head, prompter.window)
-        self._vision = vision.PackedVision(model.model) if self.sees else None
+        self.network = llama.Int8Llama(decoder, model.lm_head, prompter.window)
+        self._vision = vision.Int8Vision(model.model) if self.sees else None
         size = model.get_output_embeddings().weight.shape[0]
-        self.writers = Writers(prompter, model.generation_config, size)
-        self.call_syntax = self.writers.call_syntax
+        self.detokenizers = DetokenizerFactory(prompter, model.generation_config, size)
+        self.call_syntax = self.detokenizers.call_syntax
 
-    def open(self) -> "PackedChat":
-        return PackedChat(self)
+    def open(self) -> "Int8Chat":
+        return Int8Chat(self)
 
-    def decode(self, batch: Sequence[tuple[llama.Cache, int]]) -> list[Floats]:
+    def decode(self, batch: Sequence[tuple[llama.KvCache, int]]) -> list[Floats]:
         hidden = self.network.forward([(cache, self.network.embed([t])) for cache, t in batch])
         logits = list(self.network.logits(hidden))
         for cache, token in batch:
             cache.labels.append(token)
         return logits
 
-    def read(self, batch: Sequence[tuple[llama.Cache, Floats, list[_Label]]]) -> list[Floats]:
+    def read(self, batch: Sequence[tuple[llama.KvCache, Floats, list[_Label]]]) -> list[Floats]:
         """Add a slice of a prompt to each cache. Gives each one's last hidden state."""
         hidden = self.network.forward([(cache, rows) for cache, rows, _ in batch])
         for cache, _, labels in batch:
@@ -124,39 +131,50 @@ class PackedModel:
         return (yield from self._vision.encode(pixels, quick=quick))
 
 
-class PackedChat:
-    def __init__(self, model: PackedModel) -> None:
+class Int8Chat:
+    def __init__(self, model: Int8Model) -> None:
         self._model = model
-        self._cache = llama.Cache()
+        self._cache = llama.KvCache()
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
-        async for _ in self._model.scheduler.stream(self._prefill(messages, steering), ticket):
+        async for _ in self._model.scheduler.stream(
+            self._prefill(messages, decode_options), control
+        ):
             pass
 
     def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
-        steering: Steering = UNSTEERED,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]:
         return self._model.scheduler.stream(
-            self._generate(messages, max_tokens, steering, ticket), ticket
+            self._generate(messages, max_tokens, decode_options, control), control
         )
 
-    async def weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> float:
         [chance] = [
             each
-            async for each in self._model.scheduler.stream(self._weigh(messages, yes, no), ticket)
+            async for each in self._model.scheduler.stream(
+                self._score_choice(messages, yes, no), control
+            )
         ]
         return chance
 
-    def _weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str]
+    def _score_choice(
+        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
     ) -> Steps[float]:
         model, pictures = self._model, pictures_in(messages)
         for picture in pictures:
@@ -168,18 +186,24 @@ class PackedChat:
         hidden = yield from self._read(labels, kept, pictures, lambda: _GATE_SLICE, _GATE_BATCH)
         yield fork.chance(model.network.logits(hidden)[0])
 
-    def _prefill(self, messages: Sequence[Message], steering: Steering) -> Steps[None]:
+    def _prefill(
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
+    ) -> Steps[None]:
         model, pictures = self._model, pictures_in(messages)
-        labels = model.labels(model.prompter.render_unfinished(messages, steering), pictures)
+        labels = model.labels(model.prompter.render_unfinished(messages, decode_options), pictures)
         model.prompter.room_after(len(labels))
         kept = shared_prefix(self._cache.labels, labels)
         yield from self._read(labels, kept, pictures, lambda: _SPARE_TIME_SLICE)
 
     def _generate(
-        self, messages: Sequence[Message], max_tokens: int, steering: Steering, ticket: Ticket
+        self,
+        messages: Sequence[PromptMessage],
+        max_tokens: int,
+        decode_options: DecodeOptions,
+        control: JobControl,
     ) -> Steps[PromptRead | Token]:
         model, pictures = self._model, pictures_in(messages)
-        prompt = model.prompter.render(messages, steering)
+        prompt = model.prompter.render(messages, decode_options)
         labels = model.labels(prompt, pictures)
         room = model.prompter.room_after(len(labels))
         kept = shared_prefix(self._cache.labels, labels[:-1])  # the last must run, for its logits
@@ -187,17 +211,17 @@ class PackedChat:
         yield PromptRead(len(labels), sum(seen), kept, sum(seen[:kept]))
 
         def size() -> int:
-            return _SPARE_TIME_SLICE if ticket.takes_spare_time else _PREFILL_SLICE
+            return _SPARE_TIME_SLICE if control.takes_spare_time else _PREFILL_SLICE
 
         logits = model.network.logits((yield from self._read(labels, kept, pictures, size)))[0]
-        writer = model.writers.open(prompt, min(max_tokens, room), steering)
-        picker = Picker(writer.settings, labels)
+        detokenizer = model.detokenizers.open(prompt, min(max_tokens, room), decode_options)
+        sampler = Sampler(detokenizer.settings, labels)
         while True:
-            if writer.constraint:
-                logits = np.where(writer.constraint.allowed(), logits, np.float32(-np.inf))
-            token = picker.pick(logits)
-            yield writer.write(token)
-            if writer.finished:
+            if detokenizer.constraint:
+                logits = np.where(detokenizer.constraint.allowed(), logits, np.float32(-np.inf))
+            token = sampler.pick(logits)
+            yield detokenizer.write(token)
+            if detokenizer.finished:
                 return
             logits = yield Batched(model.decode, (self._cache, token))
 

@@ -34,7 +34,7 @@ def _head_size(config: Any) -> int:
     return int(size)
 
 
-class Cache:
+class KvCache:
     """Keys and values for one sequence. `labels` names what each position holds."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Cache:
         self.bindings: list[onnxruntime.IOBinding] = []
 
 
-class PackedLlama:
+class Int8Llama:
     def __init__(self, model: Any, head: torch.nn.Linear, window: int) -> None:
         config = model.config
         self._table = model.embed_tokens.weight.detach().to(torch.float16, copy=True).numpy()
@@ -63,7 +63,7 @@ class PackedLlama:
         rows: Floats = self._table[list(tokens)].astype(np.float32)
         return rows
 
-    def forward(self, batch: Sequence[tuple[Cache, Floats]]) -> Floats:
+    def forward(self, batch: Sequence[tuple[KvCache, Floats]]) -> Floats:
         """The last hidden state of each sequence, after its new rows.
 
         The caller adds the rows' labels afterwards, so a pass that raises changes no cache.
@@ -98,7 +98,7 @@ class PackedLlama:
         logits: Floats = self._head.run(None, {"x": hidden[None]})[0][0]
         return logits
 
-    def _reserve(self, cache: Cache, tokens: int) -> None:
+    def _reserve(self, cache: KvCache, tokens: int) -> None:
         if tokens <= cache.memory.shape[4]:
             return
         room = -(-tokens // _CACHE_BLOCK) * _CACHE_BLOCK

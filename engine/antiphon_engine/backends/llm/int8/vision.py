@@ -39,7 +39,7 @@ def is_supported(config: Any) -> bool:
     return config.model_type == "smolvlm" and config.vision_config.hidden_act in GELUS
 
 
-class PackedVision:
+class Int8Vision:
     def __init__(self, model: Any) -> None:
         tower, config = model.vision_model, model.config.vision_config
         width, fold = config.hidden_size, model.config.scale_factor

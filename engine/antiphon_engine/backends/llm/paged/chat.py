@@ -10,15 +10,28 @@ import torch
 
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import capacity
-from antiphon_engine.backends.llm.paged.kv_cache import PAGE, Lease, Pool, page_bytes, pages_for
+from antiphon_engine.backends.llm.paged.kv_cache import (
+    PAGE,
+    PagePool,
+    PageTable,
+    page_bytes,
+    pages_for,
+)
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
-from antiphon_engine.backends.llm.sampler import Picker
+from antiphon_engine.backends.llm.sampler import Sampler
 from antiphon_engine.backends.llm.torch_decoding import constrained, has_full_attention
-from antiphon_engine.backends.llm.transformers_chat import PlainChat, PlainModel
+from antiphon_engine.backends.llm.transformers_chat import TransformersChat, TransformersModel
 from antiphon_engine.backends.llm.vision import encodings_of
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import UNSTEERED, Message, Picture, PromptRead, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    DecodeOptions,
+    Picture,
+    PromptMessage,
+    PromptRead,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
@@ -66,7 +79,7 @@ class _Prompt:
         return at >= len(self.labels) or at in self.pictures or isinstance(self.labels[at], int)
 
 
-class PagedModel(PlainModel):
+class PagedModel(TransformersModel):
     def __init__(
         self,
         model: Any,
@@ -81,7 +94,7 @@ class PagedModel(PlainModel):
         room = int(hardware.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
         if not room:
             raise ValueError("its weights leave no memory for a context")
-        self.pool = Pool(model, min(wanted, room))
+        self.pool = PagePool(model, min(wanted, room))
         if room * PAGE < prompter.window:
             prompter.window = room * PAGE
             history_tokens = min(history_tokens, prompter.window // 2)
@@ -124,63 +137,68 @@ class PagedModel(PlainModel):
         return positions
 
 
-class PagedChat(PlainChat):
+class PagedChat(TransformersChat):
     _model: PagedModel
 
     def __init__(self, model: PagedModel) -> None:
         super().__init__(model)
-        self._lease = Lease()
+        self._page_table = PageTable()
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
-        async for _ in self._model.stream(self._prefill(messages, steering), ticket):
+        async for _ in self._model.stream(self._prefill(messages, decode_options), control):
             pass
 
-    def _prefill(self, messages: Sequence[Message], steering: Steering) -> Steps[None]:
-        text = self._model.prompter.render_unfinished(messages, steering)
+    def _prefill(
+        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
+    ) -> Steps[None]:
+        text = self._model.prompter.render_unfinished(messages, decode_options)
         prompt = yield from self._model.prompt(text, pictures_in(messages))
-        with self._lease.in_use():
+        with self._page_table.in_use():
             self._keep_shared(prompt, len(prompt.labels))
             yield from self._fill(prompt)
 
     def _generate(
-        self, messages: Sequence[Message], max_tokens: int, steering: Steering
+        self, messages: Sequence[PromptMessage], max_tokens: int, decode_options: DecodeOptions
     ) -> Steps[PromptRead | Token]:
-        model, lease = self._model, self._lease
-        text = model.prompter.render(messages, steering)
+        model, page_table = self._model, self._page_table
+        text = model.prompter.render(messages, decode_options)
         prompt = yield from model.prompt(text, pictures_in(messages))
         size, position = len(prompt.labels), int(prompt.positions.max())
-        with lease.in_use():
+        with page_table.in_use():
             kept = self._keep_shared(prompt, size - 1)  # the last must run, for its logits
             seen = [token == model.picture_token for token in prompt.tokens]
             yield PromptRead(size, sum(seen), kept, sum(seen[:kept]))
 
             logits = yield from self._fill(prompt)
             most = min(max_tokens, model.prompter.room_after(size))
-            writer = model.writers.open(text, most, steering)
-            picker = Picker(writer.settings, prompt.labels)
+            detokenizer = model.detokenizers.open(text, most, decode_options)
+            sampler = Sampler(detokenizer.settings, prompt.labels)
             while True:
-                token = picker.pick(constrained(logits, writer))
-                yield writer.write(token)
-                if writer.finished:
+                token = sampler.pick(constrained(logits, detokenizer))
+                yield detokenizer.write(token)
+                if detokenizer.finished:
                     return
                 position += 1
-                model.pool.reserve(lease, len(lease.labels) + 1)
-                logits = yield Batched(model.passes.decode, Row(lease, token, position))
+                model.pool.reserve(page_table, len(page_table.labels) + 1)
+                logits = yield Batched(model.passes.decode, Row(page_table, token, position))
 
     def _keep_shared(self, prompt: _Prompt, most: int) -> int:
-        kept = min(most, shared_prefix(self._lease.labels, prompt.labels))
+        kept = min(most, shared_prefix(self._page_table.labels, prompt.labels))
         while not prompt.can_cut(kept):
             kept -= 1
-        self._lease.keep(kept)
+        self._page_table.keep(kept)
         return kept
 
     def _fill(self, prompt: _Prompt) -> Generator[None, Any, torch.Tensor]:
         """Read the rest of the prompt, in slices. Gives the logits of its last token."""
-        model, lease, logits = self._model, self._lease, torch.empty(0)
-        model.pool.reserve(lease, len(prompt.labels))
-        while (start := len(lease.labels)) < len(prompt.labels):
+        model, page_table, logits = self._model, self._page_table, torch.empty(0)
+        model.pool.reserve(page_table, len(prompt.labels))
+        while (start := len(page_table.labels)) < len(prompt.labels):
             if len(logits):
                 yield None
             end = start + model.prefill_slice
@@ -188,10 +206,10 @@ class PagedChat(PlainChat):
                 end += 1
             pictures = [picture for at, picture in prompt.pictures.items() if start <= at < end]
             logits = model.passes.read(
-                lease,
+                page_table,
                 prompt.tokens[start:end],
                 prompt.positions[..., start:end],
                 **(encodings_of(pictures) if pictures else {}),
             )
-            lease.labels += prompt.labels[start:end]
+            page_table.labels += prompt.labels[start:end]
         return logits

@@ -29,7 +29,7 @@ def page_bytes(network: Any) -> int:
 
 
 @dataclass(eq=False)
-class Lease:
+class PageTable:
     """One conversation's pages. They are free again once nothing refers to it."""
 
     labels: list[Hashable] = field(default_factory=list)  # what each filled place stands for
@@ -49,7 +49,7 @@ class Lease:
         del self.labels[count:], self.pages[pages_for(count) :]
 
 
-class Pool:
+class PagePool:
     def __init__(self, network: Any, pages: int) -> None:
         layers, heads, size = _shape(network)
         self.pages = pages
@@ -57,16 +57,16 @@ class Pool:
             (layers, 2, 1 + pages, PAGE, heads, size), dtype=network.dtype, device=network.device
         )
         self.stores[:, :, SPARE_PAGE] = 0
-        self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._page_tables: weakref.WeakSet[PageTable] = weakref.WeakSet()
 
-    def reserve(self, lease: Lease, tokens: int) -> None:
+    def reserve(self, page_table: PageTable, tokens: int) -> None:
         """Idle conversations give way, the longest idle first, and are read again when needed."""
-        if (lacking := pages_for(tokens) - len(lease.pages)) <= 0:
+        if (lacking := pages_for(tokens) - len(page_table.pages)) <= 0:
             return
-        self._leases.add(lease)
-        held = {page for each in self._leases for page in each.pages}
+        self._page_tables.add(page_table)
+        held = {page for each in self._page_tables for page in each.pages}
         free = [page for page in range(1, 1 + self.pages) if page not in held]
-        idle = [each for each in self._leases if not each.users and each is not lease]
+        idle = [each for each in self._page_tables if not each.users and each is not page_table]
         if len(free) + sum(len(each.pages) for each in idle) < lacking:
             raise RequestError(
                 ErrorCode.ENGINE_ERROR,
@@ -78,13 +78,13 @@ class Pool:
                 each.keep(len(each.pages[:-short]) * PAGE)
         for page in free[:lacking]:
             self.stores[:, :, page] = 0  # a mask does not hide a NaN that was left there
-            lease.pages.append(page)
+            page_table.pages.append(page)
 
 
 class PoolView:
     """The pool as transformers' attention layers take a cache, for the rows of one pass."""
 
-    def __init__(self, pool: Pool, tables: torch.Tensor, places: torch.Tensor) -> None:
+    def __init__(self, pool: PagePool, tables: torch.Tensor, places: torch.Tensor) -> None:
         """`tables` has each row's pages, and `places` the index in its context of each token."""
         self._stores, self._tables = pool.stores, tables
         self._new = (tables.gather(1, places // PAGE), places % PAGE)

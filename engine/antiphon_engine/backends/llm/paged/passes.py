@@ -12,8 +12,8 @@ from antiphon_engine.backends.common.hardware import Replay
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     SPARE_PAGE,
-    Lease,
-    Pool,
+    PagePool,
+    PageTable,
     PoolView,
     pages_for,
 )
@@ -26,13 +26,13 @@ _MOST_GATHERED = 512  # pages in all rows of a pass: each layer works on a copy 
 
 @dataclass(frozen=True)
 class Row:
-    lease: Lease  # with room for the token
+    page_table: PageTable  # with room for the token
     token: int
     position: int  # for the rotary embedding, in which a picture may take fewer than its tokens
 
 
 class Passes:
-    def __init__(self, network: Any, pool: Pool) -> None:
+    def __init__(self, network: Any, pool: PagePool) -> None:
         self._network, self._pool = network, pool
         self._graphs: dict[tuple[int, int], tuple[torch.Tensor, Replay]] = {}
 
@@ -56,17 +56,17 @@ class Passes:
             _log.warning("No CUDA graph could be made, and --no-cuda-graphs tries none: %s", cause)
 
     def read(
-        self, lease: Lease, tokens: list[int], positions: torch.Tensor, **pictures: Any
+        self, page_table: PageTable, tokens: list[int], positions: torch.Tensor, **pictures: Any
     ) -> torch.Tensor:
         """Put tokens after those that the lease has labels for. Gives the last one's logits."""
-        start, end = len(lease.labels), len(lease.labels) + len(tokens)
-        table, places = torch.tensor([lease.pages[: pages_for(end)]]), torch.arange(start, end)
+        start, end = len(page_table.labels), len(page_table.labels) + len(tokens)
+        table, places = torch.tensor([page_table.pages[: pages_for(end)]]), torch.arange(start, end)
         given = (torch.tensor([tokens]), positions, places[None], table)
         logits = self._forward(*(each.to(self._network.device) for each in given), **pictures)
         return logits[0].float()
 
     def decode(self, rows: Sequence[Row]) -> list[torch.Tensor]:
-        logits: dict[Lease, torch.Tensor] = {}
+        logits: dict[PageTable, torch.Tensor] = {}
         for group, width in _groups(rows):
             if self._graphs:
                 shape = _bucket(len(group)), _bucket(max(width, _NARROWEST))
@@ -76,10 +76,10 @@ class Passes:
             else:
                 result = self._step(_feed(group, len(group), width).to(self._network.device))
             copied = result.to(torch.float32, copy=True)
-            logits |= {row.lease: copied[at] for at, row in enumerate(group)}
+            logits |= {row.page_table: copied[at] for at, row in enumerate(group)}
         for row in rows:  # only now, so that a pass that raises has changed nothing
-            row.lease.labels.append(row.token)
-        return [logits[row.lease] for row in rows]
+            row.page_table.labels.append(row.token)
+        return [logits[row.page_table] for row in rows]
 
     def _step(self, feed: torch.Tensor) -> torch.Tensor:
         return self._forward(*feed.split([1, 1, 1, feed.shape[1] - 3], dim=1))
@@ -110,16 +110,18 @@ class Passes:
 
 def _feed(rows: Sequence[Row], height: int, width: int) -> torch.Tensor:
     """All that a step needs, in one tensor, so that it crosses to the device in one copy."""
-    lines = [[row.token, row.position, len(row.lease.labels), *row.lease.pages] for row in rows]
+    lines = [
+        [row.token, row.position, len(row.page_table.labels), *row.page_table.pages] for row in rows
+    ]
     lines += [[0, 0, 0]] * (height - len(rows))
     return torch.tensor([line + [SPARE_PAGE] * (3 + width - len(line)) for line in lines])
 
 
 def _groups(rows: Sequence[Row]) -> Iterator[tuple[list[Row], int]]:
     """Every row of a pass is as wide as the widest, so long contexts go with fewer others."""
-    left = sorted(rows, key=lambda row: -len(row.lease.pages))
+    left = sorted(rows, key=lambda row: -len(row.page_table.pages))
     while left:
-        width = len(left[0].lease.pages)
+        width = len(left[0].page_table.pages)
         count = max(1, _MOST_GATHERED // _bucket(width))
         yield left[:count], width
         left = left[count:]

@@ -9,10 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import UNSTEERED, CallSyntax, Message, PromptRead, Steering, Token
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    CallSyntax,
+    DecodeOptions,
+    PromptMessage,
+    PromptRead,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
 
@@ -27,7 +34,7 @@ class VllmModel:
     engine: "Engine"
     scheduler: Scheduler
     prompter: Prompter
-    writers: Writers
+    detokenizers: DetokenizerFactory
     adapters: dict[str, Path]  # by job
     history_tokens: int
     window: int | None
@@ -42,41 +49,50 @@ class VllmModel:
         return dataclasses.replace(self, job="gate")
 
     async def prefill(
-        self, messages: Sequence[Message], ticket: Ticket, steering: Steering = UNSTEERED
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
-        text = self.prompter.render_unfinished(messages, steering)
-        prompt = await self._prompt(text, messages, ticket)
-        async for _ in self.engine.generate(prompt, {"max_tokens": 1}, None, self._lora, ticket):
+        text = self.prompter.render_unfinished(messages, decode_options)
+        prompt = await self._prompt(text, messages, control)
+        async for _ in self.engine.generate(prompt, {"max_tokens": 1}, None, self._lora, control):
             pass
 
     async def generate(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[PromptMessage],
         max_tokens: int,
-        ticket: Ticket,
-        steering: Steering = UNSTEERED,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        text = self.prompter.render(messages, steering)
-        prompt = await self._prompt(text, messages, ticket)
+        text = self.prompter.render(messages, decode_options)
+        prompt = await self._prompt(text, messages, control)
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
-        writer = self.writers.open(text, most, steering)
-        ends = {"max_tokens": most, "stop_token_ids": sorted(self.writers.stops)}
-        sampling = dataclasses.asdict(writer.settings) | ends
-        outputs = self.engine.generate(prompt, sampling, steering.grammar, self._lora, ticket)
+        detokenizer = self.detokenizers.open(text, most, decode_options)
+        ends = {"max_tokens": most, "stop_token_ids": sorted(self.detokenizers.stops)}
+        sampling = dataclasses.asdict(detokenizer.settings) | ends
+        outputs = self.engine.generate(
+            prompt, sampling, decode_options.grammar, self._lora, control
+        )
         async with aclosing(outputs):
             async for output in outputs:
-                yield writer.write(output) if isinstance(output, int) else output
-                if writer.finished:
+                yield detokenizer.write(output) if isinstance(output, int) else output
+                if detokenizer.finished:
                     return
-                await resumed(ticket, self.scheduler)
+                await resumed(control, self.scheduler)
 
-    async def weigh(
-        self, messages: Sequence[Message], yes: Sequence[str], no: Sequence[str], ticket: Ticket
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> float:
         fork = self.prompter.fork(yes, no)
         text = self.prompter.render(messages) + self.prompter.tokenizer.decode(fork.shared)
-        prompt = await self._prompt(text, messages, ticket)
-        scores = await self.engine.scores(prompt, fork.yes + fork.no, self._lora, ticket)
+        prompt = await self._prompt(text, messages, control)
+        scores = await self.engine.scores(prompt, fork.yes + fork.no, self._lora, control)
         logits = np.zeros(max(scores) + 1, np.float32)
         logits[list(scores)] = list(scores.values())
         return fork.chance(logits)
@@ -85,8 +101,10 @@ class VllmModel:
     def _lora(self) -> Path | None:
         return self.adapters.get(self.job)
 
-    async def _prompt(self, text: str, messages: Sequence[Message], ticket: Ticket) -> "Prompt":
+    async def _prompt(
+        self, text: str, messages: Sequence[PromptMessage], control: JobControl
+    ) -> "Prompt":
         self.prompter.room_after(len(tokens := self.prompter.encode(text)))
-        prompt = await self.engine.prompt(tokens, pictures_in(messages), ticket.cache_salt)
+        prompt = await self.engine.prompt(tokens, pictures_in(messages), control.cache_salt)
         self.prompter.room_after(prompt.tokens)
         return prompt

@@ -26,7 +26,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from antiphon_engine.interfaces import GrammarError, Picture, PromptRead
-from antiphon_engine.scheduling.job_control import Ticket
+from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 
 _log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Engine:
         sampling: dict[str, Any],
         grammar: str | None,
         lora: Path | None,
-        ticket: Ticket,
+        control: JobControl,
     ) -> AsyncGenerator[PromptRead | int]:
         """Closing it aborts the request."""
         params = SamplingParams(
@@ -98,7 +98,7 @@ class Engine:
             detokenize=False,
         )
         has_begun = False
-        async with aclosing(self._outputs(prompt, params, lora, ticket)) as outputs:
+        async with aclosing(self._outputs(prompt, params, lora, control)) as outputs:
             async for output in outputs:
                 if not has_begun:
                     has_begun = True
@@ -107,22 +107,22 @@ class Engine:
                     yield token
 
     async def scores(
-        self, prompt: Prompt, tokens: list[int], lora: Path | None, ticket: Ticket
+        self, prompt: Prompt, tokens: list[int], lora: Path | None, control: JobControl
     ) -> dict[int, float]:
         """The log probability of each of `tokens`, as the next."""
         params = SamplingParams(
             max_tokens=1, temperature=0.0, logprob_token_ids=tokens, detokenize=False
         )
-        *_, last = [output async for output in self._outputs(prompt, params, lora, ticket)]
+        *_, last = [output async for output in self._outputs(prompt, params, lora, control)]
         positions = last.outputs[0].logprobs
         assert positions
         return {token: positions[0][token].logprob for token in tokens}
 
     async def _outputs(
-        self, prompt: Prompt, params: SamplingParams, lora: Path | None, ticket: Ticket
+        self, prompt: Prompt, params: SamplingParams, lora: Path | None, control: JobControl
     ) -> AsyncGenerator[RequestOutput]:
         # Lower goes first: someone who is waiting, then spare-time work by its patience.
-        priority = 0 if ticket.deadline is not None else round(ticket.patience * 10)
+        priority = 0 if control.deadline is not None else round(control.max_wait * 10)
         outputs = self._llm.generate(
             prompt.input,
             params,

@@ -7,7 +7,7 @@ import transformers
 
 from antiphon_engine.backends.llm.vllm.arguments import adapters, engine_arguments
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
-from antiphon_engine.backends.prompt.detokenizer import Writers
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
@@ -30,17 +30,17 @@ def start_vllm(
     arguments = engine_arguments(options, config.model_type, folders, sees=prompter.sees)
     engine = Engine(arguments, folders)
     prompter.window = engine.window
-    writers = Writers(prompter, generation, config.get_text_config().vocab_size)
+    detokenizers = DetokenizerFactory(prompter, generation, config.get_text_config().vocab_size)
     return VllmModel(
         engine,
         scheduler,
         prompter,
-        writers,
+        detokenizers,
         loras,
         history_tokens=options.history_tokens or min(history_tokens, engine.window // 2),
         window=engine.window,
         sees=prompter.sees,
-        call_syntax=writers.call_syntax,
+        call_syntax=detokenizers.call_syntax,
     )
 
 
