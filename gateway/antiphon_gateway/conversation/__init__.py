@@ -1,1 +1,1 @@
-"""A call as a state machine, with no I/O and no clock. `core.Conversation` is the way in."""
+"""Holds a call as a state machine, with no I/O and no clock. Start at `conversation.py`."""

@@ -1,4 +1,4 @@
-"""Moves a conversation on, and carries it from one engine to the next.
+"""Builds a conversation's parts, and passes each input to the right one.
 
 A client event, an engine report or a timer goes in with the time; `take` gives the server events
 and engine commands that follow from it.
@@ -7,72 +7,104 @@ and engine commands that follow from it.
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
-from antiphon_gateway.conversation.dispatch import Dispatcher, Parts
 from antiphon_gateway.conversation.input import events
-from antiphon_gateway.conversation.mcp.requests import McpOutcome
-from antiphon_gateway.conversation.state.outbox import Measure, Output
+from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
+from antiphon_gateway.conversation.input.media import Frame, Media
+from antiphon_gateway.conversation.input.queue import EventQueue
+from antiphon_gateway.conversation.input.turns import Turns
+from antiphon_gateway.conversation.items import ItemCommands, ItemReader
+from antiphon_gateway.conversation.mcp.tools import McpTools
+from antiphon_gateway.conversation.response.responder import Responder
+from antiphon_gateway.conversation.state import engine_requests
+from antiphon_gateway.conversation.state import settings as rules
+from antiphon_gateway.conversation.state.engine_requests import require_language, require_sight
+from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.outbox import (
+    ExternalOutcome,
+    Measure,
+    Outbox,
+    Output,
+    RemarksCancelled,
+)
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.delegation import DelegationOutcome
-from antiphon_gateway.conversation.watch.watcher import Watcher
+from antiphon_gateway.conversation.video.controller import VideoCommand, VideoController
+from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
+from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
+from antiphon_gateway.parsing import checked, inline_bytes
+from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
 from antiphon_protocol import server_events as server
-from antiphon_protocol.errors import RequestError
+from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import Session
 
-_FLOW = link.Sound | link.Words | link.Consumed
+_FLOW = link.Sound | link.Words | link.Consumed  # reports that call for no new decision
+_TALK = (
+    client.AudioAppend
+    | client.AudioCommit
+    | client.ResponseCreate
+    | client.ItemCreate
+    | events.FormattedAudio
+    | events.EndTurn
+)
 
 
 class Conversation:
     def __init__(self, settings: Session, policy: Policy | None = None) -> None:
-        self.id, self._policy = settings.id, policy or Policy()
-        self._parts = parts = Parts(settings, self._policy)
-        self._dispatcher = Dispatcher(parts, self._policy)
-        self._out, self._inbox, self._tape = parts.out, parts.inbox, parts.tape
-        self._media, self._turns, self._responder = parts.media, parts.turns, parts.responder
-        self._mcp, self._director = parts.mcp, parts.director
+        self.id, self.settings, self._policy = settings.id, settings, policy or Policy()
+        self._out = out = Outbox(settings.id)
+        self._queue = EventQueue(out)
+        self._history = history = History(out)
+        self._audio = AudioReplayBuffer()
+        self._media = media = Media(out, self._queue)
+        self._video = VideoController(out, self._queue, media)
+        self._mcp = McpTools(out, history, self._policy.mcp_servers)
+        self._item_reader = ItemReader(self._queue, history, media)
+        self._items = ItemCommands(out, history, self._mcp.calls)
+        self._turns = Turns(out, history, self._audio, on_words=self._video.hear)
+        self._responder = Responder(out, history, media, self._turns, self._mcp, self._policy)
+        self._watcher: Watcher | None = None
         self._engine: link.EngineInfo | None = None
+        self._now = 0.0  # an input that has waited for the engine acts at the time of its answer
+        self._first_frame_at: float | None = None  # frames with no time of their own count from it
         self._restoring = False  # a new engine is reading the pictures and the speech again
         self._created = False
         self._unread_answers = 0
 
-    @property
-    def settings(self) -> Session:
-        return self._parts.settings
+    # What the driver asks
 
     @property
     def is_full(self) -> bool:
-        """The driver should stop reading from the client."""
-        return self._inbox.is_full
+        """Says whether the driver should stop reading from the client."""
+        return self._queue.is_full
 
     @property
     def has_video(self) -> bool:
-        return self._director.has_video
+        return self._video.has_video
 
     @property
     def can_move(self) -> bool:
-        """To another engine, with nothing lost."""
-        busy = self._responder.has_runs or self._turns.unfinished or self.has_video
-        return not (busy or self._restoring or self._inbox.is_waiting or self._media.is_reading)
+        """Says whether it could go to another engine with nothing lost."""
+        busy = self._responder.has_responses or self._turns.unfinished or self.has_video
+        return not (busy or self._restoring or self._queue.is_waiting or self._media.is_reading)
 
     @property
     def wakes_at(self) -> float | None:
-        """When the driver should call `wake`."""
-        due, watcher = self._responder.idle.due, self._parts.watcher
-        for each in (
-            watcher.due if watcher else None,
-            self._director.due,
-            self._responder.drafts.due,
-        ):
+        """Gives the time at which the driver should call `wake`."""
+        due, responder = self._watcher.due if self._watcher else None, self._responder
+        for each in (responder.idle.due, responder.drafts.due, self._video.due):
             if each is not None and (due is None or each < due):
                 due = each
         return due if self._engine and not self._restoring else None
 
     @property
     def awaits_writing(self) -> bool:
-        """Otherwise `output_written` would do nothing."""
+        """Says whether `output_written` would do anything."""
         return bool(self._unread_answers) or self._responder.owes_credit or self.has_video
 
     def take(self) -> tuple[list[Output], list[link.SessionCommand]]:
@@ -81,43 +113,63 @@ class Conversation:
     def take_measures(self) -> list[tuple[Measure, float]]:
         return self._out.take_measures()
 
+    # What the driver tells
+
     def receive(self, event: events.Input, size: int, now: float) -> None:
-        self._inbox.put(event, size)
+        self._queue.put(event, size)
         self._advance(now, changed=False)
+
+    def report(self, report: link.SessionReport, now: float) -> None:
+        match report:
+            case link.JobReport():
+                self._out.deliver(report, now)
+            case link.Consumed():
+                self._turns.forget_heard(self._queue.consumed(report.size))
+            case link.Synced() if self._restoring:
+                self._restoring = False
+                self._turns.replayed(self.settings)
+            case link.Synced():
+                self._now = now
+                self._attempt(*self._queue.synced())
+            case link.MediaRead():
+                if refusal := self._media.read(report):
+                    self._out.refuse(*refusal)
+            case link.SessionFailed():
+                return  # the driver ends the session
+            case _:
+                if self._turns.handle(report, self.settings, now):
+                    self._responder.speech_began(self.settings, now)
+        self._advance(now, changed=not isinstance(report, _FLOW))
 
     def wake(self, now: float) -> None:
         if self.wakes_at is None or now < self.wakes_at:
             return
         if (idle := self._responder.idle.due) is not None and now >= idle:
-            quiet_ms, end_ms = self._responder.idle.fire(now), self._tape.ms
+            quiet_ms, end_ms = self._responder.idle.fire(now), self._audio.ms
             self._turns.time_out(self.settings, max(0, end_ms - quiet_ms), end_ms)
         self._advance(now, changed=True)
 
-    def errand_ended(self, outcome: DelegationOutcome | McpOutcome, now: float) -> None:
-        if isinstance(outcome, McpOutcome):
-            self._mcp.ended(outcome)
-        elif self._parts.watcher:
-            self._parts.watcher.errand_ended(outcome)
+    def errand_ended(self, outcome: ExternalOutcome, now: float) -> None:
+        self._out.deliver_outcome(outcome)
         self._advance(now, changed=True)
 
     def output_written(self, now: float) -> None:
-        """Everything taken so far has gone to the client."""
+        """Notes that everything taken so far has gone to the client."""
         self._unread_answers = 0
         self._responder.output_written()
-        self._director.output_written()
+        self._video.output_written()
         self._advance(now, changed=False)
 
     def close(self, now: float) -> None:
         self._responder.close(now)
-        self._parts.stop_watching()
+        self._stop_watching()
         self._engine = None
 
     def attach(self, engine: link.EngineInfo, now: float) -> None:
+        """Gives it an engine, which is sent whatever a lost one had of its pictures and speech."""
         self._engine = engine
         self._responder.attach(engine)
         self._policy = dataclasses.replace(self._policy, draws=engine.diffusion is not None)
-        self._responder.keeps_remarks = self._policy.converses and not engine.only_draws
-        self._media.wants_stills = bool(self._policy.delegates)
         if not self._created:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
@@ -125,11 +177,11 @@ class Conversation:
         self._out.command(link.Open(self.id, self._policy.cache_salt))
         for command in self._turns.replay(self.settings):
             if isinstance(command, link.Audio):
-                self._inbox.send_media(command)
+                self._queue.send_media(command)
             else:
                 self._out.command(command)
-        self._parts.forget_pictures(self._media.resend())
-        if self._inbox.engine_is_behind:
+        self._forget_pictures(self._media.resend())
+        if self._queue.engine_is_behind:
             self._restoring = True
             self._out.command(link.Sync(self.id))
         else:
@@ -137,78 +189,56 @@ class Conversation:
         self._advance(now, changed=True)
 
     def detach(self) -> None:
+        """Notes that its engine has gone."""
         if self._restoring:  # this media may have ended two engines, and must not reach a third
-            self._tape.forget()
+            self._audio.forget()
             self._media.drop_bytes()
         self._engine, self._restoring = None, False
-        self._inbox.engine_lost()
+        self._out.forget_jobs()
+        self._queue.engine_lost()
         self._turns.engine_lost(self.settings)
         self._responder.engine_lost()
-        self._director.engine_lost()
-        if self._parts.watcher:
-            self._parts.watcher.engine_lost()
+        self._video.engine_lost()
+        if self._watcher:
+            self._watcher.engine_lost()
             for refusal in () if self._policy.in_ticks else self._media.unread_frames():
                 self._out.refuse(*refusal)  # a tick starts again instead
 
-    def report(self, report: link.SessionReport, now: float) -> None:
-        watcher = self._parts.watcher
-        match report:
-            case link.SessionFailed():
-                return  # the driver ends the session
-            case link.JobReport() if self._director.handle(report, now):
-                pass
-            case link.JobReport() if watcher and watcher.handle(report, now):
-                pass
-            case link.JobReport():
-                self._responder.handle(report, now)
-            case link.Consumed():
-                self._inbox.credit += report.size
-                self._turns.forget_heard(limits.INPUT_CREDIT_BYTES - self._inbox.credit)
-            case link.Synced() if self._restoring:
-                self._restoring = False
-                self._turns.replayed(self.settings)
-            case link.Synced():
-                self._parts.now = now
-                self._attempt(*self._inbox.synced())
-            case link.MediaRead():
-                if refusal := self._media.read(report):
-                    self._out.refuse(*refusal)
-            case _:
-                if self._turns.handle(report, self.settings, now):
-                    self._responder.speech_began(self.settings, now)
-        self._advance(now, changed=not isinstance(report, _FLOW))
+    # The loop
 
     def _advance(self, now: float, *, changed: bool) -> None:
-        self._parts.now = now
+        self._now = now
         if self._engine is None or self._restoring:
             return
         if changed:
             self._settle()
         # A backlog is taken a few events at a time, so that it neither stalls other sessions nor
         # piles up answers for a client that is not reading.
-        while self._unread_answers < limits.UNREAD_ANSWERS and (event := self._inbox.pop()):
-            self._attempt(partial(self._dispatcher.take, event, self._engine), event.event_id)
+        while self._unread_answers < limits.UNREAD_ANSWERS and (event := self._queue.pop()):
+            self._attempt(partial(self._dispatch, event, self._engine), event.event_id)
             if not isinstance(event, events.Media):
                 self._settle()
-        self._director.settle(now)
+        self._video.settle(now)
 
     def _settle(self) -> None:
-        parts, gate = self._parts, self._engine.gate if self._engine else None
-        self._director.settle(parts.now)
-        if parts.settings.watch and not parts.watcher and gate:
-            parts.watcher = Watcher(
-                self._out, parts.history, self._media, self._responder, self._policy, gate
-            )
-        if parts.watcher:
-            parts.watcher.settle(parts.settings, parts.now)
+        """Starts or stops whatever the present state calls for. The user goes before a watch."""
+        settings, now, media, responder = self.settings, self._now, self._media, self._responder
+        self._video.settle(now)
+        if settings.watch and not self._watcher and (gate := self._engine and self._engine.gate):
+            self._watcher = Watcher(self._out, self._history, media, responder, self._policy, gate)
+        if watcher := self._watcher:
+            watcher.observe(settings)
+            responder.settle(settings, now, watcher.advise)
+            while watcher.speak(settings, now):
+                responder.settle(settings, now, watcher.advise)
+            watcher.tidy(now)
         else:
-            self._media.arrived.clear()
-            self._responder.settle(parts.settings, parts.now)
+            media.take_frames()
+            responder.settle(settings, now)
         # The pictures of an item that is waiting for the engine are not in the history yet.
-        if not self._inbox.is_waiting:
-            watched = parts.watcher.pictures if parts.watcher else ()
-            in_use = {*parts.history.shown, *self._responder.pictures_in_use, *watched}
-            self._media.keep_only(in_use)
+        if not self._queue.is_waiting:
+            watched = watcher.pictures if watcher else ()
+            media.keep_only({*self._history.shown, *responder.pictures_in_use, *watched})
 
     def _attempt(self, action: Callable[[], None], event_id: str | None) -> None:
         before = self._out.event_count
@@ -217,3 +247,191 @@ class Conversation:
         except RequestError as error:
             self._out.refuse(error, event_id)
         self._unread_answers += self._out.event_count > before
+
+    # A client's events
+
+    def _dispatch(self, event: events.Input, engine: link.EngineInfo) -> None:
+        heard = self.settings.audio.input.format
+        if isinstance(event, _TALK):
+            require_language(engine)
+        if grant := self._policy.grant:
+            grant.check(event)
+        match event:
+            case client.AudioAppend():
+                self._hear(event.audio, heard)
+            case _ if isinstance(event, VideoCommand):
+                self._video.take(event, engine)
+            case events.Unreadable():  # raised, it would make a cycle with this frame
+                self._out.refuse(event.error, event.event_id)
+            case events.Echo():
+                self._out.emit(event.notice)
+            case events.FormattedAudio():
+                self._hear(event.data, event.format(heard))
+            case client.VideoAppend():
+                self._show(event, None, engine)
+            case events.Clip():
+                self._show(event.append, event.label, engine)
+            case events.Tick():
+                self._tick(event, self._watching(engine))
+            case events.Ask():
+                watcher = self._watching(engine)
+                self._in_order(lambda: watcher.ask(event.text, self._now))
+            case events.FlushWatch():
+                self._in_order(self._watcher.flush if self._watcher else self._settled)
+            case events.CancelRemarks():
+                self._in_order(self._cancel_remarks)
+            case client.AudioCommit():
+                self._commit(None)
+            case events.EndTurn():
+                self._commit(event.wants_answer(self.settings))
+            case client.AudioClear():
+                self._out.command(link.Clear(self.id))
+                self._queue.after_engine(self._cleared)
+            case client.ItemCreate():
+                add = partial(self._add, event.previous_item_id)
+                self._item_reader.take({"item": event.item}, add, sees=engine.sees, format=heard)
+            case client.ItemRetrieve():
+                self._items.retrieve(event)
+            case client.ItemDelete():
+                self._items.delete(event)
+            case client.ItemTruncate():
+                self._items.truncate(event)
+            case events.Played():
+                self._items.played(event, self._responder.recent_items)
+            case client.ResponseCancel():
+                self._responder.cancel(event.response_id, self._now)
+            case events.BargeIn():
+                self._responder.interrupt("client_cancelled", self._now)
+            case client.OutputAudioClear():
+                self._responder.interrupt("client_cancelled", self._now)
+                self._out.emit(
+                    server.OutputAudioCleared(next(reversed(self._responder.recent), ""))
+                )
+            case client.ResponseCreate():
+                self._respond(event.response or client.ResponseOptions(), engine)
+            case client.SessionUpdate():
+                self._in_order(lambda: self._update(rules.from_ga_client(event.session), engine))
+            case events.Reconfigure():
+                self._in_order(lambda: self._update(event.patch(self.settings), engine))
+            case client.VideoClear():
+                self._in_order(self._forget_frames)
+
+    def _in_order(self, action: Callable[[], None]) -> None:
+        """Acts at the place in the audio where the event arrived, however fast the audio came."""
+        if self._queue.engine_is_behind:
+            self._queue.after_engine(action)
+        else:
+            action()
+
+    def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
+        settings = rules.updated(self.settings, patch)
+        self._policy.defaults.fill(settings, patch, self.settings)
+        if grant := self._policy.grant:
+            settings = grant.confine(settings)
+        if patch.get("tools"):
+            self._mcp.check(settings, "session")
+        listen = engine_requests.listening(settings)
+        engine_requests.check_languages(listen.languages, engine)
+        if settings.watch:
+            require_sight(engine.gate is not None, "session.watch")
+        changes_voice = rules.voice_of(settings) != rules.voice_of(self.settings)
+        if changes_voice and self._responder.has_spoken:
+            param = "session.audio.output.voice"
+            message = f"{param}: It cannot change once it has spoken; set it in response.create."
+            raise RequestError(ErrorCode.VOICE_LOCKED, message, param)
+        self.settings = settings
+        if not settings.watch:
+            self._stop_watching()
+        self._out.command(listen)
+        shown = msgspec.to_builtins(settings)
+        if settings.watch and intent_of(settings.watch.query or "") is Intent.STOP:
+            shown["watch"]["query"] = None  # as it will be, once the watch has read it
+        self._out.emit(server.SessionUpdated(shown))
+        if patch.get("tools"):
+            self._mcp.list_tools(settings)
+
+    def _add(self, previous_id: str | None, entries: list[Entry]) -> None:
+        self._items.add(entries[0], previous_id)
+        self._video.hear(entries[0])
+
+    def _respond(self, options: client.ResponseOptions, engine: link.EngineInfo) -> None:
+        settings = rules.for_response(self.settings, options)
+        if options.tools:
+            if grant := self._policy.grant:
+                settings = grant.confine(settings, "response")
+            self._mcp.check(settings, "response")
+
+        def create(entries: list[Entry]) -> None:
+            own_input = None if options.input is None else entries
+            self._responder.create(settings, options, own_input, self._now)
+
+        given = {f"response.input[{at}]": item for at, item in enumerate(options.input or ())}
+        self._item_reader.take(given, create, sees=engine.sees, format=settings.audio.input.format)
+
+    def _hear(self, data: bytes, format: AudioFormat) -> None:
+        samples = self._audio.record(checked(data, "audio"), format)
+        self._queue.send_media(link.Audio(self.id, format, data=samples))
+
+    def _show(self, event: client.VideoAppend, label: str | None, engine: link.EngineInfo) -> None:
+        if (event.image is UNSET) == (event.video is UNSET):
+            message = "image: Give either an image or a video."
+            raise RequestError(ErrorCode.MISSING_PARAMETER, message, "image")
+        param = "video" if event.image is UNSET else "image"
+        require_sight(engine.sees, param)
+        data = inline_bytes(getattr(event, param), param)
+        now, ms = self._now, event.timestamp_ms
+        self._first_frame_at = now if self._first_frame_at is None else self._first_frame_at
+        frame = Frame(round((now - self._first_frame_at) * 1000) if ms is None else ms, label)
+        kind: link.Shown = "frame" if param == "image" else "clip"
+        self._show_frame(data, kind, param, event.event_id, frame)
+
+    def _show_frame(
+        self, data: bytes, kind: link.Shown, param: str, event_id: str | None, frame: Frame
+    ) -> None:
+        self._media.show(
+            data, kind, param, event_id, frame, wants_jpeg=bool(self._policy.delegates)
+        )
+
+    def _tick(self, tick: events.Tick, watcher: Watcher) -> None:
+        frames = {path: inline_bytes(url, path) for path, (url, _) in tick.frames.items()}
+        for path, data in frames.items():
+            self._show_frame(data, "frame", path, tick.event_id, Frame(tick.frames[path][1]))
+        self._queue.after_engine(lambda: watcher.tick(len(frames), tick.query))
+
+    def _watching(self, engine: link.EngineInfo) -> Watcher:
+        require_sight(engine.gate is not None, "video")
+        assert self._watcher
+        return self._watcher
+
+    def _settled(self) -> None:
+        self._out.emit(Settled())
+
+    def _cancel_remarks(self) -> None:
+        was_active = self._responder.is_active
+        self._responder.interrupt("client_cancelled", self._now)
+        if self._watcher:
+            self._watcher.cancel_remarks()
+        self._out.emit(RemarksCancelled(was_active))
+
+    def _commit(self, wants_answer: bool | None) -> None:
+        self._out.command(link.Commit(self.id))
+        self._queue.after_engine(self._turns.expect_commit(wants_answer))
+
+    def _cleared(self) -> None:
+        self._turns.clear()
+        self._out.emit(server.AudioCleared())
+
+    def _forget_frames(self) -> None:
+        self._forget_pictures(self._media.clear_frames())
+        self._responder.drafts.forget_frames()
+        self._out.emit(server.VideoCleared())
+
+    def _forget_pictures(self, lost: list[str]) -> None:
+        self._history.forget_pictures(lost)
+        if self._watcher:
+            self._watcher.forget_pictures(lost)
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._watcher = None

@@ -1,4 +1,4 @@
-"""Turns a client's items into entries, once the engine has read their pictures and recordings."""
+"""Carries out a client's commands on items, once the engine has read any media in them."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,8 +29,8 @@ _PARTS = {
 
 
 class ItemReader:
-    def __init__(self, inbox: EventQueue, history: History, media: Media) -> None:
-        self._inbox, self._history, self._media = inbox, history, media
+    def __init__(self, queue: EventQueue, history: History, media: Media) -> None:
+        self._queue, self._history, self._media = queue, history, media
 
     def take(
         self,
@@ -40,7 +40,7 @@ class ItemReader:
         sees: bool,
         format: AudioFormat,
     ) -> None:
-        """`given` has each item under its path in the event."""
+        """Makes entries of the items, each given under its path in the event, and calls `then`."""
         messages = {path: each for path, each in given.items() if isinstance(each, items.Message)}
         parts = {
             f"{path}.content[{index}]": part
@@ -74,9 +74,9 @@ class ItemReader:
             _check_totals(size, shown, limits.PICTURES + 1)  # an item's, and its frame
             then(entries)
 
-        if sent or self._inbox.engine_is_behind:
+        if sent or self._queue.engine_is_behind:
             # The engine reports a later turn after the pictures, so the item still comes first.
-            self._inbox.after_engine(finish, lets_sound_by=bool(pictures))
+            self._queue.after_engine(finish, lets_sound_by=bool(pictures))
         else:
             finish()
 
@@ -185,7 +185,7 @@ class ItemCommands:
         self._out.emit(server.ItemTruncated(entry.id, entry.playback.truncate(event.audio_end_ms)))
 
     def played(self, event: Played, replies: Sequence[str]) -> None:
-        """`replies` are the ids of recent responses' first items, which may have no sound yet."""
+        """Notes how much has played. `replies` names recent items, which may have no sound yet."""
         item_id = event.item_id or next(reversed(replies), "")
         entry = self._history.get(item_id)
         if entry is None and item_id not in replies:

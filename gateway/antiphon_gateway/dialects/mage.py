@@ -84,7 +84,7 @@ class Mage(Ga):
                 told = {"session_id": self.name, "model": output.session["model"]}
                 return [{"type": "session.created", **told, "capabilities": _CAPABILITIES}]
             case Remark():
-                label, ms = (output.sight.label, output.sight.ms) if output.sight else (None, None)
+                label, ms = (output.frame.label, output.frame.ms) if output.frame else (None, None)
                 self._cause = {
                     "trigger": output.trigger,
                     "score": output.score,

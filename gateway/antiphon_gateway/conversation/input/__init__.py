@@ -1,1 +1,1 @@
-"""What comes from the user: events, speech and pictures."""
+"""Takes in what comes from the user: events, speech and pictures."""

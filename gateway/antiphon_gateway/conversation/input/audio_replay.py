@@ -1,4 +1,4 @@
-"""The session's audio clock, and the latest audio on it, which a new engine may have to hear.
+"""Keeps the session's audio clock, and the latest audio, which a new engine may have to hear.
 
 Both outlive an engine, whose own clock starts at zero.
 """
@@ -41,11 +41,11 @@ class AudioReplayBuffer:
 
     @property
     def start_ms(self) -> int:
-        """Of what is still kept."""
+        """Gives the time of the oldest audio that is still kept."""
         return round(self._pieces[0].start_ms) if self._pieces else self.ms
 
     def record(self, data: bytes, format: AudioFormat) -> bytes:
-        """The whole samples so far, so that a new engine never starts in the middle of one."""
+        """Returns the whole samples so far, so that a new engine never starts in mid-sample."""
         if format == self._format:
             data = self._part_sample + data
         whole = len(data) - len(data) % format.width
@@ -62,7 +62,7 @@ class AudioReplayBuffer:
         return data
 
     def forget_heard(self, unread_bytes: int, needed_from_ms: int | None) -> None:
-        """The engine has read all but `unread_bytes`, and found no speech before the other."""
+        """Drops the audio that the engine has read, unless a turn still needs it."""
         size, keep_from = 0, self._ms
         for piece in reversed(self._pieces):
             if size >= unread_bytes:

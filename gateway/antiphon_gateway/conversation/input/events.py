@@ -1,4 +1,4 @@
-"""What a dialect may give a conversation: GA's events, and these, which GA has no words for."""
+"""Defines what a dialect may give a conversation: GA's events, and some that GA lacks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -95,11 +95,11 @@ class Ask(_Input):
 
 
 class CancelRemarks(_Input):
-    """Drop the response and all that the watch was about to say. It is answered by `Hushed`."""
+    """Drops the response and all that the watch was about to say. `RemarksCancelled` answers it."""
 
 
 class FlushWatch(_Input):
-    """Answered by `Settled`, once the watch has judged and said all that it is going to."""
+    """Asks for `Settled`, once the watch has judged and said all that it is going to."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ Input = (
 
 
 def is_use(event: Input) -> bool:
-    """Whether it brings a turn or media, or asks for a response or a video."""
+    """Says whether an event brings a turn or media, or asks for a response or a video."""
     match event:
         case AudioAppend(audio=sound) | FormattedAudio(data=sound):
             return bool(sound)

@@ -1,4 +1,4 @@
-"""The pictures and recordings that the engine has been sent, and which frame a turn should see."""
+"""Tracks the pictures and recordings that the engine has been sent, and the newest frame."""
 
 import itertools
 from collections.abc import Collection
@@ -25,18 +25,17 @@ class Frame:
 
 
 class Media:
-    """Ids are numbers of one width, so that a later one sorts after an earlier one."""
+    """Names media by numbers of one width, so that a later id sorts after an earlier one."""
 
-    def __init__(self, out: Outbox, inbox: EventQueue) -> None:
-        self._out, self._inbox = out, inbox
+    def __init__(self, out: Outbox, queue: EventQueue) -> None:
+        self._out, self._queue = out, queue
         self._ids = (f"{number:010}" for number in itertools.count())
         self._unread: dict[str, tuple[link.Show | None, str, str | None]] = {}
         self._kept: dict[str, link.Show] = {}  # the engine has these; some without their bytes here
         self._results: dict[str, link.MediaRead | RequestError] = {}
-        self._sights: dict[str, Frame] = {}  # of the unread frames and clips
+        self._frames: dict[str, Frame] = {}  # of the unread frames and clips
         self.newest: Frame | None = None
         self.arrived: list[Frame] = []  # read, and not yet taken by a watch
-        self.wants_stills = False
 
     @property
     def newest_frame(self) -> str | None:
@@ -44,8 +43,8 @@ class Media:
 
     @property
     def last_sent_frame(self) -> str | None:
-        """It may not have been read yet."""
-        return next(reversed(self._sights), self.newest_frame)
+        """Gives the id of the last frame, which the engine may not have read yet."""
+        return next(reversed(self._frames), self.newest_frame)
 
     @property
     def is_reading(self) -> bool:
@@ -57,19 +56,21 @@ class Media:
         kind: link.Shown,
         param: str,
         event_id: str | None,
-        sight: Frame | None = None,
+        frame: Frame | None = None,
+        *,
+        wants_jpeg: bool = False,
     ) -> str:
-        show = link.Show(self._out.session, next(self._ids), kind, self.wants_stills, data=data)
-        if sight:
-            self._sights[show.id] = sight
+        show = link.Show(self._out.session, next(self._ids), kind, wants_jpeg, data=data)
+        if frame:
+            self._frames[show.id] = frame
         self._unread[show.id] = (show, param, event_id)
-        self._inbox.send_media(show)
+        self._queue.send_media(show)
         return show.id
 
     def transcribe(self, data: bytes, format: AudioFormat, param: str) -> str:
         recording = link.Recording(self._out.session, next(self._ids), format, data=data)
         self._unread[recording.id] = (None, param, None)
-        self._inbox.send_media(recording)
+        self._queue.send_media(recording)
         return recording.id
 
     def read(self, report: link.MediaRead) -> tuple[RequestError, str | None] | None:
@@ -80,23 +81,32 @@ class Media:
         error = RequestError(ErrorCode.INVALID_MEDIA, f"{param}: {report.error}.", param)
         if show and not report.error and not report.unchanged:
             self._kept[show.id] = show
-        if (sight := self._sights.pop(report.id, None)) is None:
+        if (frame := self._frames.pop(report.id, None)) is None:
             self._results[report.id] = error if report.error else report
         elif report.error:
             return error, event_id
         elif not report.unchanged:
-            self._see(replace(sight, picture=report.id, look=report.look, still=report.still))
+            self._see(replace(frame, picture=report.id, look=report.look, still=report.still))
         elif self.newest:
             self._out.measure("unchanged")
-            self._see(replace(self.newest, ms=sight.ms, label=sight.label))
+            self._see(replace(self.newest, ms=frame.ms, label=frame.label))
         return None
 
-    def _see(self, sight: Frame) -> None:
-        self.newest = sight
-        self.arrived.append(sight)
+    def _see(self, frame: Frame) -> None:
+        self.newest = frame
+        self.arrived.append(frame)
+
+    def take_frames(self) -> list[Frame]:
+        """Returns the frames that have been read since the last call."""
+        frames, self.arrived = self.arrived, []
+        return frames
+
+    def rewind(self) -> None:
+        """Has the newest frame be the next that is taken, for a watch that begins now."""
+        self.arrived = [self.newest] if self.newest else []
 
     def results(self) -> dict[str, link.MediaRead]:
-        """What the engine made of the media in an item; raises the first error."""
+        """Returns what the engine made of the media in an item, or raises the first error."""
         results, self._results = self._results, {}
         for result in results.values():
             if isinstance(result, RequestError):
@@ -124,19 +134,19 @@ class Media:
         self._kept = {key: msgspec.structs.replace(s, data=b"") for key, s in self._kept.items()}
 
     def unread_frames(self) -> list[tuple[RequestError, str | None]]:
-        """Refusals for those that a lost engine had not read. One of them may have been its end."""
+        """Returns refusals for frames that a lost engine had not read, and may have died of."""
         cause = "The engine stopped before it had read this."
-        unread = (self._unread[key] for key in self._sights)
+        unread = (self._unread[key] for key in self._frames)
         code = ErrorCode.ENGINE_UNAVAILABLE
         return [
             (RequestError(code, f"{param}: {cause}", param), event) for _, param, event in unread
         ]
 
     def resend(self) -> list[str]:
-        """Give a new engine the pictures whose bytes were kept. Returns the others' ids."""
+        """Gives a new engine the pictures whose bytes were kept. Returns the others' ids."""
         self._unread.clear()
         self._results.clear()
-        self._sights.clear()
+        self._frames.clear()
         self.arrived.clear()
         lost = [key for key, show in self._kept.items() if not show.data]
         self._kept = {key: show for key, show in self._kept.items() if show.data}
@@ -145,5 +155,5 @@ class Media:
         for show in self._kept.values():
             # As a picture, a frame is kept however like the last one it is.
             kind = "picture" if show.kind == "frame" else show.kind
-            self._inbox.send_media(msgspec.structs.replace(show, kind=kind))
+            self._queue.send_media(msgspec.structs.replace(show, kind=kind))
         return lost

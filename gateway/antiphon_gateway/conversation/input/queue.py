@@ -1,4 +1,4 @@
-"""Client events in order, held back while the engine has to answer first."""
+"""Keeps client events in order, and holds them back while the engine has to answer first."""
 
 from collections import deque
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class EventQueue:
         self._current: tuple[Input, int]
         self._then: Callable[[], None] | None = None
         self._lets_sound_by = False
-        self.credit = limits.INPUT_CREDIT_BYTES
+        self._credit = limits.INPUT_CREDIT_BYTES
         self.engine_is_behind = False  # it has media that it may not have read yet
 
     @property
@@ -33,7 +33,7 @@ class EventQueue:
         self._bytes += size
 
     def pop(self) -> Input | None:
-        if self.credit <= 0 or not self._queue:
+        if self._credit <= 0 or not self._queue:
             return None
         event, size = self._queue[0]
         if self._then is None:
@@ -45,17 +45,22 @@ class EventQueue:
         return event
 
     def send_media(self, command: link.Audio | link.Show | link.Recording) -> None:
-        self.credit -= command.credit
+        self._credit -= command.credit
         self.engine_is_behind = True
         self._out.command(command)
 
+    def consumed(self, size: int) -> int:
+        """Takes credit back from the engine. Returns how many bytes it has yet to read."""
+        self._credit += size
+        return limits.INPUT_CREDIT_BYTES - self._credit
+
     def after_engine(self, then: Callable[[], None], *, lets_sound_by: bool = False) -> None:
-        """Finish the current event once the engine has reported on all that it was sent."""
+        """Finishes the current event once the engine has reported on all that it was sent."""
         self._then, self._lets_sound_by, self.engine_is_behind = then, lets_sound_by, False
         self._out.command(link.Sync(self._out.session))
 
     def synced(self) -> tuple[Callable[[], None], str | None]:
-        """The rest of the event that was waiting, and that event's id."""
+        """Returns the rest of the event that was waiting, and that event's id."""
         assert self._then is not None
         then, self._then = self._then, None
         return then, self._current[0].event_id
@@ -64,4 +69,4 @@ class EventQueue:
         if self._then:  # the next engine starts that event again
             self._queue.appendleft(self._current)
             self._bytes += self._current[1]
-        self._then, self.credit, self.engine_is_behind = None, limits.INPUT_CREDIT_BYTES, False
+        self._then, self._credit, self.engine_is_behind = None, limits.INPUT_CREDIT_BYTES, False

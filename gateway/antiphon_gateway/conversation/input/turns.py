@@ -1,4 +1,4 @@
-"""The user's spoken turns: what the engine hears, as events and items."""
+"""Makes events and items of the user's spoken turns, as the engine hears them."""
 
 import re
 from collections import deque
@@ -34,7 +34,7 @@ _LOST = link.Transcript("", -1, "", final=True, failure="The turn was lost with 
 
 
 def is_backchannel(words: str, *, clear: bool, unfinished: bool = False) -> bool:
-    """A cough is one too, and so is a short sound guessed to be a word or two."""
+    """Tells a listener's "mm-hm", a cough or a short guess from an interruption."""
     found = re.findall(r"\w+", words.lower())
     if len(found) > _MOST_WORDS or _OBJECTIONS.intersection(found):
         return False
@@ -50,7 +50,7 @@ class _Turn:
     entry: Entry = field(
         default_factory=lambda: Entry(new_id("item"), Message(role="user", content=[InputAudio()]))
     )
-    start_ms: int = 0  # of its sound on the tape
+    start_ms: int = 0  # of its sound, on the audio clock
     told_ms: int = 0  # its start for the client, with the padding
     end_ms: int = 0
     carried: bool = False  # from a lost engine, and the new one has not found it yet
@@ -62,21 +62,27 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, out: Outbox, history: History, tape: AudioReplayBuffer) -> None:
-        self._out, self._history, self._tape = out, history, tape
+    def __init__(
+        self,
+        out: Outbox,
+        history: History,
+        audio: AudioReplayBuffer,
+        on_words: Callable[[Entry], None],
+    ) -> None:
+        self._out, self._history, self._audio = out, history, audio
         self._open: _Turn | None = None
         self._untranscribed: dict[int, _Turn] = {}
         self._replayed: deque[_Turn] = deque()  # ended turns that a new engine has yet to number
         self._engine_began_ms = 0  # on the session's audio clock
         self._buffer_ms = 0  # where the last turn ended, or the buffer was cleared
         self.pause: link.Transcript | None = None  # the words so far, while the speaker is quiet
-        self.unanswered: list[Entry] = []  # turns that are owed a response
+        self._unanswered: list[Entry] = []  # turns that are owed a response
         self.last_heard: link.Transcript | None = None  # the latest turn's text, as it first came
         self.last_committed: Entry | None = None
         self._ended_unasked = False  # a turn has ended by itself since the last commit
         self._commit_had_speech = False
         self.language: str | None = None
-        self.on_words: Callable[[Entry], None] = lambda _: None
+        self._on_words = on_words
 
     @property
     def speaking(self) -> bool:
@@ -84,8 +90,8 @@ class Turns:
 
     @property
     def has_floor(self) -> bool:
-        """The user is speaking, or is owed an answer."""
-        return bool(self._open or self.unanswered)
+        """Says whether the user is speaking, or is owed an answer."""
+        return bool(self._open or self._unanswered)
 
     @property
     def unfinished(self) -> list[_Turn]:
@@ -98,7 +104,7 @@ class Turns:
             case link.Transcript(final=True) if report.turn in self._untranscribed:
                 turn = self._untranscribed.pop(report.turn)
                 self._transcribed(turn, report, settings)
-                self.on_words(turn.entry)
+                self._on_words(turn.entry)
             case _ if self._replayed:  # the client has been told of these already
                 if isinstance(report, link.TurnEnded):
                     self._untranscribed[report.turn] = self._replayed.popleft()
@@ -132,7 +138,7 @@ class Turns:
         return False
 
     def expect_commit(self, wants_answer: bool | None) -> Callable[[], None]:
-        """What to do once the engine has taken a commit. `wants_answer` is None for GA's."""
+        """Returns what to do once the engine has taken a commit. GA's has no `wants_answer`."""
         before = self.last_committed
 
         def check() -> None:
@@ -140,15 +146,22 @@ class Turns:
             self._ended_unasked = False
             if entry and entry is not before:
                 if wants_answer and (self._commit_had_speech or not trails):
-                    self.unanswered.append(entry)
+                    self._unanswered.append(entry)
             elif not trails:
                 message = f"The buffer holds less than {limits.SHORTEST_COMMIT_MS} ms of audio."
                 raise RequestError(ErrorCode.COMMIT_EMPTY, message)
 
         return check
 
+    def take_unanswered(self) -> list[Entry]:
+        taken, self._unanswered = self._unanswered, []
+        return taken
+
+    def owe_again(self, turns: list[Entry]) -> None:
+        self._unanswered += turns
+
     def time_out(self, settings: Session, start_ms: int, end_ms: int) -> None:
-        """Make a turn of the user's silence."""
+        """Makes a turn of the user's silence."""
         turn = _Turn(seconds=(end_ms - start_ms) / 1000)
         turn.entry.stand_in = (
             "(The user has said nothing for a while. Ask if they are still there.)"
@@ -158,19 +171,19 @@ class Turns:
         self._transcribed(turn, _NO_WORDS, settings)
         vad = settings.audio.input.turn_detection
         if vad and vad.create_response and settings.type == "realtime":
-            self.unanswered.append(turn.entry)
+            self._unanswered.append(turn.entry)
 
     def clear(self) -> None:
         self._open = self.pause = None
-        self._buffer_ms = self._tape.ms
+        self._buffer_ms = self._audio.ms
 
     def forget_heard(self, unread_bytes: int) -> None:
         starts = (turn.start_ms for turn in self.unfinished)
-        self._tape.forget_heard(unread_bytes, min(starts, default=None))
+        self._audio.forget_heard(unread_bytes, min(starts, default=None))
 
     def engine_lost(self, settings: Session) -> None:
-        """Turns whose sound is still on the tape wait for the next engine. The others fail."""
-        ended, kept_ms = [*self._untranscribed.values(), *self._replayed], self._tape.start_ms
+        """Keeps the turns whose sound can be replayed to the next engine, and fails the others."""
+        ended, kept_ms = [*self._untranscribed.values(), *self._replayed], self._audio.start_ms
         self._untranscribed, self._replayed, self.pause = {}, deque(), None
         for turn in ended:
             if kept_ms <= turn.start_ms <= turn.end_ms - limits.SHORTEST_COMMIT_MS:
@@ -183,11 +196,11 @@ class Turns:
             self._open.carried = True
 
     def replay(self, settings: Session) -> list[link.InputCommand]:
-        """What a new engine must be sent, to be where the last one was."""
+        """Returns what a new engine must be sent, to be where the last one was."""
         session, commands = self._out.session, list[link.InputCommand]()
 
         def sound(start_ms: int, end_ms: int | None = None) -> list[link.Audio]:
-            pieces = self._tape.between(start_ms, end_ms)
+            pieces = self._audio.between(start_ms, end_ms)
             return [link.Audio(session, format, data=data) for format, data in pieces]
 
         listen = engine_requests.listening(settings)
@@ -199,19 +212,19 @@ class Turns:
         return [*commands, listen, *sound(start_ms)]
 
     def replayed(self, settings: Session) -> None:
-        """The new engine has heard it all. What it did not take for speech was none."""
+        """Ends the replay. What the new engine did not take for speech was none."""
         while self._replayed:
             self._transcribed(self._replayed.popleft(), _NO_WORDS, settings)
         if self._open and self._open.carried:
             self._give_up(self._open, _NO_WORDS, settings)
 
     def _kept_from(self, ms: int) -> int:
-        return max(ms, self._tape.start_ms)
+        return max(ms, self._audio.start_ms)
 
     def _give_up(self, turn: _Turn, words: link.Transcript, settings: Session) -> None:
         self._open = None
         if turn.announced:
-            end_ms = self._tape.ms - self._engine_began_ms
+            end_ms = self._audio.ms - self._engine_began_ms
             self._ended(turn, link.TurnEnded("", -1, end_ms, 0.0, committed=False), settings)
             self._transcribed(self._untranscribed.pop(-1), words, settings)
 
@@ -248,7 +261,7 @@ class Turns:
         elif vad:
             self._ended_unasked = True
             if vad.create_response and settings.type == "realtime":
-                self.unanswered.append(turn.entry)
+                self._unanswered.append(turn.entry)
         return took_floor
 
     def _commit(self, turn: _Turn) -> None:

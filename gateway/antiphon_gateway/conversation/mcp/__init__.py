@@ -1,1 +1,1 @@
-"""A session's use of the operator's MCP servers. The driver makes the requests."""
+"""Lets a session use the operator's MCP servers. The driver makes the requests."""

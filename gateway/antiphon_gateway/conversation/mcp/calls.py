@@ -1,4 +1,4 @@
-"""MCP calls, from the model's asking to their output. They outlive the response that made them."""
+"""Follows MCP calls from the model's asking to their output, which may outlive the response."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import msgspec
 
 from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.history import Entry, History
-from antiphon_gateway.conversation.state.outbox import ErrandDropped, Outbox
+from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import items, limits, link
 from antiphon_protocol import server_events as server
@@ -67,9 +67,8 @@ class Calls:
         else:
             self._fail(call, f"The user did not allow the call. {answer.reason or ''}".strip())
 
-    def ended(self, outcome: McpOutcome) -> None:
-        if (call := self._open.pop(outcome.id, None)) is None:
-            return
+    def _ended(self, outcome: McpOutcome) -> None:
+        call = self._open.pop(outcome.id)
         error, where = outcome.error, (outcome.id, call.output_index)
         item = msgspec.structs.replace(
             call.item,
@@ -87,18 +86,17 @@ class Calls:
 
     def _run(self, call: _Call) -> None:
         call.is_running, item = True, call.item
-        self._out.emit(
-            server.McpCallBegan(call.entry.id, call.output_index),
-            McpRequest(call.entry.id, item.server_label, item.name, item.arguments),
-        )
+        self._out.emit(server.McpCallBegan(call.entry.id, call.output_index))
+        request = McpRequest(call.entry.id, item.server_label, item.name, item.arguments)
+        self._out.request(request, self._ended)
 
     def _give_up(self, call: _Call) -> None:
         if call.is_running:
-            self._out.emit(ErrandDropped(call.entry.id))
+            self._out.drop_request(call.entry.id)
         self._fail(call, f"It was given up, as the oldest of {limits.MCP_CALLS} open calls.")
 
     def _fail(self, call: _Call, message: str) -> None:
-        self.ended(McpOutcome(call.entry.id, error=items.McpToolError(message)))
+        self._ended(McpOutcome(call.entry.id, error=items.McpToolError(message)))
 
     def _replace(self, old: Entry, item: items.McpCall, output: str) -> Entry:
         """An output is news for the next reply, so its call moves below whatever was said since.

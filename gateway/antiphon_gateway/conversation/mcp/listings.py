@@ -1,7 +1,8 @@
-"""Each server's tools, as one session has been told of them."""
+"""Lists each MCP server's tools for one session."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -28,7 +29,7 @@ class Listings:
         self._listings: dict[str, _Listing] = {}  # by label
 
     def ask(self, declared: McpTool) -> None:
-        """Have its tools listed, unless the client has that very list already."""
+        """Has a server's tools listed, unless the client has that very list already."""
         label, known = declared.server_label, self._listings.get(declared.server_label)
         if known and not known.failed and known.declared.allowed_tools == declared.allowed_tools:
             return
@@ -41,8 +42,8 @@ class Listings:
             self._out.emit(
                 server.ItemAdded(entry.snapshot(), self._history.previous_id(entry)),
                 server.McpListingBegan(entry.id),
-                McpRequest(entry.id, label),
             )
+            self._out.request(McpRequest(entry.id, label), partial(self._end, listing, entry))
 
     def is_awaited(self, declared: McpTool) -> bool:
         listing = self._listings.get(declared.server_label)
@@ -51,11 +52,6 @@ class Listings:
     def tools(self, declared: McpTool) -> list[items.McpListedTool]:
         listing = self._listings.get(declared.server_label)
         return _allowed(declared, listing.tools if listing else ())[: limits.TOOLS]
-
-    def ended(self, outcome: McpOutcome) -> None:
-        for listing in self._listings.values():
-            if listing.entry and listing.entry.id == outcome.id:
-                self._end(listing, listing.entry, outcome)
 
     def _end(self, listing: _Listing, entry: Entry, outcome: McpOutcome) -> None:
         tools = _allowed(listing.declared, outcome.tools)

@@ -1,4 +1,4 @@
-"""What the rest of a conversation sees of MCP."""
+"""Offers a session's MCP tools to the model, as functions like any other."""
 
 import itertools
 import re
@@ -9,7 +9,6 @@ import msgspec
 
 from antiphon_gateway.conversation.mcp.calls import Calls, Route
 from antiphon_gateway.conversation.mcp.listings import Listings
-from antiphon_gateway.conversation.mcp.requests import McpOutcome
 from antiphon_gateway.conversation.state.history import History
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_gateway.conversation.state.settings import functions, mcp_tools
@@ -53,7 +52,7 @@ def offer(settings: Session, listings: Listings) -> Offer:
 
 
 def _free_name(label: str, name: str, taken: Collection[str]) -> str:
-    """A tool keeps its own name where it can, since a small model chooses by it."""
+    """Returns the tool's own name if that is free, since a small model chooses by it."""
     own, long = (re.sub(r"[^\w.:/-]", "_", n)[:_NAME_CHARS] for n in (name, f"{label}_{name}"))
     names = itertools.chain((own, long), (f"{long}_{number}" for number in itertools.count(2)))
     return next(each for each in names if each and each not in taken)
@@ -84,13 +83,9 @@ class McpTools:
             self._listings.ask(declared)
 
     def holds_up(self, settings: Session, *, own_tools: bool) -> bool:
-        """A slow server must not silence a call: only a response that asked for its tools waits."""
+        """Says whether a response waits for a listing. Only one that asked for the tools does."""
         needed = own_tools or settings.tool_choice not in ("auto", "none")
         return needed and any(map(self._listings.is_awaited, mcp_tools(settings)))
 
     def offer(self, settings: Session) -> Offer:
         return offer(settings, self._listings)
-
-    def ended(self, outcome: McpOutcome) -> None:
-        self._listings.ended(outcome)
-        self.calls.ended(outcome)

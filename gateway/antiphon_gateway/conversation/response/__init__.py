@@ -1,1 +1,1 @@
-"""When responses start and stop, and what is prepared between them."""
+"""Starts and stops responses, and prepares for the next one between them."""

@@ -1,4 +1,4 @@
-"""A response under way: its job in the engine, and that job's output on its way to the reply."""
+"""Passes the output of a response's job in the engine on to its events."""
 
 import typing
 from dataclasses import dataclass, field
@@ -43,26 +43,26 @@ class ActiveResponse:
     error: RequestError | None = None
     overflow: tuple[link.Request, str] | None = None  # what did not fit the model, and the cause
     awaited: Compactor | None = None  # it is making room
-    own_memory: Compactor | None = None
+    own_compactor: Compactor | None = None
     _calls: list[link.Called] = field(default_factory=list)
 
     @property
     def entries(self) -> list[Entry]:
-        if self.own_memory:
-            return self.own_memory.window.live
+        if self.own_compactor:
+            return self.own_compactor.window.live
         kept = set(self.sources if self.own_input else self.history.live)
         calls = {e.id for e in kept if isinstance(e.item, McpCall)}  # a new entry, once it ends
         return [e for e in self.sources if e in kept or e.id in calls]
 
     @property
     def summary(self) -> str:
-        if self.own_memory:
-            return self.own_memory.window.summary
+        if self.own_compactor:
+            return self.own_compactor.window.summary
         return "" if self.own_input else self.history.window.summary
 
     def cancel(self, reason: str, now: float) -> None:
-        if self.own_memory:
-            self.own_memory.stop()
+        if self.own_compactor:
+            self.own_compactor.stop()
         if self.job:
             self.out.cancel(self.job.id)
         self.reply.cancel(reason, now)

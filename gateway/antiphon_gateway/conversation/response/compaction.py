@@ -37,7 +37,7 @@ class _Compaction:
     notes: tuple[Summary, ...]  # as they were when it began
     summariser: Summariser
     is_awaited: bool = False  # a response cannot start without it
-    standby_job: int | None = None
+    is_prefilling: bool = False  # the standby cache
     standby_entries: int | None = None  # how many were live when the standby cache last read them
 
 
@@ -59,13 +59,13 @@ class Compactor:
         self._history_tokens, self.model_tokens = engine.history_tokens, engine.window
 
     def fork(self, window: ContextWindow) -> "Compactor":
-        """For one response whose input or instructions must not cost the conversation anything."""
+        """Returns another, for a response whose long input must cost the conversation nothing."""
         other = Compactor(self._out, window)
         other._history_tokens, other.model_tokens = self._history_tokens, self.model_tokens
         return other
 
     def count(self, request: link.Request, tokens: int) -> None:
-        """Learn from a prompt that the engine has read."""
+        """Learns what a token is worth from a prompt that the engine has read."""
         self._token_bytes = _request_bytes(request) / tokens
         if self.model_tokens:
             self._overflow_bytes = math.inf
@@ -79,7 +79,7 @@ class Compactor:
             self._finish(compaction)
 
     def make_room(self, settings: Session, refused: link.Request | None) -> bool:
-        """For a response that does not fit. Returns whether it is worth trying again afterwards."""
+        """Summarises for a response that does not fit. Returns whether it should try again."""
         if refused:
             self._overflow_bytes = min(self._overflow_bytes, _request_bytes(refused))
         if compaction := self._compaction or self._begin(settings, must=refused is not None):
@@ -88,7 +88,7 @@ class Compactor:
         return compaction is not None
 
     def too_long(self, entries: Sequence[Entry], summary: str, refused: link.Request) -> bool:
-        """Whether no summary could help: the instructions and one item alone do not fit."""
+        """Says whether no summary could help: the instructions and one item alone do not fit."""
         talk = [entry_bytes(entry) for entry in entries if entry.role != "system"]
         size = context_bytes(refused.context)
         least = size - sum(talk) + max(talk, default=0) - len(summary.encode())
@@ -96,7 +96,7 @@ class Compactor:
         return least > min(0.9 * size, 1.25 * self._model_bytes)
 
     def largest(self, entries: Sequence[Entry], refused: link.Request) -> list[Entry]:
-        """The items without which the next response would have room."""
+        """Returns the items without which the next response would have room."""
         size, sizes = _request_bytes(refused), {entry: entry_bytes(entry) for entry in entries}
         fixed = size - sum(sizes.values())
         if fixed > 0.95 * size:  # the instructions and tools are the whole cause
@@ -122,9 +122,9 @@ class Compactor:
             self._finish(compaction)
 
     def prepare(self, settings: Session) -> None:
-        """Between turns, have a second cache read the shorter context, so that no turn waits."""
+        """Has a second cache read the shorter context between turns, so that no turn waits."""
         compaction, live = self._compaction, self.window.live
-        if not (compaction and compaction.summariser.is_done) or compaction.standby_job is not None:
+        if not (compaction and compaction.summariser.is_done) or compaction.is_prefilling:
             return
         if compaction.standby_entries is not None and len(live) <= compaction.standby_entries + 3:
             self._finish(compaction)
@@ -137,24 +137,18 @@ class Compactor:
         ]
         after = ContextWindow(kept, tuple(compaction.summariser.notes))
         context = unfinished(context_of(settings.instructions, after.summary, kept, None))
-        compaction.standby_job, compaction.standby_entries = self._out.new_job(), len(live)
-        job, toolbox = compaction.standby_job, engine_requests.toolbox(settings)
-        self._out.command(link.Prefill(self._out.session, job, context, toolbox, standby=True))
 
-    def handle(self, report: link.JobEvent) -> bool:
-        """False if the job is not one of its own."""
-        if (compaction := self._compaction) and report.job == compaction.summariser.job:
-            compaction.summariser.handle(report)
-        elif compaction and report.job == compaction.standby_job:
-            compaction.standby_job = None
-        else:
-            return False
-        return True
+        def ended(*_: object) -> None:
+            compaction.is_prefilling = False
+
+        compaction.is_prefilling, compaction.standby_entries = True, len(live)
+        toolbox = engine_requests.toolbox(settings)
+        self._out.start_job(ended, link.Prefill, context, toolbox, standby=True)
 
     def engine_lost(self) -> None:
         if compaction := self._compaction:
             compaction.summariser.stop()
-            compaction.standby_job = compaction.standby_entries = None
+            compaction.is_prefilling, compaction.standby_entries = False, None
 
     def stop(self, *, promote: bool = False) -> None:
         if compaction := self._compaction:
@@ -207,7 +201,7 @@ class Compactor:
         return self._compaction
 
     def _is_intact(self, compaction: _Compaction) -> bool:
-        """Otherwise its notes may tell of an item that has been deleted."""
+        """Says whether its notes are sure to tell of no item that has been deleted."""
         window = self.window
         is_done = compaction.summariser.is_done
         return not is_done or (
@@ -232,7 +226,7 @@ class Compactor:
 
 
 def _oldest(entries: Sequence[Entry], keep: float) -> list[Entry]:
-    """The entries to lose so that the rest begins with an exchange, and has `keep` bytes."""
+    """Returns the entries to lose so that the rest begins with an exchange, within `keep` bytes."""
     tails = list(itertools.accumulate(map(entry_bytes, reversed(entries))))[::-1]
     starts = [at for at, entry in enumerate(entries) if entry.role == "user" or entry.unprompted]
     return list(entries[: next((at for at in starts if tails[at] <= keep), max(starts, default=0))])

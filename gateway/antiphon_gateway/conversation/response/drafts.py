@@ -20,6 +20,8 @@ _FEW_ITEMS, _REST_SECONDS_AN_ITEM = 100, 1e-4
 
 
 class Readahead:
+    """Has the engine read the next prompt, with the newest frame, before anyone waits for it."""
+
     def __init__(self, out: Outbox, history: History, media: Media) -> None:
         self._out, self._history, self._media = out, history, media
         self.job: int | None = None
@@ -45,18 +47,17 @@ class Readahead:
         context = unfinished(context_of(settings.instructions, summary, entries, frame))
         wanted = context, engine_requests.toolbox(settings)
         if wanted != self._read and not cannot_fit(context, model_tokens):
-            self.job, self._read, self._encoding = self._out.new_job(), wanted, frame
-            self._out.command(link.Prefill(self._out.session, self.job, *wanted))
+            self._read, self._encoding = wanted, frame
+            self.job = self._out.start_job(self._ended, link.Prefill, *wanted)
 
-    def ended(self, report: link.Ended) -> None:
+    def _ended(self, report: link.JobEvent, now: float) -> None:
         self.job = None
-        if report.outcome == "done":
+        if isinstance(report, link.Ended) and report.outcome == "done":
             self._encoded = self._encoding
 
     def stop(self) -> None:
-        """Another job is about to use the cache, or the engine has gone."""
-        if self.job is not None:
-            self._out.cancel(self.job)
+        """Stops reading, since another job is about to use the cache, or the engine has gone."""
+        self._out.cancel(self.job)
         self.job = self._read = None
 
     def speech_began(self) -> None:
@@ -65,7 +66,7 @@ class Readahead:
             self.stop()
 
     def frame_for_turn(self) -> str | None:
-        """The frame that costs the least wait, of those no older than the start of the speech."""
+        """Returns the frame that costs the least wait, of those no older than the speech."""
         shown = self._history.shown
         for frame in self.frames:
             if frame and frame >= (self._at_onset or "") and frame not in shown:
@@ -94,7 +95,7 @@ class Drafts:
         return self._draft is not None
 
     def prepare(self, settings: Session, model_tokens: int | None, now: float) -> None:
-        """Use the time in which no response is under way."""
+        """Starts a draft at a pause, or else reads ahead, while no response is under way."""
         pause, vad = self._turns.pause, settings.audio.input.turn_detection
         drafts = bool(pause and pause.text and (vad is None or vad.create_response))
         if now < self._rests_until and drafts == self.has_draft:
@@ -113,15 +114,9 @@ class Drafts:
             self._readahead.advance(settings, model_tokens, speaking=self._turns.speaking)
 
     def take(self, request: link.Request, frame: str | None) -> GenerationJob:
-        """The draft if it fits, or else a new job."""
+        """Returns the draft if it fits, or else a new job."""
         job, self._draft = self._job(request, frame, None), None
         return job
-
-    def handle(self, report: link.JobEvent, now: float) -> None:
-        if self._draft and report.job == self._draft.id:
-            self._draft.held.append((report, now))
-        elif report.job == self._readahead.job and isinstance(report, link.Ended):
-            self._readahead.ended(report)
 
     def speech_began(self) -> None:
         self._readahead.speech_began()
@@ -140,7 +135,7 @@ class Drafts:
         self._draft = None
 
     def _awaits_create(self, settings: Session) -> bool:
-        """The drafted turn has been committed, and its `response.create` is likely on the way."""
+        """Says whether the drafted turn has been committed, and awaits its `response.create`."""
         draft = self._draft
         return draft is not None and draft.request == self._request(settings, None, draft.frame)
 
@@ -153,11 +148,13 @@ class Drafts:
         return engine_requests.request(settings, context, language)
 
     def _job(self, request: link.Request, frame: str | None, due_ms: int | None) -> GenerationJob:
-        """Only a draft has a `due_ms`."""
+        """Returns a job for the request. Only a draft has a `due_ms`."""
         if self._draft and self._draft.request == request:
             return self._draft
         self.drop()
         self._readahead.stop()
-        job = GenerationJob(self._out.new_job(), request, frame, drafted=due_ms is not None)
-        self._out.command(link.Generate(self._out.session, job.id, request, due_ms or 0))
-        return job
+        held: list[tuple[link.JobEvent, float]] = []
+        job = self._out.start_job(
+            lambda *each: held.append(each), link.Generate, request, due_ms or 0
+        )
+        return GenerationJob(job, request, frame, due_ms is not None, held)

@@ -16,7 +16,7 @@ _SHORTEST_PIECE_CHARS = 64
 
 
 class Summariser:
-    """Earlier notes are left as they are while there is room, since each retelling loses facts."""
+    """Adds notes, and merges old ones only for want of room, since each retelling loses facts."""
 
     def __init__(
         self,
@@ -51,12 +51,12 @@ class Summariser:
         if not self._unread:
             self._merge_oldest()
         if self._unread:
-            self._piece, self._text, self.job = self._next_piece(), "", self._out.new_job()
+            self._piece, self._text = self._next_piece(), ""
             text = "\n".join([*(line.text for line in self._piece), "", _TASK])
             request = link.Request((link.ContextMessage("user", (text,)),), self._note_tokens, None)
-            self._out.command(link.Generate(self._out.session, self.job, request, None, aside=True))
+            self.job = self._out.start_job(self._handle, link.Generate, request, None, aside=True)
 
-    def handle(self, report: link.JobEvent) -> None:
+    def _handle(self, report: link.JobEvent, now: float) -> None:
         if isinstance(report, link.Words):
             self._text += report.text
         elif isinstance(report, link.Ended):
@@ -70,9 +70,8 @@ class Summariser:
             self.advance()
 
     def stop(self) -> None:
-        """The piece that was being read is read again by the next `advance`."""
-        if self.job is not None:
-            self._out.cancel(self.job)
+        """Stops reading. The next `advance` starts the same piece again."""
+        self._out.cancel(self.job)
         self._put_back()
 
     def _put_back(self) -> None:
@@ -80,7 +79,7 @@ class Summariser:
         self.job, self._piece = None, []
 
     def _failed(self, report: link.Ended) -> None:
-        """A model that decodes greedily would fail again on the same piece, so it gets less."""
+        """Halves the piece, since a model that decodes greedily would fail on it again."""
         half = sum(len(line.text) for line in self._piece) // 2
         self._piece_chars = max(half, _SHORTEST_PIECE_CHARS)
         if report.code == ErrorCode.CONTEXT_TOO_LONG and half >= _SHORTEST_PIECE_CHARS:

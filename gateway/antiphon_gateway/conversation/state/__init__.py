@@ -1,1 +1,1 @@
-"""What a conversation holds: its settings, its items and its output."""
+"""Holds a conversation's state: its settings, its items and its output."""

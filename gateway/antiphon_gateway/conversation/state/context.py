@@ -1,4 +1,4 @@
-"""Items as the messages that the model reads."""
+"""Makes items into the messages that the model reads, and measures them."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _NO_PICTURE = "(A picture that was here can no longer be seen.)"
 def context_of(
     instructions: str, summary: str, entries: Sequence[Entry], frame: str | None
 ) -> link.Context:
-    """`frame`, unless the entries show it already, goes with the user's latest words."""
+    """Returns the messages. A `frame` that no entry shows goes with the user's latest words."""
     if any(frame in entry.shown for entry in entries):
         frame = None
     host = frame_host(entries)
@@ -46,7 +46,7 @@ def context_of(
 
 
 def unfinished(context: link.Context) -> link.Context:
-    """As a prefill needs it, ending with a message of the user's."""
+    """Returns the context as a prefill needs it, ending with a message of the user's."""
     return context if context[-1].role == "user" else (*context, link.ContextMessage("user", ()))
 
 
@@ -59,21 +59,21 @@ def context_bytes(context: link.Context) -> int:
 
 
 def cannot_fit(context: link.Context, model_tokens: int | None) -> bool:
-    """Such a context is not sent: only to count its tokens would hold up other sessions."""
+    """Says whether a context is so long that only to count its tokens would hold others up."""
     most = limits.HISTORY_CHARS + limits.TEXT_CHARS
     size = sum(len(_text_of(part)) for message in context for part in message.parts)
     return size > min(most, (model_tokens or most) * _MOST_CHARS_A_TOKEN)
 
 
 def frame_host(entries: Sequence[Entry]) -> Entry | None:
-    """The entry that a new frame would go with, if the user spoke last and showed none."""
+    """Returns the entry that a new frame would go with, if the user spoke last and showed none."""
     if entries and entries[-1].role == "user" and entries[-1].frame is None:
         return entries[-1]
     return None
 
 
 def unsaid(words: str, sound: str | None = None) -> Entry:
-    """Stands in a context for a turn that has not ended."""
+    """Returns an entry that stands in a context for a turn that has not ended."""
     return Entry("", Message(role="user", content=[InputText(words)]), sounds={0: sound})
 
 

@@ -1,4 +1,4 @@
-"""What a session's settings ask of the engine."""
+"""Makes a session's settings into requests to the engine, and refuses what that cannot do."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The conversation's items in order."""
+"""Keeps the conversation's items in order, and knows which of them the model still reads."""
 
 import itertools
 import math
@@ -47,7 +47,7 @@ class Entry:
     too_long: bool = False  # for the model, which is told so until there is a summary of it
 
     def snapshot(self) -> Item:
-        """The item as it stands now; events must not change once they are made."""
+        """Returns the item as it stands now; events must not change once they are made."""
         item = msgspec.structs.replace(self.item, id=self.id)
         if self.playback and isinstance(item, Message) and item.content:
             item.content = [OutputAudio(self.playback.heard)]
@@ -84,7 +84,7 @@ class Entry:
 
     @property
     def size(self) -> int:
-        """The characters that it adds to a context."""
+        """Counts the characters that it adds to a context."""
         return len(self.use.arguments) + len(self.text) if self.use else size_of(self.item)
 
     @property
@@ -94,7 +94,7 @@ class Entry:
 
     @property
     def is_final(self) -> bool:
-        """It will get no more words."""
+        """Says whether it will get no more words."""
         return not self.awaits_transcript and self.item.status != "in_progress"
 
     @property
@@ -103,7 +103,7 @@ class Entry:
 
 
 def size_of(item: Item) -> int:
-    """In characters."""
+    """Returns an item's size in characters."""
     if isinstance(item, Message):
         return sum(len(_text_of(part)) for part in item.content)
     if not isinstance(item, FunctionCall | FunctionCallOutput):
@@ -153,7 +153,7 @@ class ContextWindow:
 
 
 class History:
-    """Adding an item at the end costs the same however many there are."""
+    """The client's items. To add one at the end costs the same however many there are."""
 
     def __init__(self, out: Outbox) -> None:
         self._out = out
@@ -184,7 +184,7 @@ class History:
 
     @property
     def awaits_output(self) -> bool:
-        """The last thing to happen was a call, and its tool is still running."""
+        """Says whether the last thing to happen was a call, and its tool is still running."""
         recent = itertools.islice(reversed(self.live), 2 * limits.MCP_CALLS)
         uses = [entry.use for entry in itertools.takewhile(lambda e: e.use, recent) if entry.use]
         return bool({use.id for use in uses} - {use.id for use in uses if use.output is not None})
@@ -198,7 +198,7 @@ class History:
         return [entry.playback for entry in self._spoken if entry.playback]
 
     def seconds_to_play(self, now: float) -> float:
-        """Of the replies sent so far; endless while one is still being spoken."""
+        """Gives what is left of the replies so far, which is endless while one is being spoken."""
         ends = (math.inf if each.is_growing else each.runs_dry for each in self.playbacks)
         return max(0.0, max(ends, default=now) - now)
 
@@ -252,12 +252,12 @@ class History:
         self._note_pictures(entry)
 
     def announce(self, entry: Entry) -> None:
-        """Tell the client of an entry that was whole when it was added."""
+        """Tells the client of an entry that was whole when it was added."""
         item, previous = entry.snapshot(), self.previous_id(entry)
         self._out.emit(ItemAdded(item, previous), ItemDone(item, previous))
 
     def delete(self, entry: Entry) -> None:
-        """A note that may tell of it goes too, and that note's other entries are live again."""
+        """Deletes an entry and any note on it. That note's other entries are live again."""
         self._unlist(entry)
         self.window.remove(entry)
         if telling := [note for note in self.window.notes if entry in note.entries]:
@@ -308,7 +308,7 @@ class History:
         return len(self._evicted) >= items or self._evicted_size >= size
 
     def _unlist(self, entry: Entry) -> int:
-        """Returns its size."""
+        """Takes an entry off every list, and returns its size."""
         for each in (self.entries, self._unfinished, self._tool_lists, self._spoken):
             if entry in each:
                 each.remove(entry)

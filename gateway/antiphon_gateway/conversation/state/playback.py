@@ -38,7 +38,7 @@ class Playback:
         self.runs_dry = max(self.runs_dry, now) + ms / 1000
 
     def interrupt(self, now: float) -> None:
-        """Cut where a player would be that began at once, unless the client has said where."""
+        """Cuts where a player would be that began at once, unless the client has said where."""
         if self._cut_ms is None and (now < self.runs_dry or not self._whole):
             self._cut_ms = self.length_ms - max(0.0, self.runs_dry - now) * 1000
         self.runs_dry, self._stopped = 0.0, True
@@ -49,14 +49,14 @@ class Playback:
         return round(min(self._most_ms, self.length_ms))
 
     def acknowledge(self, ms: int) -> int:
-        """The client has played this much, and may play more."""
+        """Notes that the client has played this much, and may play more."""
         self._acknowledged_ms = max(self._acknowledged_ms or 0, min(ms, round(self.length_ms)))
         self._cut_ms = min(self._acknowledged_ms, self._most_ms)
         return self._acknowledged_ms
 
     @property
     def heard(self) -> str:
-        """The words up to the cut. Within a phrase they are taken to be evenly spread."""
+        """Gives the words up to the cut. Within a phrase they are taken to be evenly spread."""
         text = ""
         for index, phrase in enumerate(self._phrases):
             end_ms = self._end_ms(index)

@@ -1,4 +1,4 @@
-"""How a conversation behaves: the server's options, and what its surface changes."""
+"""Says what a conversation may do, by the server's options, its surface and its client secret."""
 
 import itertools
 from collections.abc import Iterator
@@ -126,7 +126,7 @@ class Policy:
 
     @property
     def delegates(self) -> list[str]:
-        """The kinds of work that can be handed on."""
+        """Lists the kinds of work that can be handed on."""
         options = self.options
         kinds = [*options.delegation_urls, *(options.drawing_delegations if self.draws else ())]
         return list(dict.fromkeys(kinds)) if self.may_delegate else []

@@ -1,4 +1,4 @@
-"""One response as the client sees it, from `response.created` to `response.done`."""
+"""Emits one response as the client sees it, from `response.created` to `response.done`."""
 
 from typing import Any
 
@@ -86,7 +86,7 @@ class ResponseEvents:
         self._out.emit(server.AudioDelta(delta=data, **self._where(self._message)))
 
     def add_call(self, call: link.Called) -> None:
-        """It is sent whole or not at all: clients run a call whatever its status."""
+        """Sends a call whole, since clients run one whatever its status."""
         self._close_message(whole=True)
         call_id = new_id("call")
         item = items.FunctionCall(name=call.name, arguments="", call_id=call_id)
@@ -100,7 +100,7 @@ class ResponseEvents:
         self._close(entry)
 
     def add_mcp_call(self, call: link.Called, item: items.McpCall) -> tuple[Entry, int]:
-        """Its entry and its place in the output. It is left open, since its tool is yet to run."""
+        """Returns the call's entry, which is left open, and its place in the output."""
         self._close_message(whole=True)
         entry = self._open(item, use=link.ToolUse(new_id("call"), call.name, call.arguments, None))
         where, item.arguments = self._where(entry), call.arguments

@@ -38,7 +38,7 @@ _OPERATORS = ("server_url", "connector_id", "tunnel_id", "headers", "authorizati
 
 
 def new_session(model: str | None = None) -> Session:
-    """With no `model`, it takes the name of the one served."""
+    """Returns new settings. With no `model`, they take the name of the one served."""
     return Session(id=new_id("sess"), model=model or "")
 
 
@@ -85,7 +85,7 @@ def from_ga_client(patch: dict[str, Any]) -> dict[str, Any]:
 
 
 def functions(session: Session, root: str = "session") -> list[Tool]:
-    """The tools that the client runs."""
+    """Returns the tools that the client runs."""
     found: dict[str, Tool] = {}
     for index, fields in enumerate(session.tools):
         param = f"{root}.tools[{index}]"
@@ -135,7 +135,7 @@ def _imply_for_transcription(session: Session, before: Session, patch: dict[str,
 
 
 def _in_full(fields: dict[str, Any], session: Session) -> dict[str, Any]:
-    """A response's MCP tool takes what it leaves unsaid from the session's with that label."""
+    """Fills in what a response's MCP tool leaves unsaid, from the session's with that label."""
     for known in session.tools:
         if known.get("type") == fields.get("type") == "mcp" and (
             known["server_label"] == fields.get("server_label")

@@ -1,1 +1,1 @@
-"""Video that is generated, and steered while it plays."""
+"""Generates video, which is steered while it plays."""

@@ -1,4 +1,4 @@
-"""Takes a client's orders for video: to start one, to steer it and to stop it."""
+"""Takes a client's commands for video: to start one, to steer it and to stop it."""
 
 import math
 
@@ -32,30 +32,30 @@ class VideoBegan(Notice):
 
 
 class VideoController:
-    def __init__(self, out: Outbox, inbox: EventQueue, media: Media) -> None:
-        self._out, self._inbox, self._media = out, inbox, media
-        self._reels: list[VideoStream] = []  # a second waits while the first is stopping
+    def __init__(self, out: Outbox, queue: EventQueue, media: Media) -> None:
+        self._out, self._queue, self._media = out, queue, media
+        self._streams: list[VideoStream] = []  # a second waits while the first is stopping
         self._used_ids: dict[str, None] = {}
         self._has_started = False
 
     @property
     def has_video(self) -> bool:
-        return bool(self._reels)
+        return bool(self._streams)
 
     @property
     def due(self) -> float | None:
-        return self._reels[0].due if self._reels else None
+        return self._streams[0].due if self._streams else None
 
     @property
     def _steered(self) -> VideoStream | None:
-        return next((stream for stream in self._reels if stream.takes_steers), None)
+        return next((stream for stream in self._streams if stream.takes_steers), None)
 
     def take(self, order: VideoCommand, engine: link.EngineInfo) -> None:
         match order:
             case client.OutputVideoStart():
                 self._start(order, _plan(order, engine), engine)
             case StartFixedVideo():
-                self._start(order.start, _plan_of_shoot(order, engine), engine)
+                self._start(order.start, _plan_of_fixed(order, engine), engine)
             case client.OutputVideoSteer():
                 given = order.transition_chunks
                 chunks = DEFAULT_TRANSITION if given is None else given
@@ -73,50 +73,45 @@ class VideoController:
             except RequestError as error:
                 self._out.refuse(error, None)
 
-    def handle(self, report: link.JobEvent, now: float) -> bool:
-        """False if the report is about another job."""
-        for stream in self._reels:
-            if stream.job == report.job:
-                stream.handle(report, now)
-                self._reels = [stream for stream in self._reels if not stream.ended]
-                return True
-        return False
-
     def settle(self, now: float) -> None:
-        if self._reels:
-            self._reels[0].settle(now)
+        if self._streams:
+            self._streams[0].settle(now)
 
     def output_written(self) -> None:
-        for stream in self._reels:
+        for stream in self._streams:
             stream.output_written()
 
     def engine_lost(self) -> None:
-        while self._reels:
-            self._reels.pop(0).fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
+        while self._streams:
+            self._streams.pop(0).fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
 
     def _start(self, start: client.OutputVideoStart, plan: Plan, engine: link.EngineInfo) -> None:
         require_words(start.prompt)
-        sampling = _filmable(start, require_diffusion(engine))
-        if self._steered or len(self._reels) > 1:
+        sampling = _video_sampling(start, require_diffusion(engine))
+        if self._steered or len(self._streams) > 1:
             message = "A video is being generated; stop it first, with output_video.stop."
             raise RequestError(ErrorCode.VIDEO_ACTIVE, message)
 
         def begin(picture: str | None) -> None:
             self._media.results()
-            self._reels.append(stream := VideoStream(self._out, start.prompt, plan))
             self._has_started, lossless = True, start.quality == "lossless"
-            self._out.command(
-                link.StartVideo(
-                    self._out.session, stream.job, sampling, plan.fps, lossless, picture
-                )
+
+            def handle(report: link.JobEvent, now: float) -> None:
+                stream.handle(report, now)
+                if stream.ended:
+                    self._streams.remove(stream)
+
+            job = self._out.start_job(
+                handle, link.StartVideo, sampling, plan.fps, lossless, picture
             )
+            self._streams.append(stream := VideoStream(self._out, job, start.prompt, plan))
             self._out.emit(VideoBegan())
 
         if start.image is None:
             begin(None)
         else:
             shown = self._media.show(inline_bytes(start.image, "image"), "picture", "image", None)
-            self._inbox.after_engine(lambda: begin(shown))
+            self._queue.after_engine(lambda: begin(shown))
 
     def _steer(self, steer: Steer) -> None:
         require_words(steer.prompt)
@@ -151,16 +146,16 @@ def _plan(start: client.OutputVideoStart, engine: link.EngineInfo) -> Plan:
     return Plan(chunk_frames, start.fps, frames, realtime, follows)
 
 
-def _plan_of_shoot(shoot: StartFixedVideo, engine: link.EngineInfo) -> Plan:
+def _plan_of_fixed(fixed: StartFixedVideo, engine: link.EngineInfo) -> Plan:
     video, served = _video_of(engine), require_diffusion(engine).model
-    if shoot.model not in (None, served, engine.model):
+    if fixed.model not in (None, served, engine.model):
         message = f"model: The served one is {served!r}."
         raise RequestError(ErrorCode.INVALID_VALUE, message, "model")
-    frames, realtime = shoot.frames or video.frames, bool(shoot.start.realtime)
-    return Plan(video.chunk_frames, shoot.start.fps, frames, realtime, as_encoded=True)
+    frames, realtime = fixed.frames or video.frames, bool(fixed.start.realtime)
+    return Plan(video.chunk_frames, fixed.start.fps, frames, realtime, as_encoded=True)
 
 
-def _filmable(start: client.OutputVideoStart, pipeline: link.DiffusionInfo) -> Sampling:
+def _video_sampling(start: client.OutputVideoStart, pipeline: link.DiffusionInfo) -> Sampling:
     sampling = drawable(start, pipeline, limits.VIDEO_PIXELS)
     for side in ("width", "height"):
         if (getattr(sampling, side) or 0) % 2:

@@ -1,4 +1,4 @@
-"""The prompt track: which blend of prompts each chunk of a video is drawn from."""
+"""Decides which blend of prompts each chunk of a video is drawn from."""
 
 from dataclasses import dataclass, field
 
@@ -47,7 +47,7 @@ class PromptTrack:
         return [*self.overwritten, *(steer.id for steer in steers if steer)]
 
     def steer(self, steer: Steer) -> None:
-        """The last before a boundary wins."""
+        """Queues a steer. The last before a boundary wins."""
         if self._pending:
             self.overwritten.append(self._pending.id)
         self._pending = steer
@@ -79,7 +79,7 @@ class PromptTrack:
 
 
 def _pruned(blend: Blend) -> Blend:
-    """With room for one more. A user who never lets a blend finish would add prompts for ever."""
+    """Makes room for one more prompt, since a user may never let a blend finish."""
     if len(blend) < limits.BLENDED_PROMPTS:
         return blend
     kept = sorted(blend, key=blend.__getitem__)[1:]

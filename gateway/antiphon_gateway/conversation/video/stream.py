@@ -1,4 +1,4 @@
-"""One video under way: it orders chunks as the reader takes them, and passes them on."""
+"""Orders one video's chunks as the reader takes them, and passes them on."""
 
 import math
 from collections import deque
@@ -30,9 +30,9 @@ class _Chunk:
 
 
 class VideoStream:
-    def __init__(self, out: Outbox, prompt: str, plan: Plan) -> None:
+    def __init__(self, out: Outbox, job: int, prompt: str, plan: Plan) -> None:
         self._out, self.plan = out, plan
-        self.job, self.track = out.new_job(), PromptTrack(prompt)
+        self.job, self.track = job, PromptTrack(prompt)
         self._frames_left = plan.frames
         self._drawing: _Chunk | None = None
         self._encoding: deque[_Chunk] = deque()
@@ -49,7 +49,7 @@ class VideoStream:
 
     @property
     def due(self) -> float | None:
-        """When the next chunk may be ordered, unless something else has to happen first."""
+        """Says when the next chunk may be ordered, unless something else has to happen first."""
         ahead = len(self._encoding)
         if self._drawing or self._outcome or ahead + self._unwritten > 1:
             return None

@@ -1,1 +1,1 @@
-"""A watch: the part of a conversation that looks at frames, and speaks up unasked."""
+"""Watches a conversation's frames, and speaks up unasked."""

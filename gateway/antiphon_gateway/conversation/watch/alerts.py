@@ -33,6 +33,8 @@ _FIRED_LABELS = 256
 
 @dataclass
 class EdgeDetector:
+    """Finds in a gate's scores where a thing begins, so that it is not told of while it lasts."""
+
     # The latest scores since the thing ended; none while it lasts. Those that waver over the
     # threshold count too, or the usual score would seem lower than it is.
     _quiet: deque[float] = field(default_factory=lambda: deque(maxlen=_USUAL_SCORES))
@@ -43,7 +45,7 @@ class EdgeDetector:
     def begins(
         self, scores: Sequence[float], threshold: float, ms: float, cooldown_ms: int
     ) -> bool:
-        """A thing that begins in the cooldown fires after it, if it is still there."""
+        """Says whether a thing begins. One in the cooldown fires after it, if it lasts."""
         fires = False
         for score in scores:
             is_first, self.is_new = self.is_new, False
@@ -63,7 +65,7 @@ class EdgeDetector:
         return fires
 
     def is_news(self, text: str, likeness: float, ms: float) -> bool:
-        """For a remark that the gate has written itself."""
+        """Says whether a remark that the gate has written itself differs enough from the last."""
         same = text == self._last_text
         if likeness < 1:
             same = (
@@ -76,7 +78,7 @@ class EdgeDetector:
         return True
 
     def said(self, text: str) -> None:
-        """With no text, the gate itself has been silent, so the same words would be news again."""
+        """Notes the gate's last words. After a silence, the same words would be news again."""
         self._last_text = text
 
     def has_cooled(self, ms: float, cooldown_ms: int) -> bool:
@@ -100,109 +102,113 @@ class _Standing:
 
 
 class AlertPolicy:
-    def __init__(self, out: Outbox, policy: Policy, gate: link.GateInfo) -> None:
+    def __init__(self, out: Outbox, policy: Policy, gate: link.GateInfo, gate_job: GateJob) -> None:
         self._out, self._options, self._gate = out, policy.options, gate
-        self.gate_job = GateJob(out, gate, judges_all=policy.in_ticks)
-        self.settings = Watch()
+        self._gate_job, self._settings = gate_job, Watch()
         self.standing = _Standing()
-        self._trigger = EdgeDetector()
+        self._edges = EdgeDetector()
         self._fired: deque[str] = deque(maxlen=_FIRED_LABELS)
 
     @property
     def persona(self) -> Persona:
-        return self.settings.persona or self._options.persona
+        return self._settings.persona or self._options.persona
+
+    def configure(self, settings: Watch) -> None:
+        self._settings = settings
 
     def adopt(self, request: str, *, answered: bool = False) -> None:
-        """`answered` if the user is being told how things stand, so that only a change is news."""
+        """Makes this the standing request. If it is being `answered`, only a change is news."""
         intent = intent_of(request)
         question = question_for(request) if request and intent is not Intent.NARRATE else None
         self.standing = _Standing(request, intent, question, withdrawn=not request)
-        self._trigger = EdgeDetector(is_new=not answered)
-        self.gate_job.stop()
-        self.gate_job.tell(f"[User query]\n{request or 'None.'}")
+        self._edges = EdgeDetector(is_new=not answered)
+        self._gate_job.stop()
+        self._gate_job.tell(f"[User query]\n{request or 'None.'}")
 
-    def advance(self, memory: Callable[[str], str], *, muzzled: bool) -> Remark | None:
-        if self.gate_job.job is not None or (sight := self.gate_job.waiting) is None:
-            return None
+    def advance(self, memory: Callable[[str], str], *, must_be_silent: bool) -> None:
+        if self._gate_job.job is not None or (frame := self._gate_job.waiting) is None:
+            return
         standing, change = self.standing, None
-        muzzled, narrates = muzzled or standing.withdrawn, standing.intent is Intent.NARRATE
-        if (narrates or self.persona == "talkative") and not (self._gate.trained or muzzled):
-            change = self._change(sight)
-        cooled = self._trigger.has_cooled(sight.ms, self._cooldown_ms)
+        must_be_silent, narrates = (
+            must_be_silent or standing.withdrawn,
+            standing.intent is Intent.NARRATE,
+        )
+        if (narrates or self.persona == "talkative") and not (self._gate.trained or must_be_silent):
+            change = self._change(frame)
+        cooled = self._edges.has_cooled(frame.ms, self._cooldown_ms)
         narrates = change is not None and change >= self._threshold and cooled
-        if muzzled or not (standing.question or narrates or self._gate.trained):
-            self.gate_job.skip()
-            self._out.emit(WatchDecision("silence", change, sight.ms, self._threshold))
-            return None
+        if must_be_silent or not (standing.question or narrates or self._gate.trained):
+            self._gate_job.skip()
+            self._out.emit(WatchDecision("silence", change, frame.ms, self._threshold))
+            return
         most = self._options.max_tokens
-        brief = link.GateRequest(
+        request = link.GateRequest(
             standing.request, standing.question, self.persona, narrates, self._threshold, most
         )
-        finding = self.gate_job.advance(brief, memory)
-        return self.decide(finding) if finding else None
+        self._gate_job.advance(request, memory)
 
     def decide(self, finding: Finding) -> Remark | None:
-        sight, judged = finding.sight, finding.judged
-        score = max(judged.scores or [self._change(sight)]) if judged else None
-        cue = self._cue(finding, judged) if judged else None
-        decision = WatchDecision("silence", score, sight.ms, self._threshold, finding.unchanged)
-        if cue:
-            cue.score, self.standing.narrated = score, sight.look
-            decision.action = "response" if cue.delegated is None else "delegate"
-            self._fired.extend(filter(None, [sight.label]))
+        frame, judged = finding.frame, finding.judged
+        score = max(judged.scores or [self._change(frame)]) if judged else None
+        remark = self._remark(finding, judged) if judged else None
+        decision = WatchDecision("silence", score, frame.ms, self._threshold, finding.unchanged)
+        if remark:
+            remark.score, self.standing.narrated = score, frame.look
+            decision.action = "response" if remark.delegated is None else "delegate"
+            self._fired.extend(filter(None, [frame.label]))
         self._out.emit(decision)
-        return cue
+        return remark
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what undoes everything from here on."""
         saved, undo_gate_job = (
-            copy.deepcopy((self.standing, self._trigger)),
-            self.gate_job.checkpoint(),
+            copy.deepcopy((self.standing, self._edges)),
+            self._gate_job.checkpoint(),
         )
 
         def undo() -> None:
-            self.standing, self._trigger = saved
+            self.standing, self._edges = saved
             undo_gate_job()
 
         return undo
 
-    def _cue(self, finding: Finding, judged: link.GateScores) -> Remark | None:
-        sight, trigger, cooldown = finding.sight, self._trigger, self._cooldown_ms
-        if sight.label in self._fired:
+    def _remark(self, finding: Finding, judged: link.GateScores) -> Remark | None:
+        frame, edges, cooldown = finding.frame, self._edges, self._cooldown_ms
+        if frame.label in self._fired:
             return None
         scores = [] if self._gate.converses else judged.scores
-        begins = trigger.begins(scores, self._threshold, sight.ms, cooldown)
+        begins = edges.begins(scores, self._threshold, frame.ms, cooldown)
         if begins:
             entry = unsaid(judged.prompt)
-            entry.frame, entry.opening = sight.picture, judged.opening
-            return Remark("gate", [entry], sight)
+            entry.frame, entry.opening = frame.picture, judged.opening
+            return Remark("gate", [entry], frame)
         if judged.text is None:
             if self._gate.converses and not finding.unchanged:
-                trigger.said("")
+                edges.said("")
             return None
-        if judged.delegated is None and not trigger.has_cooled(sight.ms, cooldown):
-            self.gate_job.ask_again()
+        if judged.delegated is None and not edges.has_cooled(frame.ms, cooldown):
+            self._gate_job.ask_again()
             return None
-        self.gate_job.record(sight.picture, judged.text, judged.delegated)
-        self.standing.narrated = sight.look
+        self._gate_job.record(frame.picture, judged.text, judged.delegated)
+        self.standing.narrated = frame.look
         if judged.delegated is not None:
-            trigger.said(judged.text)
-        elif not trigger.is_news(judged.text, self._options.response_dedup_threshold, sight.ms):
+            edges.said(judged.text)
+        elif not edges.is_news(judged.text, self._options.response_dedup_threshold, frame.ms):
             return None
         entry = unsaid("")
         entry.script = judged.text
-        return Remark("gate", [entry], sight, delegated=judged.delegated)
+        return Remark("gate", [entry], frame, delegated=judged.delegated)
 
-    def _change(self, sight: Frame) -> float:
-        return min(1.0, difference(self.standing.narrated, sight.look) / _WHOLLY_NEW)
+    def _change(self, frame: Frame) -> float:
+        return min(1.0, difference(self.standing.narrated, frame.look) / _WHOLLY_NEW)
 
     @property
     def _threshold(self) -> float:
-        given = (self.settings.threshold, self._options.gate_threshold, self._options.threshold)
+        given = (self._settings.threshold, self._options.gate_threshold, self._options.threshold)
         return next((each for each in given if each is not None), self._gate.threshold)
 
     @property
     def _cooldown_ms(self) -> int:
-        given = (self.settings.cooldown_ms, self._options.cooldown_ms)
+        given = (self._settings.cooldown_ms, self._options.cooldown_ms)
         usual = 0 if self._gate.converses else _COOLDOWN_MS  # such a model paces itself
         return next((each for each in given if each is not None), usual)

@@ -1,4 +1,4 @@
-"""Has the model describe the frames that the notebook picks, one at a time, in spare time."""
+"""Has the model describe the frames that a watch's memory picks, one at a time, in spare time."""
 
 import re
 from collections.abc import Collection
@@ -31,19 +31,15 @@ class FrameCaptioner:
         self._failures = 0
         self.retry_at: float | None = None
 
-    @property
-    def job(self) -> int | None:
-        return self._job.id if self._job else None
-
     def is_awaited(self) -> bool:
-        """For a user who is waiting: whether the best of the notes then due are yet to come."""
+        """Says whether the best of the notes that a waiting user needs are yet to come."""
         if self._awaited is None:
             self._awaited = most_striking(self._scene_memory.unwritten, _AWAITED_NOTES)
         self._awaited = [note for note in self._awaited if note in self._scene_memory.unwritten]
         return bool(self._awaited) and self.retry_at is None
 
     def advance(self, now: float, *, hurry: bool) -> None:
-        """`hurry` while that user waits."""
+        """Starts on the next frame, in a `hurry` while a user waits."""
         self._awaited = self._awaited if hurry else None
         unwritten, job = self._awaited or self._scene_memory.unwritten, self._job
         if job and (job.note not in unwritten or hurry > job.hurried):
@@ -52,15 +48,13 @@ class FrameCaptioner:
             self.retry_at = None
         if self._job or self.retry_at is not None or not unwritten:
             return
-        self._job = job = _Job(self._out.new_job(), unwritten[0], hurry)
-        job.note.begun = True
-        context = (link.ContextMessage("user", (link.PictureRef(job.note.picture or ""), _TASK)),)
+        (note := unwritten[0]).begun = True
+        context = (link.ContextMessage("user", (link.PictureRef(note.picture or ""), _TASK)),)
         request, due_ms = link.Request(context, _TOKENS, None), 0 if hurry else None
-        self._out.command(
-            link.Generate(self._out.session, job.id, request, due_ms, aside=True, purpose="note")
-        )
+        job_id = self._out.start_job(self._handle, link.Generate, request, due_ms, True, "note")
+        self._job = _Job(job_id, note, hurry)
 
-    def handle(self, report: link.JobEvent, now: float) -> None:
+    def _handle(self, report: link.JobEvent, now: float) -> None:
         job = self._job
         assert job
         if isinstance(report, link.Words):

@@ -15,7 +15,7 @@ _TOLD_CHARS = 8_000
 
 @dataclass(frozen=True)
 class Finding:
-    sight: Frame
+    frame: Frame
     judged: link.GateScores | None  # None if the gate failed
     unchanged: bool = False
     failure: str = ""
@@ -24,16 +24,23 @@ class Finding:
 @dataclass
 class _Run:
     job: int
-    sight: Frame
-    brief: link.GateRequest
+    frame: Frame
+    request: link.GateRequest
     judged: link.GateScores | None = None
 
 
 class GateJob:
-    def __init__(self, out: Outbox, gate: link.GateInfo, *, judges_all: bool) -> None:
-        self._out, self._gate = out, gate
+    def __init__(
+        self,
+        out: Outbox,
+        gate: link.GateInfo,
+        on_finding: Callable[[Finding], None],
+        *,
+        judges_all: bool,
+    ) -> None:
+        self._out, self._gate, self._on_finding = out, gate, on_finding
         self._most_fresh = _MOST_FRESH if judges_all or gate.converses else 1
-        self._moments: list[link.GateFrame] = []
+        self._gate_frames: list[link.GateFrame] = []
         self._fresh = 0  # how many of them, at the end, no run has been given
         self._told = ""  # for the next moment
         self._memory: str | None = None
@@ -47,84 +54,88 @@ class GateJob:
 
     @property
     def pictures(self) -> list[str]:
-        held = [self.waiting, self._run.sight if self._run else None]
-        return [*(each.picture for each in self._moments), *(each.picture for each in held if each)]
+        held = [self.waiting, self._run.frame if self._run else None]
+        return [
+            *(each.picture for each in self._gate_frames),
+            *(each.picture for each in held if each),
+        ]
 
-    def offer(self, sight: Frame, seconds: float) -> None:
+    def offer(self, frame: Frame, seconds: float) -> None:
         if self.waiting:
             self._out.measure("superseded")
-        self.waiting = sight
-        if self._told or not self._moments or self._moments[-1].picture != sight.picture:
-            self._moments.append(link.GateFrame(sight.picture, seconds, self._told))
+        self.waiting = frame
+        if self._told or not self._gate_frames or self._gate_frames[-1].picture != frame.picture:
+            self._gate_frames.append(link.GateFrame(frame.picture, seconds, self._told))
             self._told, self._fresh = "", self._fresh + 1
-        if len(self._moments) > (window := max(self._gate.window, self._most_fresh)):
+        if len(self._gate_frames) > (window := max(self._gate.window, self._most_fresh)):
             # A gate that reads a conversation loses half at once, so that its prompt mostly grows.
             kept = window // 2 if self._gate.converses else window
-            self._moments, self._memory = self._moments[-kept:], None
-        self._fresh = min(self._fresh, len(self._moments))
+            self._gate_frames, self._memory = self._gate_frames[-kept:], None
+        self._fresh = min(self._fresh, len(self._gate_frames))
 
     def tell(self, text: str) -> None:
-        """Only a gate that converses is told things."""
+        """Has words go with the next frame, if the gate converses."""
         if self._gate.converses:
             self._told = f"{self._told}\n{text}".strip()[-_TOLD_CHARS:]
 
     def record(self, picture: str, said: str, delegated: str | None) -> None:
-        for at in reversed(range(len(self._moments) - self._fresh)):
-            if self._moments[at].picture == picture:
-                self._moments[at] = replace(self._moments[at], said=said, delegated=delegated)
+        for at in reversed(range(len(self._gate_frames) - self._fresh)):
+            if self._gate_frames[at].picture == picture:
+                self._gate_frames[at] = replace(
+                    self._gate_frames[at], said=said, delegated=delegated
+                )
                 return
 
-    def advance(self, brief: link.GateRequest, memory: Callable[[str], str]) -> Finding | None:
-        """Start on what is waiting. A still scene needs no run, and is found at once."""
-        if self._run or (sight := self.waiting) is None:
-            return None
+    def advance(self, request: link.GateRequest, memory: Callable[[str], str]) -> None:
+        """Starts on what is waiting. A still scene needs no run, and is found at once."""
+        if self._run or (frame := self.waiting) is None:
+            return
         self.waiting, last = None, self._last
-        is_still = last and (last.sight.picture, last.brief) == (sight.picture, brief)
+        is_still = last and (last.frame.picture, last.request) == (frame.picture, request)
         if last and last.judged and is_still and not self._fresh:
             still = replace(last.judged, scores=last.judged.scores[-1:], text=None, delegated=None)
-            return Finding(sight, still, unchanged=True)
+            self._on_finding(Finding(frame, still, unchanged=True))
+            return
         if self._memory is None:
-            told = any(brief.request in each.told for each in self._moments)
-            self._memory = memory("" if told else brief.request) if self._gate.converses else ""
+            told = any(request.request in each.told for each in self._gate_frames)
+            self._memory = memory("" if told else request.request) if self._gate.converses else ""
         fresh = max(1, min(self._fresh, self._most_fresh))
-        moments = tuple(self._moments[-max(self._gate.window, fresh) :])
-        self._run, self._fresh = _Run(self._out.new_job(), sight, brief), 0
-        job = link.RunGate(self._out.session, self._run.job, brief, moments, fresh, self._memory)
-        self._out.command(job)
-        return None
+        gate_frames = tuple(self._gate_frames[-max(self._gate.window, fresh) :])
+        job = self._out.start_job(
+            self._handle, link.RunGate, request, gate_frames, fresh, self._memory
+        )
+        self._run, self._fresh = _Run(job, frame, request), 0
 
     def ask_again(self) -> None:
-        """On the next frame, even if the scene is still."""
+        """Has the next frame judged, even if the scene is still."""
         self._last = None
 
     def skip(self) -> None:
-        """There is no need to judge what is waiting."""
+        """Drops what is waiting, unjudged."""
         self.waiting, self._fresh = None, 0
 
-    def handle(self, report: link.JobEvent) -> Finding | None:
+    def _handle(self, report: link.JobEvent, now: float) -> None:
         run = self._run
         assert run
         if isinstance(report, link.GateScores):
             run.judged = report
-        if not isinstance(report, link.Ended):
-            return None
-        self._run, self._last = None, run
-        return Finding(run.sight, run.judged, failure=report.message)
+        elif isinstance(report, link.Ended):
+            self._run, self._last = None, run
+            self._on_finding(Finding(run.frame, run.judged, failure=report.message))
 
     def stop(self) -> None:
-        if self._run:
-            self._out.cancel(self._run.job)
+        self._out.cancel(self.job)
         self._run = self.waiting = None
 
     def engine_lost(self) -> None:
         if self._run:
-            self.waiting, self._fresh = self.waiting or self._run.sight, self._fresh + 1
+            self.waiting, self._fresh = self.waiting or self._run.frame, self._fresh + 1
         self._run = None
 
     def forget(self, lost: Collection[str]) -> None:
-        self._moments = [each for each in self._moments if each.picture not in lost]
-        self._fresh, self._memory = min(self._fresh, len(self._moments)), None
-        if self._run and self._run.sight.picture in lost:
+        self._gate_frames = [each for each in self._gate_frames if each.picture not in lost]
+        self._fresh, self._memory = min(self._fresh, len(self._gate_frames)), None
+        if self._run and self._run.frame.picture in lost:
             self._out.cancel(self._run.job)
             self._run = None
         if self.waiting and self.waiting.picture in lost:
@@ -132,10 +143,10 @@ class GateJob:
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what undoes everything from here on."""
-        saved = list(self._moments), self._fresh, self._told, self._last
+        saved = list(self._gate_frames), self._fresh, self._told, self._last
 
         def undo() -> None:
             self.stop()
-            self._moments, self._fresh, self._told, self._last = saved
+            self._gate_frames, self._fresh, self._told, self._last = saved
 
         return undo

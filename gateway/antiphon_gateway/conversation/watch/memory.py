@@ -1,4 +1,4 @@
-"""A watch's memory, in tiers: notes on the open chunk, chunk summaries, and long-term blocks.
+"""Keeps a watch's memory in tiers: notes on the open chunk, chunk summaries, and long-term blocks.
 
 A note is a sentence about a frame that differed from the last one noted. Each tier keeps the most
 striking notes of the one before it, word for word, so nothing is made up on the way.
@@ -31,7 +31,7 @@ _COMMON = frozenset(
 
 
 def difference(before: bytes, after: bytes) -> float:
-    """The share of the scene that has changed, in any of its three colours."""
+    """Returns the share of the scene that has changed, in any of its three colours."""
     if before == after or len(before) != len(after):
         return float(before != after)
     changed = [abs(old - new) > _CELL_CHANGE for old, new in zip(before, after, strict=True)]
@@ -90,7 +90,7 @@ class SceneMemory:
 
     @property
     def notes(self) -> list[FrameNote]:
-        """Oldest first."""
+        """Lists the notes, oldest first."""
         spans = (*self._blocks, *self._summaries, *self._closed, self._open)
         return [note for span in spans for note in span.notes]
 
@@ -99,7 +99,7 @@ class SceneMemory:
         return [n for span in (*self._closed, self._open) for n in span.notes if n.picture]
 
     def add_frames(self, frames: Iterable[tuple[float, str, bytes]]) -> None:
-        """Each is a time, a picture and its look. Those of one call stay in one chunk."""
+        """Adds frames to one chunk. Each is a time, a picture and its thumbnail."""
         if 0 < self._chunk_frames <= self._in_chunk:
             self._closed += [self._open] if self._takes_notes else []
             self._open, self._in_chunk = _Span(self._open.index + 1, 0, 0), 0
@@ -127,7 +127,7 @@ class SceneMemory:
         self.questions[-1].answers.append((seconds, answer[:_TEXT_CHARS]))
 
     def promote(self) -> bool:
-        """Move on whatever is complete. Returns whether the summaries have changed."""
+        """Moves on whatever is complete. Returns whether the summaries have changed."""
         moved = False
         while self._closed and not any(note.picture for note in self._closed[0].notes):
             self._summaries.append(self._closed.pop(0))
@@ -158,7 +158,7 @@ class SceneMemory:
 
 
 def most_striking(notes: list[FrameNote], count: int) -> list[FrameNote]:
-    """In their order. Words that were noted before count for least, and then the oldest go."""
+    """Returns the best notes, in order. Repeated words go first, and then the oldest."""
     first = {note.text: note for note in reversed(notes)}
 
     def worth(note: FrameNote) -> tuple[bool, bool, float, float]:
@@ -178,7 +178,7 @@ def _merged(spans: list[_Span]) -> _Span:
 
 
 def recall(question: Entry, scene_memory: SceneMemory) -> None:
-    """Read the notes out if that answers it, since a small model retells them badly."""
+    """Reads the notes out if that answers the turn, since a small model retells them badly."""
     notes, asked = [note for note in scene_memory.notes if note.text], _terms(question.text)
     matches = [(len(asked & _terms(note.text)), note) for note in notes]
     best = max((count for count, _ in matches), default=0)
@@ -193,7 +193,7 @@ def recall(question: Entry, scene_memory: SceneMemory) -> None:
 
 
 def as_prompt(scene_memory: SceneMemory, request: str) -> str:
-    """All of the memory, for a gate that reads it."""
+    """Returns all of the memory, for a gate that reads it."""
     notes = [
         f"<{note.seconds:.1f} seconds> {note.text}" for note in scene_memory.notes if note.text
     ]

@@ -1,4 +1,4 @@
-"""What a watch has to say, held until the floor is free."""
+"""Holds what a watch has to say until the floor is free."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,30 +19,30 @@ from antiphon_protocol.session import Session
 
 @dataclass(eq=False)
 class Remark(Notice):
-    """It is also emitted, just before its response."""
+    """Something that a watch has to say. It is also emitted, just before its response."""
 
     trigger: Literal["gate", "query", "delegation"]
     entries: list[Entry]  # the response's own input; the last may have its script
-    sight: Frame | None = None
+    frame: Frame | None = None
     score: float | None = None
     delegated: str | None = None
 
     @property
     def metadata(self) -> dict[str, str]:
         told: dict[str, str] = {"antiphon_watch": self.trigger}
-        if self.sight:
-            told["timestamp_ms"] = f"{self.sight.ms:.15g}"
+        if self.frame:
+            told["timestamp_ms"] = f"{self.frame.ms:.15g}"
         if self.score is not None:
             told["score"] = f"{self.score:.3f}"
         return told
 
 
-def _without_model(cue: Remark) -> Remark:
-    """The gate will not fire again while the thing lasts, so something must be said."""
-    if (entry := cue.entries[-1]).script is None:
+def _without_model(remark: Remark) -> Remark:
+    """Gives a remark set words, since the gate will not fire again while the thing lasts."""
+    if (entry := remark.entries[-1]).script is None:
         entry.script = "What you asked me to watch for has happened."
-    entry.frame, cue.sight = None, cue.sight and dataclasses.replace(cue.sight, picture="")
-    return cue
+    entry.frame, remark.frame = None, remark.frame and dataclasses.replace(remark.frame, picture="")
+    return remark
 
 
 class RemarkQueue:
@@ -61,60 +61,63 @@ class RemarkQueue:
 
     @property
     def pictures(self) -> list[str]:
-        cues = [*self._waiting, self._current[0]] if self._current else self._waiting
-        return [cue.sight.picture for cue in cues if cue.sight]
+        remarks = [*self._waiting, self._current[0]] if self._current else self._waiting
+        return [remark.frame.picture for remark in remarks if remark.frame]
 
-    def add(self, cue: Remark) -> None:
-        """Past the limit, the oldest of the gate's remarks goes, or else the oldest of any."""
-        self._waiting.append(cue)
+    def add(self, remark: Remark) -> None:
+        """Queues a remark. Past the limit, the gate's oldest goes, or else the oldest of any."""
+        self._waiting.append(remark)
         if len(self._waiting) > limits.WAITING_CUES:
             self._waiting.remove(min(self._waiting, key=lambda each: each.trigger != "gate"))
 
     def make_way(self, now: float) -> None:
-        """For a user's question: it ends a remark of the gate's, but waits for an answer."""
+        """Ends a remark of the gate's, but not an answer, for a user's question."""
         if self._current and self._current[0].trigger == "gate":
             self._responder.drop_remark(now)
 
     def finished(self, *, retry: bool) -> tuple[Remark, ActiveResponse] | None:
         if self._current is None or not self._current[1].ended:
             return None
-        (cue, run), self._current = self._current, None
+        (remark, run), self._current = self._current, None
         # One that the user cut off before a word of it was heard is still news.
         if run.gave_way and not run.reply.was_heard:
-            self._waiting.append(cue)
+            self._waiting.append(remark)
             return None
         lost_engine = run.error and run.error.code is ErrorCode.ENGINE_UNAVAILABLE
-        could_work = lost_engine or (run.error and cue.entries[-1].script is None)
-        if retry and could_work and cue.trigger == "gate":
-            self._waiting.append(cue if lost_engine else _without_model(cue))
+        could_work = lost_engine or (run.error and remark.entries[-1].script is None)
+        if retry and could_work and remark.trigger == "gate":
+            self._waiting.append(remark if lost_engine else _without_model(remark))
             return None
-        return cue, run
+        return remark, run
 
     def speak(self, settings: Session, now: float, answer: Callable[[], Remark | None]) -> bool:
-        """Returns whether a response has begun. An `answer` goes before all that is waiting."""
+        """Begins the next response, if it can, and says so. An `answer` goes before the queue."""
         self.due = None
         if self._current or not self._responder.floor_is_free:
             return False
         if playing := self._history.seconds_to_play(now):
             self.due = now + playing
             return False
-        if (cue := answer() or (self._waiting.pop(0) if self._waiting else None)) is None:
+        if (remark := answer() or (self._waiting.pop(0) if self._waiting else None)) is None:
             return False
         most = settings.max_output_tokens
         most = self._max_tokens if most == "inf" else min(most, self._max_tokens)
         settings = replace(settings, max_output_tokens=most, tool_choice="none")
-        self._out.emit(cue)
-        frame = (cue.sight.picture or None) if cue.sight else None
-        self._current = cue, self._responder.remark(settings, cue.entries, frame, cue.metadata)
+        self._out.emit(remark)
+        frame = (remark.frame.picture or None) if remark.frame else None
+        self._current = (
+            remark,
+            self._responder.remark(settings, remark.entries, frame, remark.metadata),
+        )
         return True
 
     def forget(self, lost: list[str]) -> None:
-        for cue in self._waiting:
-            if cue.sight and cue.sight.picture in lost:
-                _without_model(cue)
+        for remark in self._waiting:
+            if remark.frame and remark.frame.picture in lost:
+                _without_model(remark)
 
     def drop_remarks(self) -> None:
-        self._waiting = [cue for cue in self._waiting if cue.trigger != "gate"]
+        self._waiting = [remark for remark in self._waiting if remark.trigger != "gate"]
 
     def clear(self) -> None:
         self._waiting, self.due = [], None

@@ -26,21 +26,21 @@ _EARLIER_QUESTIONS = 2  # that go with a new one, where there is no other histor
 class WatchRequests:
     def __init__(
         self,
-        judge: AlertPolicy,
+        alerts: AlertPolicy,
         scene_memory: SceneMemory,
         captioner: FrameCaptioner,
-        errands: Delegations,
+        delegations: Delegations,
     ) -> None:
-        self._judge, self._scene_memory, self._captioner, self._errands = (
-            judge,
+        self._alerts, self._scene_memory, self._captioner, self._delegations = (
+            alerts,
             scene_memory,
             captioner,
-            errands,
+            delegations,
         )
         self._heard = WeakSet[Entry]()  # turns that have had their effect, or come too late
         self.query = ""  # the last that was set, so that the same again changes nothing
         self.questions: deque[tuple[Entry, bool]] = deque()  # and whether it is for the model alone
-        self.wants_notes = False  # an answer is waiting for them
+        self._wants_notes = False  # an answer is waiting for them
 
     def set_query(self, text: str, *, gate_converses: bool) -> None:
         if (text := text.strip()) == self.query:
@@ -51,24 +51,24 @@ class WatchRequests:
             self._withdraw()
         elif is_question and not gate_converses:
             self._queue(text)
-        elif text != self._judge.standing.request:
-            self._judge.adopt(text)
+        elif text != self._alerts.standing.request:
+            self._alerts.adopt(text)
 
     def ask(self, text: str, *, gate_is_trained: bool) -> None:
-        """A trained gate needs no request, so with one the words are only ever a question."""
+        """Queues a question. Unless the gate is trained, the words may be a request too."""
         intent = intent_of(text)
         self._queue(text, literal=gate_is_trained or intent is Intent.NARRATE)
         if intent is Intent.STOP and not gate_is_trained:
             self._withdraw()
         elif intent in _KEPT and not gate_is_trained:
-            self._judge.adopt(text)
+            self._alerts.adopt(text)
 
     def pass_over(self, history: History) -> None:
-        """No turn so far, transcribed or not, can change a query that was set after it."""
+        """Keeps every turn so far, transcribed or not, from changing a query set after it."""
         self._heard.update(history.entries)
 
     def hear(self, history: History) -> None:
-        """Unless a query is the request, the user's latest turn that asks for a watch is."""
+        """Takes the user's latest turn that asks for a watch as the request, unless a query is."""
         turns = (
             e for e in reversed(history.entries) if e.role == "user" and not e.awaits_transcript
         )
@@ -79,22 +79,22 @@ class WatchRequests:
         intent = intent_of(turn.text)
         if after_stop(plain(turn.text)) is not None:  # a new request may follow in the same turn
             self._withdraw()
-        if self.query and self.query == self._judge.standing.request:
+        if self.query and self.query == self._alerts.standing.request:
             return
         if intent in _KEPT:
-            self._judge.adopt(turn.text)
-        elif intent is Intent.CHECK and self._judge.standing.intent not in _KEPT:
-            self._judge.adopt(turn.text, answered=True)
+            self._alerts.adopt(turn.text)
+        elif intent is Intent.CHECK and self._alerts.standing.intent not in _KEPT:
+            self._alerts.adopt(turn.text, answered=True)
 
     def advise(self, turn: Entry) -> bool:
-        """Give a turn its answer or its notes, if it is one for the watch. False means not yet."""
+        """Gives a turn that is for the watch its answer or its notes. False means not yet."""
         if turn.script is not None or turn.briefing:
             return True
-        text, request = turn.text, self._judge.standing.request
+        text, request = turn.text, self._alerts.standing.request
         intent = intent_of(text)
         if intent is Intent.RECALL:
-            self.wants_notes = self._captioner.is_awaited()
-            if self.wants_notes:
+            self._wants_notes = self._captioner.is_awaited()
+            if self._wants_notes:
                 return False
             recall(turn, self._scene_memory)
         elif intent in _KEPT and text == request:
@@ -103,29 +103,34 @@ class WatchRequests:
             turn.script = "Okay, I've stopped watching."
         elif self._delegates(text, intent):
             turn.script = _LOOKING_INTO_IT
-            self._errands.submit(text, "")
+            self._delegations.submit(text, "")
         return True
 
-    def next_answer(self, sight: Frame, *, with_earlier: bool) -> Remark | None:
+    def take_wants_notes(self) -> bool:
+        """Says whether an answer has been put off for want of notes, since the last call."""
+        wanted, self._wants_notes = self._wants_notes, False
+        return wanted
+
+    def next_answer(self, frame: Frame, *, with_earlier: bool) -> Remark | None:
         if not self.questions:
             return None
         question, literal = self.questions[0]
         if not (literal or self.advise(question)):
             return None
         self.questions.popleft()
-        question.frame, earlier = sight.picture, []
+        question.frame, earlier = frame.picture, []
         for each in (
             list(self._scene_memory.questions)[-_EARLIER_QUESTIONS:] if with_earlier else ()
         ):
             answer = Message(role="assistant", content=[OutputText(each.answers[-1][1])])
             earlier += [unsaid(each.text), Entry("", answer)]
         delegated = question.text if question.script == _LOOKING_INTO_IT else None
-        return Remark("query", [*earlier, question], sight, delegated=delegated)
+        return Remark("query", [*earlier, question], frame, delegated=delegated)
 
     def _withdraw(self) -> None:
         self.query = ""
-        if not self._judge.standing.withdrawn:
-            self._judge.adopt("")
+        if not self._alerts.standing.withdrawn:
+            self._alerts.adopt("")
 
     def _queue(self, text: str, *, literal: bool = False) -> None:
         if len(self.questions) >= limits.WAITING_CUES:
@@ -135,4 +140,4 @@ class WatchRequests:
 
     def _delegates(self, text: str, intent: Intent) -> bool:
         asks = intent in (Intent.OPEN, Intent.CHECK, Intent.OTHER)
-        return asks and self._judge.persona != "silent" and self._errands.would_take(text)
+        return asks and self._alerts.persona != "silent" and self._delegations.would_take(text)

@@ -78,7 +78,7 @@ _PRONOUN = any_of(
 
 
 def condition_in(words: str) -> str | None:
-    """`words` are plain. None if no rule fits."""
+    """Returns the condition in these plain words, or None if no rule fits."""
     sentences = [_bare(each) for each in re.findall(r"[^.!?\s](?:[^.!?]|\.\d)*", words)]
     telling = [each for each in sentences if not re.fullmatch(_ADDS_NOTHING, each)]
     if (clause := reworded(_FORMS, *telling)) is None:

@@ -1,4 +1,4 @@
-"""What a user's words ask of a watch. The rules are for English, and a little Chinese.
+"""Finds what a user's words ask of a watch. The rules are for English, and a little Chinese.
 
 They are rules, and no model, so that a spoken turn does not wait for them. A checkpoint that reads
 requests itself needs only `Intent.STOP`.
@@ -118,7 +118,7 @@ def intent_of(text: str) -> Intent:
 
 
 def after_stop(words: str) -> str | None:
-    """What follows the clause that ends the last request, if these plain words have one."""
+    """Returns what follows the clause that ends the last request, if these plain words have one."""
     stop = _STOP.search(words)
     if stop is None or re.search(_SOMEONE_ELSE, words[: stop.start()]):
         return None
@@ -130,7 +130,7 @@ def is_hard(text: str) -> bool:
 
 
 def picture_work(texts: Sequence[str]) -> str | None:
-    """The kind of picture that one of them asks for. Merely speaking of one is not asking."""
+    """Returns the kind of picture that a text asks for. Merely to speak of one is not to ask."""
     texts = [*map(plain, texts)]
     if any(_REDO.search(each) and _STYLE.search(each) and _SCENE.search(each) for each in texts):
         return "edit"

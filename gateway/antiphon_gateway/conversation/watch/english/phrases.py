@@ -1,4 +1,4 @@
-"""The English in which people ask for a watch, as pieces of regular expressions."""
+"""Holds the English in which people ask for a watch, as pieces of regular expressions."""
 
 import re
 
@@ -75,7 +75,7 @@ PLACE = r"(?:at|on|in|by|near|under|behind|outside|inside|next to) .+"
 
 
 def plain(text: str) -> str:
-    """In lower case, on one line, and with no contractions."""
+    """Returns the words in lower case, on one line, and with no contractions."""
     text = " ".join(text[:_READ_CHARS].replace("’", "'").lower().split())
     for pattern, spelt in _SPELT_OUT.items():
         text = re.sub(pattern, spelt, text)
@@ -83,6 +83,6 @@ def plain(text: str) -> str:
 
 
 def reworded(forms: dict[str, str], *texts: str) -> str | None:
-    """By the first of the forms that fits one of the texts."""
+    """Rewords by the first of the forms that fits one of the texts."""
     matches = ((re.fullmatch(each, text), form) for each, form in forms.items() for text in texts)
     return next((match.expand(form) for match, form in matches if match), None)
