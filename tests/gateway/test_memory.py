@@ -45,6 +45,7 @@ class Modelled(Script):
 
     def _generate(self, command):
         parts = [part for message in command.request.context for part in message.parts]
+        parts += command.request.toolbox.tools if command.request.toolbox else ()
         tokens = sum(5 + len(str(part)) // self.token_chars for part in parts)
         if tokens >= self.window:
             code = ErrorCode.CONTEXT_TOO_LONG
@@ -113,7 +114,10 @@ def test_an_item_that_cannot_fit_fails_its_response_and_the_next_works(role, tel
     assert call.ask("Who am I?") == "completed"
     assert "My name is Ada." in str(call.prompt)
     assert call.ask("And now?") == "completed"
-    assert call.summarised == found(words(0, count)) and "Note" in str(call.prompt)
+    if role == "user":
+        assert call.summarised == found(words(0, count)) and "Note" in str(call.prompt)
+    else:
+        assert "too long to read" in str(call.prompt) and not call.summaries
 
 
 def test_a_tools_output_that_cannot_fit_is_no_different():
@@ -131,7 +135,7 @@ def test_system_items_that_cannot_fit_together_fail_one_response():
     for number in range(50):
         call.write(words(40 * number, 40), "system")
     assert [call.ask("Hi."), call.ask("Hi?")] == ["context_length_exceeded", "completed"]
-    assert call.read_for_it == found(words(0, 2_000))
+    assert 500 < len(found(call.prompt)) < 2_000 and not call.summarised
 
 
 def test_an_explicit_input_is_summarised_apart_or_else_refused():
@@ -261,3 +265,71 @@ def test_the_work_for_an_item_does_not_grow_with_the_history():
         return made[0] / count
 
     assert calls_for(2_000) < 1.5 * calls_for(200)
+
+
+@pytest.mark.parametrize("tells_window", [True, False])
+@pytest.mark.parametrize("cause", ["instructions", "tools", "paste"])
+def test_a_system_item_that_fits_outlasts_whatever_else_does_not(cause, tells_window):
+    call, rules = Modelled(tells_window=tells_window), words(0, 900 if cause == "paste" else 300)
+    call.write(rules, "system")
+    assert call.ask("Hi.") == "completed"
+    if cause == "instructions":
+        call.update(instructions="x" * 9_000)
+        status = call.ask("Well?")
+        call.update(instructions="Be brief.")
+    elif cause == "tools":
+        tool = {"type": "function", "name": "f", "description": "x" * 9_000}
+        status = call.ask("Well?", tools=[tool], conversation="none")
+    else:
+        status = call.ask(words(1_000, 300))
+    assert (status, call.ask("And now?")) == ("context_length_exceeded", "completed")
+    assert rules in call.prompt[0].parts
+
+
+def test_an_item_that_fits_alone_is_read_whatever_came_before_it():
+    call = Modelled()
+    for number in range(5):
+        call.ask(words(2_000 + 20 * number, 20))
+    assert call.ask(paste := words(0, 1_060)) == "completed" and paste in call.prompt[-1].parts
+
+
+def test_a_refusal_of_a_context_that_has_since_shrunk_is_tried_again():
+    call = Modelled()
+    for number in range(16):
+        call.write(words(100 * number, 100))
+    call.send("response.create")
+    call.work(until=lambda: call.all(link.Generate, aside=True))
+    call.send("response.cancel")
+    call.send("response.create")
+    stale = call.commands.pop(call.commands.index(call.last(link.Generate, aside=False)))
+    call.work()
+    summaries = call.summaries
+    call.commands.append(stale)
+    call.work()
+    assert call.of("response.done")[-1]["response"]["status"] == "completed"
+    assert call.summaries == summaries
+
+
+def test_a_deletion_loses_no_other_item_even_past_the_limit_or_as_a_response_waits(monkeypatch):
+    monkeypatch.setattr(limits, "ITEMS", 200)
+    call = Modelled()
+    call.summary = lambda: ("done", f"Note {call.summaries}." + " More." * 40)
+    for number in range(150):
+        call.ask(words(20 * number, 20))
+    call.engine(link.TurnEnded, 0, 3000, 2.3, committed=True)
+    listed = next(entry for entry in call.conversation._history.entries if entry.role == "user")
+    call.send("response.create")
+    call.send("conversation.item.delete", item_id=listed.id)
+    call.engine(link.Transcript, 0, "Well?", final=True)
+    restored = found(call.last(link.Generate, aside=False).request)
+    before, after = (f"w{int(listed.text[1:6]) + step:05}" for step in (-1, 20))
+    assert {before, after} <= restored and not restored & found(listed.text)
+
+
+def test_a_client_that_asks_only_out_of_band_can_add_items_without_end(monkeypatch):
+    monkeypatch.setattr(limits, "ITEMS", 50)
+    call = Modelled(window=400)
+    for number in range(300):
+        call.write(words(5 * number, 5))
+        assert not call.of("error")
+        call.respond(conversation="none", input=[message("Hi.")])

@@ -339,6 +339,11 @@ class Conversation:
             param = "session.audio.output.voice"
             message = f"{param}: It cannot change once it has spoken; set it in response.create."
             raise RequestError(ErrorCode.VOICE_LOCKED, message, param)
+        if (settings.instructions, settings.tools) != (
+            self.settings.instructions,
+            self.settings.tools,
+        ):
+            self._history.retry_long_items()
         self.settings = settings
         if not settings.watch:
             self._stop_watching()

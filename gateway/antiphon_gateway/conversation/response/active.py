@@ -44,6 +44,8 @@ class ActiveResponse:
     overflow: tuple[link.Request, str] | None = None  # what did not fit the model, and the cause
     awaited: Compactor | None = None  # it is making room
     own_compactor: Compactor | None = None
+    basis: tuple[list[Entry], str] | None = None  # the entries and summary of its last request
+    retired: set[Entry] = field(default_factory=set)  # as it began; a deletion may bring them back
     _calls: list[link.Called] = field(default_factory=list)
 
     @property
@@ -52,6 +54,9 @@ class ActiveResponse:
             return self.own_compactor.window.live
         kept = set(self.sources if self.own_input else self.history.live)
         calls = {e.id for e in kept if isinstance(e.item, McpCall)}  # a new entry, once it ends
+        if not self.retired.isdisjoint(kept):
+            known = self.retired.union(self.sources)
+            return [entry for entry in self.history.live if entry in known or entry.evicted]
         return [e for e in self.sources if e in kept or e.id in calls]
 
     @property

@@ -92,24 +92,30 @@ class Compactor:
         talk = [entry_bytes(entry) for entry in entries if entry.role != "system"]
         size = context_bytes(refused.context)
         least = size - sum(talk) + max(talk, default=0) - len(summary.encode())
-        # A token may be worth more than it has been so far, and what is near the line is tried.
-        return least > min(0.9 * size, 1.25 * self._model_bytes)
+        if self.model_tokens is None:
+            return least > 0.9 * size
+        # A token's worth is only an estimate, so what is near the line is tried after a summary.
+        most = self._model_bytes * (1 if least > 0.9 * size else 1.25)
+        return least > min(most, 0.98 * size)
 
     def largest(self, entries: Sequence[Entry], refused: link.Request) -> list[Entry]:
         """Returns the items without which the next response would have room."""
         size, sizes = _request_bytes(refused), {entry: entry_bytes(entry) for entry in entries}
         fixed = size - sum(sizes.values())
-        if fixed > 0.95 * size:  # the instructions and tools are the whole cause
-            return []
+        if fixed > min(0.95 * size, 1.25 * self._model_bytes):
+            return []  # the instructions and tools are the whole cause
         most = min(size, self._model_bytes) if self._model_bytes > fixed else size
-        room, found = 0.75 * (most - fixed), []
+        by_size, found = sorted(entries, key=sizes.__getitem__, reverse=True), []
         system = sum(sizes[entry] for entry in entries if entry.role == "system")
-        for entry in sorted(entries, key=sizes.__getitem__, reverse=True):
-            if entry.role == "system" and system > room:
-                system -= sizes[entry]
-                found.append(entry)
-        talk = (entry for entry in entries if entry.role != "system")
-        return found + [entry for entry in talk if sizes[entry] > max(room - system, room / 4)]
+        # A user's long message must not be able to push the operator's rules out.
+        if fixed + system > min(0.95 * size, 1.25 * self._model_bytes):
+            for entry in by_size:
+                if entry.role == "system" and system > 0.75 * (most - fixed):
+                    system -= sizes[entry]
+                    found.append(entry)
+        talk = [entry for entry in by_size if entry.role != "system"]
+        room = max(0.75 * (most - fixed - system), most / 20)
+        return found + [entry for entry in talk if sizes[entry] > room] or talk[:1]
 
     def advance(self) -> None:
         if (compaction := self._compaction) is None:
@@ -178,7 +184,7 @@ class Compactor:
         if must and not block:
             block = talk[:-1]
         gone = {entry for entry in block if entry.is_final}
-        block = [entry for entry in window.live if entry in gone or entry.too_long]
+        block = [entry for entry in talk if entry in gone or entry.too_long]
         framed = [entry for entry in talk if entry.frame and entry not in gone]
         most_frames = max(_FRAMES, self._history_tokens // _TOKENS_A_FRAME)
         unframed = framed[: -most_frames // 2] if len(framed) > most_frames else []

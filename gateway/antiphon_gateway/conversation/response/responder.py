@@ -286,6 +286,8 @@ class Responder:
         response = ActiveResponse(
             self._out, self._history, self._mcp.calls, reply, sources, own_input=given is not None
         )
+        if given is None and self._history.window.notes:
+            response.retired = set(self._history.entries).difference(sources)
         self.recent.append(reply.id)
         if aside:
             self._asides.append(response)
@@ -314,7 +316,7 @@ class Responder:
             frame = None
         elif response.reply.unprompted:
             request = msgspec.structs.replace(request, opening=entries[-1].opening)
-        response.awaited = None
+        response.awaited, response.basis = None, (list(entries), response.summary)
         if cannot_fit(request.context, self._compactor.model_tokens):
             response.overflow = request, "The prompt is far longer than the model takes."
             return
@@ -346,6 +348,8 @@ class Responder:
             response.entries,
             response.own_compactor or self._compactor,
         )
+        if response.basis != (entries, response.summary):
+            return  # the context has changed since, so it is tried again as it is now
         settings = self._mcp.offer(response.reply.settings).settings
         if settings.truncation == "disabled":
             response.fail(ErrorCode.CONTEXT_TOO_LONG, cause)
@@ -366,13 +370,14 @@ class Responder:
         if response.awaited:
             return
         largest = [] if response.own_input else compactor.largest(entries, refused)
-        if response.own_settings:  # its own instructions may be what is too long
-            largest = [entry for entry in largest if entry.size > len(settings.instructions)]
+        if response.own_settings:  # its own instructions or tools may be what is too long
+            own = len(settings.instructions) + len(str(settings.tools))
+            largest = [entry for entry in largest if entry.size > own]
         for entry in largest:
             entry.too_long = True
         if largest:
             named = ", ".join(entry.id for entry in largest[:8])
-            cause += f" Later responses will have only a summary of the longest items: {named}."
+            cause += f" Later responses go on without the full text of these items: {named}."
         response.fail(ErrorCode.CONTEXT_TOO_LONG, cause)
 
     def _sweep(self) -> None:
@@ -380,6 +385,10 @@ class Responder:
         self.has_spoken = self.has_spoken or any(
             response.reply.has_sound for response in self._responses
         )
+        if any(response.ended for response in self._asides) and self._history.has_unread_evictions:
+            self._has_replied = (
+                True  # or a client that asks only out of band would fill the history
+            )
         self._asides = [response for response in self._asides if not response.ended]
         if (response := self._active) and response.ended:
             self._active = None

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from weakref import WeakSet
+from dataclasses import replace
 
 from antiphon_gateway.conversation.state.history import Entry, Summary
 from antiphon_gateway.conversation.state.outbox import Outbox
@@ -31,7 +31,7 @@ class Summariser:
         self._out, self._note_tokens = out, note_tokens
         self._piece_chars = self._fitting_chars = piece_chars
         self._notes_chars = notes_chars
-        self._unread = deque(Summary(line, WeakSet([e])) for e in block if (line := _line(e)))
+        self._unread = deque(Summary(line, (e,)) for e in block if (line := _line(e)))
         self._piece: list[Summary] = []
         self._text = ""
         self._failures = 0
@@ -61,8 +61,9 @@ class Summariser:
             self._text += report.text
         elif isinstance(report, link.Ended):
             if report.outcome == "done" and (text := self._text.strip()):
-                entries = WeakSet(entry for line in self._piece for entry in line.entries)
-                self.notes.insert(self._place, Summary(text, entries))
+                entries = tuple(entry for line in self._piece for entry in line.entries)
+                parts = tuple(part for line in self._piece for part in line.parts)
+                self.notes.insert(self._place, Summary(text, entries, parts))
                 self.job, self._piece, self._place = None, [], self._place + 1
                 self._failures, self._piece_chars = 0, self._fitting_chars
             else:
@@ -99,15 +100,15 @@ class Summariser:
             # A long item is cut at the last line, sentence or word that ends in the second half.
             ends = (line.text.rfind(mark, room // 2, room) + 1 for mark in ("\n", ". ", " "))
             if cut := next(filter(None, ends), 0 if piece else room):
-                piece.append(Summary(line.text[:cut], line.entries))
-                self._unread[0] = Summary(line.text[cut:], line.entries)
+                piece.append(replace(line, text=line.text[:cut]))
+                self._unread[0] = replace(line, text=line.text[cut:])
         return piece
 
     def _merge_oldest(self) -> None:
         size = sum(len(note.text) for note in self.notes)
         if len(self.notes) > 1 and self._notes_chars < size < self._merged_from:
             count = max(2, len(self.notes) // 2)
-            self._unread.extend(self.notes[:count])
+            self._unread.extend(Summary(n.text, (), (n.pruned(),)) for n in self.notes[:count])
             self.notes, self._place, self._merged_from = self.notes[count:], 0, size
 
 

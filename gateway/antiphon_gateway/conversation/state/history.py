@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from weakref import WeakSet
 
 import msgspec
 
@@ -44,7 +43,8 @@ class Entry:
     opening: str = ""  # what the model is to go on from, in answering it
     briefing: str = ""  # what the model reads before it, while it is the last entry
     unprompted: bool = False  # a watch's remark
-    too_long: bool = False  # for the model, which is told so until there is a summary of it
+    too_long: bool = False  # for the model, which is told so in its place
+    evicted: bool = False  # past the limit of items, it has been deleted for the client
 
     def snapshot(self) -> Item:
         """Returns the item as it stands now; events must not change once they are made."""
@@ -119,10 +119,32 @@ def _text_of(part: Part) -> str:
 
 @dataclass(frozen=True)
 class Summary:
-    """A summary of some entries."""
+    """A note on some entries, or on older notes, which are kept in case one of them is deleted."""
 
     text: str
-    entries: WeakSet[Entry]
+    entries: tuple[Entry, ...] = ()
+    parts: tuple["Summary", ...] = ()
+
+    def tells_of(self, entry: Entry) -> bool:
+        return entry in self.entries or any(part.tells_of(entry) for part in self.parts)
+
+    def without(self, entry: Entry) -> Iterator["Summary | Entry"]:
+        """Yields what stands for all else that it tells of, in order."""
+        if not self.tells_of(entry):
+            yield self
+            return
+        for part in self.parts:
+            yield from part.without(entry)
+        yield from (each for each in self.entries if each is not entry)
+
+    def pruned(self) -> "Summary":
+        """Returns it without its sources, wherever no client can delete one of them any more."""
+        parts = tuple(part.pruned() for part in self.parts)
+        if any(not each.evicted for each in self.entries) or any(
+            p.entries or p.parts for p in parts
+        ):
+            return Summary(self.text, self.entries, parts)
+        return Summary(self.text)
 
 
 class ContextWindow:
@@ -220,6 +242,15 @@ class History:
         known = set(earlier)
         return max((at + 1 for at, each in enumerate(self.entries) if each in known), default=0)
 
+    @property
+    def has_unread_evictions(self) -> bool:
+        return self._has_backlog(1, 1)
+
+    def retry_long_items(self) -> None:
+        """Lets the model try again with items that were too long, now that there may be room."""
+        for entry in self.live:
+            entry.too_long = False
+
     def check_room(self) -> None:
         """Refuses a client's item, where taking it would lose words that have not been read."""
         if self._has_backlog(limits.ITEMS, limits.HISTORY_CHARS):
@@ -260,12 +291,15 @@ class History:
         """Deletes an entry and any note on it. That note's other entries are live again."""
         self._unlist(entry)
         self.window.remove(entry)
-        if telling := [note for note in self.window.notes if entry in note.entries]:
-            self.window.notes = tuple(n for n in self.window.notes if entry not in n.entries)
-            restored = {each for note in telling for each in note.entries}
+        if any(note.tells_of(entry) for note in self.window.notes):
+            rest = [each for note in self.window.notes for each in note.without(entry)]
+            self.window.notes = tuple(each for each in rest if isinstance(each, Summary))
+            restored = [each for each in rest if isinstance(each, Entry)]
             for each in restored:
                 each.frame, each.pictures = None, []  # the engine has forgotten them
-            self._make_live(restored)
+            self._evicted = {each: each.size for each in restored if each.evicted} | self._evicted
+            self._evicted_size = sum(self._evicted.values())
+            self._make_live(set(restored))
 
     def forget_pictures(self, lost: Collection[str]) -> None:
         for entry in self._pictured:
@@ -292,6 +326,7 @@ class History:
             order = itertools.chain(self._tool_lists, talk, self.entries)
             size = self._unlist(oldest := next(each for each in order if each is not but))
             self._out.emit(ItemDeleted(oldest.id))
+            oldest.evicted = True
             if not oldest.is_final:
                 self.window.remove(oldest)  # it will never be, and so would never be summarised
             elif oldest in self.window:
