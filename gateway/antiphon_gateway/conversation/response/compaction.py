@@ -48,6 +48,7 @@ class Compactor:
         self.model_tokens: int | None = None
         self._token_bytes = _TOKEN_BYTES
         self._overflow_bytes = math.inf  # of the smallest prompt that the model has refused
+        self._merged_chars = math.inf  # of the notes, when a merge was last forced on them
         self._compaction: _Compaction | None = None
         self.failure: str | None = None  # why the last compaction was given up
 
@@ -66,7 +67,7 @@ class Compactor:
 
     def count(self, request: link.Request, tokens: int) -> None:
         """Learns what a token is worth from a prompt that the engine has read."""
-        self._token_bytes = _request_bytes(request) / tokens
+        self._token_bytes, self._merged_chars = _request_bytes(request) / tokens, math.inf
         if self.model_tokens:
             self._overflow_bytes = math.inf
 
@@ -188,8 +189,14 @@ class Compactor:
         framed = [entry for entry in talk if entry.frame and entry not in gone]
         most_frames = max(_FRAMES, self._history_tokens // _TOKENS_A_FRAME)
         unframed = framed[: -most_frames // 2] if len(framed) > most_frames else []
+        notes_chars = _NOTES_SHARE * min(
+            tokens * self._token_bytes, max(0, most - size) + len(window.summary)
+        )
         if not (block or unframed):
-            return None
+            # A deletion parts notes that had been merged, and they may then be what does not fit.
+            if not (must and notes_chars < len(window.summary) < self._merged_chars):
+                return None
+            self._merged_chars = len(window.summary)
         summariser = Summariser(
             self._out,
             block,
@@ -197,12 +204,10 @@ class Compactor:
             # A small model keeps more of several short pieces than of one long one.
             piece_chars=round(min(max(2_000, self._history_tokens * _TOKEN_BYTES / 8), most / 2)),
             note_tokens=min(max(48, tokens // 8), 128),
-            notes_chars=(budget + len(window.summary)) * _NOTES_SHARE,
+            notes_chars=notes_chars,
         )
-        self._compaction, self.failure = (
-            _Compaction(block, unframed, window.notes, summariser),
-            None,
-        )
+        self._compaction = _Compaction(block, unframed, window.notes, summariser)
+        self.failure = None
         summariser.advance()
         return self._compaction
 
