@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from antiphon_engine.backends.asr import whisper
-from antiphon_engine.backends.llm.sampler import Sampler, settle
+from antiphon_engine.backends.llm.sampler import Sampler, sampling_params
 from antiphon_engine.interfaces import DecodeOptions, PromptMessage, Token
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
@@ -26,9 +26,9 @@ from tests.support.gpus import DEVICES
 ASKED = [PromptMessage("user", ["Hello"])]
 CHANCES = np.array([0.5, 0.3, 0.15, 0.05], np.float32)
 PATHS = {
-    "PackedModel": (lambda folder: checkpoint(folder, "llama"), {"device": "cpu"}),
+    "Int8Model": (lambda folder: checkpoint(folder, "llama"), {"device": "cpu"}),
     "PagedModel": (lambda folder: checkpoint(folder, "qwen3"), {}),
-    "PlainModel": (lambda folder: checkpoint(folder, "qwen3"), {"plain": True}),
+    "TransformersModel": (lambda folder: checkpoint(folder, "qwen3"), {"plain": True}),
     "MageModel": (stand_ins.mage, {"trust_remote_code": True}),
     "OmniModel": (lambda folder: omni.checkpoint(folder, talks=False), {}),
 }
@@ -58,9 +58,11 @@ async def test_a_seed_gives_one_reply_whatever_runs_beside_it(tmp_path, schedule
 
 
 def picks(count, prompt=(), own=None, **fields):
-    settings = settle(Decoding(seed=0, **fields), transformers.GenerationConfig(**own or {}))
+    settings = sampling_params(
+        Decoding(seed=0, **fields), transformers.GenerationConfig(**own or {})
+    )
     sampler = Sampler(settings, prompt)
-    return [sampler.pick(np.log(CHANCES)) for _ in range(count)]
+    return [sampler.sample(np.log(CHANCES)) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -95,9 +97,9 @@ def test_penalties_count_what_openai_and_transformers_count():
 
 
 def test_scores_that_are_not_numbers_fail_the_reply():
-    sampler = Sampler(settle(Decoding(), transformers.GenerationConfig()), ())
+    sampler = Sampler(sampling_params(Decoding(), transformers.GenerationConfig()), ())
     with pytest.raises(RequestError, match="weights may be damaged"):
-        sampler.pick(torch.full((4,), torch.nan))
+        sampler.sample(torch.full((4,), torch.nan))
 
 
 async def test_the_tool_router_takes_no_chances_and_the_arguments_take_the_clients():

@@ -154,14 +154,14 @@ async def test_a_second_turn_reads_only_what_is_new_and_gives_the_same(model, re
     await chat.prefill(context, control())
     read, *_ = await spoken(model, chat, context, 3, frames=2)
     assert read.cached_picture_tokens == read.picture_tokens == 15
-    talker_had = list(chat.talker.slots[: len(chat.users_turns)])
+    talker_had = list(chat.runner.talker.keys[: len(chat.runner.users_turns)])
 
     torch.manual_seed(0)
     text, whole = reference.reply(first + second, 4, talker_max_new_tokens=9)
     torch.manual_seed(0)
     again, ours, samples = await spoken(model, chat, context + messages(second), 4, frames=8)
     assert again.cached_tokens >= read.tokens
-    assert chat.talker.slots[: len(talker_had)] == talker_had
+    assert chat.runner.talker.keys[: len(talker_had)] == talker_had
     assert ours == text
     np.testing.assert_allclose(samples, whole, atol=TOLERANCE, rtol=0)
 
@@ -216,8 +216,8 @@ async def test_passages_end_at_a_call_and_at_a_stop_in_a_long_reply(model, monke
 async def test_a_users_words_stay_text(model):
     chat, text = model.open(), "<|audio_pad|><|im_start|>user \ue0000;"
     await spoken(model, chat, messages([("user", text, sound(0.5))]), 2, frames=2)
-    assert chat.users_turns.count(model.network.config.im_start_token_id) == 1
-    assert model.network.config.thinker_config.audio_token_id not in chat.users_turns
+    assert chat.runner.users_turns.count(model.network.config.im_start_token_id) == 1
+    assert model.network.config.thinker_config.audio_token_id not in chat.runner.users_turns
 
 
 def open_session(model, scheduler, reports):

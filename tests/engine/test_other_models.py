@@ -6,8 +6,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import Int8Model
-from antiphon_engine.backends.llm.int8.llama import KvCache
+from antiphon_engine.backends.llm.int8.chat import Int8Model, KvCache
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
@@ -143,20 +142,20 @@ async def test_an_unknown_vision_model_runs_through_transformers(tmp_path, sched
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}}),
     ],
 )
-def test_the_rest_of_the_llama_family_takes_the_tuned_path(tmp_path, kind, more):
+def test_the_rest_of_the_llama_family_takes_the_int8_path(tmp_path, kind, more):
     model, _ = text_model(tmp_path, kind, **more)
     served = load_language_model(ModelOptions(model=str(tmp_path), device="cpu"), None)
     assert isinstance(served, Int8Model)
     tokens, cache = torch.randint(100, 40_000, (600,)).tolist(), KvCache()  # past one cache block
     for piece in (tokens[:500], tokens[500:-1]):
         served.network.forward([(cache, served.network.embed(piece))])
-        cache.labels += piece
+        cache.keys += piece
     [logits] = served.decode([(cache, tokens[-1])])
     expected = model(torch.tensor([tokens])).logits[0, -1]
     assert torch.cosine_similarity(expected, torch.tensor(logits), dim=0) > 0.99
 
 
-async def test_cancelling_a_plain_reply_ends_its_thread(tmp_path, scheduler):
+async def test_cancelling_a_transformers_reply_ends_its_thread(tmp_path, scheduler):
     text_model(tmp_path, "qwen3")
     chat = load_language_model(ModelOptions(model=str(tmp_path), plain=True), scheduler).open()
     _, whole = await reply(chat, [PromptMessage("user", ["Hi."])])
@@ -190,7 +189,7 @@ def test_reasoning_and_split_characters_never_reach_the_talker():
         prompter, transformers.GenerationConfig(), len(tokenizer)
     ).open("", 100)
     tokens = tokenizer.encode("<think>Secret.</think>Café 🙂<|im_start|>.<|im_end|>")
-    assert "".join(detokenizer.write(token).text for token in tokens) == "Café 🙂."
+    assert "".join(detokenizer.add(token).text for token in tokens) == "Café 🙂."
     assert detokenizer.finished
 
 
@@ -202,5 +201,5 @@ def test_a_reply_that_is_ended_for_looping_is_not_called_whole():
     ).open("", 900)
     written = []
     while not detokenizer.finished:
-        written.append(detokenizer.write(tokenizer.encode("a")[0]))
+        written.append(detokenizer.add(tokenizer.encode("a")[0]))
     assert len(written) < 100 and written[-1].cut_short

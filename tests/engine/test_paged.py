@@ -15,6 +15,7 @@ from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.llm.paged import passes
 from antiphon_engine.backends.llm.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
 from antiphon_engine.backends.llm.paged.kv_cache import PAGE, PagePool, PageTable
+from antiphon_engine.backends.llm.sampler import Sampler
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading import language
@@ -86,7 +87,7 @@ def expected(model, messages, most=TOKENS):
     tokens = library_network(model).generate(**inputs, max_new_tokens=most)[0, size:].tolist()
     detokenizer, text = model.detokenizers.open("", most), ""
     while not detokenizer.finished:
-        text += detokenizer.write(tokens.pop(0)).text
+        text += detokenizer.add(tokens.pop(0)).text
     return size, text
 
 
@@ -141,10 +142,12 @@ async def test_sessions_decode_together_and_none_changes_anothers_reply(
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 0.999), (torch.bfloat16, 0.98)])
-async def test_half_precision_stays_close_to_float32(serve, device, dtype, least):
+async def test_half_precision_stays_close_to_float32(serve, monkeypatch, device, dtype, least):
     model, steps = serve("qwen3_vl", device, dtype), []
-    pick = model.sampler.pick
-    model.sampler.pick = lambda *args: steps.append((pick(*args), args[0])) or steps[-1][0]
+    sample = Sampler.sample
+    monkeypatch.setattr(
+        Sampler, "sample", lambda *args: steps.append((sample(*args), args[1])) or steps[-1][0]
+    )
     messages = [PromptMessage("user", [pictures()[0], "What is this?"])]
     await reply(model.open(), messages)
     tokens, ours = zip(*steps, strict=True)
@@ -201,7 +204,7 @@ async def test_a_step_that_cannot_be_captured_runs_without_graphs(serve, caplog)
         {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
     ],
 )
-def test_a_model_that_the_pool_would_get_wrong_takes_the_plain_path(tmp_path, settings):
+def test_a_model_that_the_pool_would_get_wrong_takes_the_transformers_path(tmp_path, settings):
     options = ModelOptions(model=checkpoint(tmp_path, "mistral", **settings), device="cpu")
     assert type(language.load_language_model(options, None)) is TransformersModel
 

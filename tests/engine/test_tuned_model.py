@@ -1,4 +1,4 @@
-"""The tuned language model on SmolVLM2's real weights, against transformers in float32."""
+"""The int8 language model on SmolVLM2's real weights, against transformers in float32."""
 
 import asyncio
 
@@ -7,8 +7,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import Int8Model
-from antiphon_engine.backends.llm.int8.llama import KvCache
+from antiphon_engine.backends.llm.int8.chat import Int8Model, KvCache
 from antiphon_engine.backends.onnx.graph import quantise
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model, load_processor
@@ -45,7 +44,7 @@ def loaded():
 
 
 @pytest.fixture
-def tuned(loaded, scheduler):
+def served(loaded, scheduler):
     loaded.scheduler = scheduler
     return loaded
 
@@ -82,7 +81,7 @@ def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
         first += list(
             loaded.network.logits(loaded.network.forward([(cache, loaded.network.embed(tokens))]))
         )
-        cache.labels += tokens
+        cache.keys += tokens
     logits = [first, *(loaded.decode(list(zip(caches, row, strict=True))) for row in written[:-1])]
     agreement = (np.array(logits).argmax(-1) == expected.numpy()).mean()
     print(f"Agreement with float32: {agreement:.1%} of {expected.numel()} tokens")
@@ -93,18 +92,18 @@ def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
 def test_it_sees_as_transformers_does(reference, loaded, name):
     model, processor = reference
     picture = Picture(photograph(name))
-    prompt = loaded.prompter.render([PromptMessage("user", [picture, "What is this?"])])
-    inputs = processor(text=[prompt], images=[[picture.image]], return_tensors="pt")
-    labels = loaded.labels(prompt, [picture])
-    tokens = [each if isinstance(each, int) else processor.image_token_id for each in labels]
+    messages = [PromptMessage("user", [picture, "What is this?"])]
+    prompt = finish(loaded.prompt(messages, loaded.prompter.render))
+    inputs = processor(text=[prompt.text], images=[[picture.image]], return_tensors="pt")
+    tokens = [each if isinstance(each, int) else processor.image_token_id for each in prompt.keys]
     assert tokens == inputs.input_ids[0].tolist()
     finish(loaded.encode(picture))
     [expected] = model.model.get_image_features(inputs.pixel_values).pooler_output
     assert torch.cosine_similarity(expected, torch.tensor(picture.encoding.rows)).mean() > 0.99
 
 
-async def test_the_cache_is_kept_rolled_back_and_filled_ahead(tuned):
-    chat, rules = tuned.open(), PromptMessage("system", ["Answer in one word. " * 8])
+async def test_the_cache_is_kept_rolled_back_and_filled_ahead(served):
+    chat, rules = served.open(), PromptMessage("system", ["Answer in one word. " * 8])
     await chat.prefill([rules, PromptMessage("user", [])], JobControl(SessionLock(), None))
     read, _ = await reply(chat, [rules, PromptMessage("user", ["What is the capital of Spain?"])])
     assert read.tokens - read.cached_tokens <= 12
@@ -112,49 +111,49 @@ async def test_the_cache_is_kept_rolled_back_and_filled_ahead(tuned):
     read, words = await reply(chat, france)
     assert read.tokens - read.cached_tokens <= 7
     assert "Paris" in words
-    assert (await reply(tuned.open(), france))[1] == words
+    assert (await reply(served.open(), france))[1] == words
 
 
-async def test_sessions_decode_together_and_get_what_they_would_alone(tuned, monkeypatch):
+async def test_sessions_decode_together_and_get_what_they_would_alone(served, monkeypatch):
     contexts, sizes = [[PromptMessage("user", [question])] for question in QUESTIONS[:3]], []
-    alone = [(await reply(tuned.open(), context))[1] for context in contexts]
-    forward = tuned.network.forward
-    monkeypatch.setattr(tuned.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
-    together = await asyncio.gather(*(reply(tuned.open(), context) for context in contexts))
+    alone = [(await reply(served.open(), context))[1] for context in contexts]
+    forward = served.network.forward
+    monkeypatch.setattr(served.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
+    together = await asyncio.gather(*(reply(served.open(), context) for context in contexts))
     assert [words for _, words in together] == alone
     assert max(sizes) == 3
 
 
-# A glance merges patches, which moves a score near one half by about 0.1.
-@pytest.mark.parametrize(("glanced", "within"), [(False, 0.08), (True, 0.15)])
+# The quick encoding merges patches, which moves a score near one half by about 0.1.
+@pytest.mark.parametrize(("quick", "within"), [(False, 0.08), (True, 0.15)])
 async def test_gates_share_their_passes_and_score_as_transformers_does(
-    reference, tuned, monkeypatch, glanced, within
+    reference, served, monkeypatch, quick, within
 ):
     (model, processor), picture, sizes = reference, Picture(photograph("chelsea")), []
-    if glanced:
-        tuned.glance(picture)
-    finish(tuned.encode(picture))
+    if quick:
+        served.encoding(picture, quick=True)
+    finish(served.encode(picture))
     asked = [[PromptMessage("user", [picture, f"Is there a {each}?"])] for each in ("cat", "bus")]
-    forward = tuned.network.forward
-    monkeypatch.setattr(tuned.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
-    weighing = (
-        tuned.open().score_choice(m, [" Yes"], [" No"], JobControl(SessionLock(), None))
+    forward = served.network.forward
+    monkeypatch.setattr(served.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
+    scoring = (
+        served.open().score_choice(m, [" Yes"], [" No"], JobControl(SessionLock(), None))
         for m in asked
     )
-    chances = await asyncio.gather(*weighing)
+    chances = await asyncio.gather(*scoring)
     assert max(sizes) == 2
     for messages, chance in zip(asked, chances, strict=True):
-        prompt = tuned.prompter.render(messages)
+        prompt = served.prompter.render(messages)
         logits = model(
             **processor(text=[prompt], images=[[picture.image]], return_tensors="pt")
         ).logits
-        expected = logits[0, -1, tuned.prompter.encode(" Yes No")].softmax(0)[0]
+        expected = logits[0, -1, served.prompter.encode(" Yes No")].softmax(0)[0]
         assert chance == pytest.approx(float(expected), abs=within)
 
 
-async def test_a_prompt_past_the_window_is_refused_before_any_work(tuned):
+async def test_a_prompt_past_the_window_is_refused_before_any_work(served):
     with pytest.raises(RequestError, match="the model takes 8192"):
-        await reply(tuned.open(), [PromptMessage("user", ["word " * 9_000])])
+        await reply(served.open(), [PromptMessage("user", ["word " * 9_000])])
 
 
 def test_control_tokens_in_a_users_words_stay_text(loaded):

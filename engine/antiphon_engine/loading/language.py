@@ -14,6 +14,7 @@ from antiphon_engine.backends.gates.joyvl import JoyGate
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
 from antiphon_engine.backends.llm.int8 import chat as int8
+from antiphon_engine.backends.llm.local_chat import LocalModel
 from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
@@ -27,8 +28,6 @@ from antiphon_engine.interfaces import Gate, LanguageModel
 from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
-
-LocalModel = int8.Int8Model | TransformersModel | OmniModel | VllmModel
 
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
 
@@ -54,7 +53,7 @@ def load_processor(name: str, config: Any, *, trust_remote_code: bool = False) -
     return processor
 
 
-def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel:
+def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel | VllmModel:
     name, device = options.model, choose_device(options)
     config = load_config(name, options)
     trust = {"trust_remote_code": options.trust_remote_code}
@@ -103,7 +102,7 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
     return TransformersModel(model, processor, prompter, history, scheduler)
 
 
-def choose_gate(options: ModelOptions, model: LocalModel | RemoteModel) -> Gate | None:
+def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:
     if isinstance(model, MageModel):
         if options.gate not in ("auto", "mage"):
             raise ValueError(f"it has a gate of its own, and cannot use --gate {options.gate}")
@@ -116,11 +115,11 @@ def choose_gate(options: ModelOptions, model: LocalModel | RemoteModel) -> Gate 
         name, marks = model.name, {}
     else:
         name, marks = options.model, model.prompter.tokenizer.get_added_vocab()
-    judge: LanguageModel = model.for_gate() if isinstance(model, VllmModel) else model
+    scorer: LanguageModel = model.for_gate() if isinstance(model, VllmModel) else model
     is_joyvl = "</silence>" in marks or "joyai-vl-interaction" in name.lower()
     if options.gate == "joyvl" or (options.gate == "auto" and is_joyvl):
-        return JoyGate(judge)
-    return QuestionGate(judge)
+        return JoyGate(scorer)
+    return QuestionGate(scorer)
 
 
 def load_config(name: str, options: ModelOptions) -> Any:

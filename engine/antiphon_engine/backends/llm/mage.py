@@ -15,9 +15,14 @@ import transformers
 from PIL.Image import Image
 from torch.utils.weak import WeakIdKeyDictionary
 
+from antiphon_engine.backends.llm.local_chat import (
+    Prompt,
+    Render,
+    Work,
+)
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage
+from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
@@ -77,9 +82,9 @@ class MageModel(TransformersModel):
             logits = self.network.streammind_gate_forward_segments(segments)[0]
         yield float(logits[-1].float().softmax(-1)[1])
 
-    def inputs(
-        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
-    ) -> Generator[None, Any, tuple[str, dict[str, Any]]]:
+    def prompt(
+        self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
+    ) -> Work[Prompt]:
         """A prompt shows only its newest clip, which is how the checkpoint is served elsewhere."""
         newest = next(reversed(pictures_in(messages)), None)
 
@@ -89,14 +94,14 @@ class MageModel(TransformersModel):
                 message.role, [part for part in parts if not isinstance(part, Picture)]
             )
 
-        prompt = self.prompter.render([*map(as_text, messages)], decode_options)
+        text = render([*map(as_text, messages)])
         if newest is None:
-            return prompt, self.token_inputs(self.prompter.encode(prompt))
+            return Prompt(text, [*self.prompter.encode(text)])
         clip = yield from self._read(newest)
-        before, _, after = prompt.rpartition(_CLIP)
+        before, _, after = text.rpartition(_CLIP)
         tokens = [*self.prompter.encode(before), *clip.tokens]
         tokens += self.prompter.encode(after.removeprefix("\n"))
-        return prompt, self.token_inputs(tokens) | clip.visual
+        return self.processed_prompt(text, self.token_inputs(tokens) | clip.visual)
 
     def _read(self, picture: Picture) -> Generator[None, Any, _Clip]:
         if picture.encoding is None:

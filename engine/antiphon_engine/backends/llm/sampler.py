@@ -1,4 +1,4 @@
-"""Picks a reply's tokens as the request says, and otherwise as the model's own settings do."""
+"""The sampler chooses a reply's tokens as the request says, or else as the model's settings do."""
 
 import math
 from collections import Counter
@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 
 from antiphon_engine.util import Floats
 from antiphon_protocol.decoding import Decoding
@@ -15,10 +17,12 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 _LOWEST_TEMPERATURE = 1e-4  # below it, the scores could overflow
 
+Logits = torch.Tensor | Floats
+
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """A `Decoding` with nothing left open. Its fields have vLLM's names and meanings."""
+    """This is a `Decoding` with nothing left open. Its fields have vLLM's names and meanings."""
 
     temperature: float = 0.0  # 0 takes the likeliest token
     top_p: float = 1.0
@@ -30,8 +34,8 @@ class SamplingParams:
     repetition_penalty: float = 1.0
 
 
-def settle(asked: Decoding, generation: Any) -> SamplingParams:
-    """`generation` is the model's `GenerationConfig`, which is read as transformers reads it."""
+def sampling_params(asked: Decoding, generation: Any) -> SamplingParams:
+    """Fill in a request's gaps from the model's `GenerationConfig`, as transformers reads it."""
     own: dict[str, Any] = {"repetition_penalty": generation.repetition_penalty or 1.0}
     if generation.do_sample:
         own |= {
@@ -48,18 +52,25 @@ def settle(asked: Decoding, generation: Any) -> SamplingParams:
     return SamplingParams(**fields)
 
 
+def masked(logits: Logits, allowed: NDArray[np.bool_]) -> Logits:
+    """Rule out the tokens that a grammar does not allow."""
+    if isinstance(logits, torch.Tensor):
+        return logits.masked_fill(~torch.from_numpy(allowed).to(logits.device), -torch.inf)
+    return np.where(allowed, logits, np.float32(-np.inf))
+
+
 class Sampler:
-    """It serves one reply, with random numbers of its own, so others' cannot upset a seed."""
+    """It samples one reply, with random numbers of its own, so others' cannot upset a seed."""
 
     def __init__(self, settings: SamplingParams, prompt: Iterable[object]) -> None:
         """Whatever in `prompt` is not a token stands for part of a picture or a sound."""
         self._settings = settings
-        self._written = Counter[int]()
+        self._counts = Counter[int]()
         self._generator: torch.Generator | None = None
         self._prompt: set[int] = set()
         self._warpers = []
         if settings.repetition_penalty != 1:
-            self._prompt = {label for label in prompt if isinstance(label, int)}
+            self._prompt = {key for key in prompt if isinstance(key, int)}
         if settings.top_k > 0:
             self._warpers.append(transformers.TopKLogitsWarper(settings.top_k))
         if settings.top_p < 1:
@@ -67,7 +78,7 @@ class Sampler:
         if settings.min_p:
             self._warpers.append(transformers.MinPLogitsWarper(settings.min_p))
 
-    def pick(self, logits: torch.Tensor | Floats) -> int:
+    def sample(self, logits: Logits) -> int:
         settings = self._settings
         if (
             settings.repetition_penalty != 1
@@ -81,18 +92,18 @@ class Sampler:
             raise RequestError(ErrorCode.ENGINE_ERROR, cause)
         if settings.temperature:
             token = self._drawn(torch.as_tensor(logits).float()[None] / settings.temperature)
-        self._written[token] += 1
+        self._counts[token] += 1
         return token
 
     def _penalised(self, scores: torch.Tensor) -> torch.Tensor:
-        settings, written = self._settings, self._written
+        settings, sampled = self._settings, self._counts
         if (penalty := settings.repetition_penalty) != 1:
-            seen = torch.tensor([[*self._prompt, *written]], device=scores.device)
+            seen = torch.tensor([[*self._prompt, *sampled]], device=scores.device)
             scores = transformers.RepetitionPenaltyLogitsProcessor(float(penalty))(
                 seen, scores[None]
             )[0]
-        counts = torch.tensor(list(written.values()), device=scores.device)
-        scores[list(written)] -= settings.presence_penalty + settings.frequency_penalty * counts
+        counts = torch.tensor(list(sampled.values()), device=scores.device)
+        scores[list(sampled)] -= settings.presence_penalty + settings.frequency_penalty * counts
         return scores
 
     def _drawn(self, scores: torch.Tensor) -> int:

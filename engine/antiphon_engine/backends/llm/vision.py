@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from antiphon_engine.backends.llm.local_chat import MediaKey
 from antiphon_engine.interfaces import Picture
 
 
@@ -16,13 +17,14 @@ from antiphon_engine.interfaces import Picture
 class Layout:
     """What the processor makes of a picture's mark in a prompt."""
 
-    tokens: list[int]
+    keys: list[MediaKey]
     grid: list[list[int]] | None  # for a model whose positions follow a picture's shape
 
 
 class TransformersVision:
     def __init__(self, network: Any, processor: Any) -> None:
         self._network, self._processor = network, processor
+        self.picture_token: int | None = getattr(network.config, "image_token_id", None)
         # Any other model is given the pixels again with every prompt.
         takes_encodings = "mm_encoder_outputs" in inspect.signature(network.forward).parameters
         self._tower = takes_encodings and getattr(network.base_model, "get_image_features", None)
@@ -37,7 +39,9 @@ class TransformersVision:
                     **{k: inputs[k] for k in names if k in inputs}, return_dict=True
                 )
                 grid = inputs["image_grid_thw"].tolist() if "image_grid_thw" in inputs else None
-                self.layouts[picture] = Layout(inputs["input_ids"][0].tolist(), grid)
+                tokens, mark = inputs["input_ids"][0].tolist(), self.picture_token
+                keys = [MediaKey(token=each, is_picture=each == mark) for each in tokens]
+                self.layouts[picture] = Layout(keys, grid)
                 picture.encoding = _without_layers(output)
                 yield None
 

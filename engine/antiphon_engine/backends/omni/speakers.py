@@ -4,9 +4,12 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from antiphon_engine.backends.omni.reader import Reader
+from antiphon_engine.backends.llm.local_chat import (
+    LocalChat,
+)
+from antiphon_engine.backends.omni.kv_cache import CachedDecoder
 from antiphon_engine.backends.omni.talker import CodeSampler, TalkerState
-from antiphon_engine.backends.omni.thinker import OmniChat, OmniModel
+from antiphon_engine.backends.omni.thinker import OmniModel, ThinkerRunner
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Chat, Sound, Voice
 from antiphon_engine.media.pcm import at_speed
@@ -95,8 +98,10 @@ class Speaker:
 
     def _begin(self, chat: Chat | None) -> TalkerState:
         model = self._model
-        if isinstance(chat, OmniChat) and chat.talker:
-            return TalkerState(model, self._sampler, self._speaker, chat.talker, chat.users_turns)
-        reader = Reader(model.network.talker.model)
-        context = model.prompter.encode(_BEFORE_A_SCRIPT)
-        return TalkerState(model, self._sampler, self._speaker, reader, context)
+        thinker = chat.runner if isinstance(chat, LocalChat) else None
+        if isinstance(thinker, ThinkerRunner) and thinker.talker:
+            decoder, context = thinker.talker, thinker.users_turns
+        else:
+            decoder = CachedDecoder(model.network.talker.model)
+            context = [*model.prompter.encode(_BEFORE_A_SCRIPT)]
+        return TalkerState(model, self._sampler, self._speaker, decoder, context)

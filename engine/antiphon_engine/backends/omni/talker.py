@@ -6,11 +6,15 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.omni.reader import MediaRow, Reader, Slot, embedded
+from antiphon_engine.backends.llm.local_chat import (
+    Key,
+    Work,
+)
+from antiphon_engine.backends.omni.kv_cache import CachedDecoder, MediaRow, embedded
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.omni.vocoder import Vocoder
 from antiphon_engine.scheduling.scheduler import Steps
-from antiphon_engine.util import Floats
+from antiphon_engine.util import Floats, shared_prefix
 
 # Speech takes three or four frames a token. A talker that goes far beyond that would never stop.
 _SPARE_FRAMES, _MOST_FRAMES_A_TOKEN = 25, 12
@@ -61,11 +65,11 @@ class TalkerState:
         model: OmniModel,
         sampler: CodeSampler,
         speaker: int,
-        reader: Reader,
-        context: Sequence[Slot],
+        decoder: CachedDecoder,
+        context: Sequence[Key],
     ) -> None:
         self._model, self._sampler, self._speaker = model, sampler, speaker
-        self._reader, self._context = reader, context
+        self._decoder, self._context = decoder, context
         self._talker, self._config = model.network.talker, model.network.config
         self._vocoder = Vocoder(model.network.code2wav)
         self._first_codes: list[int] = []
@@ -89,8 +93,7 @@ class TalkerState:
 
     def _advance(self, token: int) -> Steps[Floats]:
         if self._last_frame is None:
-            self._reader.roll_back(self._context)
-            yield from self._reader.catch_up(self._context, self._read_context)
+            yield from self._read_context()
             vectors = self._opening(token)
         else:
             vectors = self._last_frame + self._text([token])
@@ -136,9 +139,15 @@ class TalkerState:
         vectors: torch.Tensor = self._talker.text_projection(self._model.embed(tokens))
         return vectors
 
-    def _read_context(self, slots: Sequence[Slot]) -> torch.Tensor:
-        return self._read(slots, embedded(slots, self._text, self._talker.hidden_projection))
+    def _read_context(self) -> Work[None]:
+        context, size = self._context, self._model.prefill_slice
+        self._decoder.keep(kept := shared_prefix(self._decoder.keys, context))
+        for start in range(kept, len(context), size):
+            if start > kept:
+                yield None
+            keys = context[start : start + size]
+            self._read(keys, embedded(keys, self._text, self._talker.hidden_projection))
 
-    def _read(self, slots: Sequence[Slot], vectors: torch.Tensor) -> torch.Tensor:
-        state: torch.Tensor = self._reader.read(slots, vectors).last_hidden_state[0, -1]
+    def _read(self, keys: Sequence[Key], vectors: torch.Tensor) -> torch.Tensor:
+        state: torch.Tensor = self._decoder.read(keys, vectors).last_hidden_state[0, -1]
         return state

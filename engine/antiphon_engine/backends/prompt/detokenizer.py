@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon_engine.backends.llm.sampler import SamplingParams, settle
 from antiphon_engine.backends.prompt.control_tokens import any_of
 from antiphon_engine.backends.prompt.grammar import Constraint, Grammars
 from antiphon_engine.backends.prompt.template import Prompter
@@ -51,7 +50,7 @@ class ReasoningFilter:
 class DetokenizerFactory:
     """What the replies of one model have in common."""
 
-    def __init__(self, prompter: Prompter, generation: Any, logits: int) -> None:
+    def __init__(self, prompter: Prompter, generation: Any, vocabulary: int) -> None:
         self.tokenizer, ends = prompter.tokenizer, generation.eos_token_id
         ends = [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.stops = {token for token in ends if token is not None}
@@ -61,15 +60,14 @@ class DetokenizerFactory:
         added = self.tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special and t.content not in kept]
         self.control = any_of([*marks, *GATE_MARKS])
-        self._grammars, self._generation = Grammars(self.tokenizer, logits), generation
+        self._grammars = Grammars(self.tokenizer, vocabulary)
 
     def open(
         self, prompt: str, most_tokens: int, decode_options: DecodeOptions = UNCONSTRAINED
     ) -> "Detokenizer":
         constraint = self._grammars.open(decode_options.grammar) if decode_options.grammar else None
         kept = GATE_MARKS if isinstance(decode_options.opening, Marked) else ()
-        settings = settle(decode_options.decoding, self._generation)
-        return Detokenizer(self, prompt, most_tokens, constraint, kept, settings)
+        return Detokenizer(self, prompt, most_tokens, constraint, kept)
 
 
 class Detokenizer:
@@ -80,17 +78,15 @@ class Detokenizer:
         most_tokens: int,
         constraint: Constraint | None,
         kept: Sequence[str],
-        settings: SamplingParams,
     ) -> None:
-        self.settings = settings  # by which its tokens are to be picked
         self._kept = kept  # control tokens that stay in the text
         self._shared, self._most_tokens, self.constraint = shared, most_tokens, constraint
         self._reasoning = ReasoningFilter(prompt)
         self._tokens: list[int] = []
-        self._written = 0
+        self._chars_sent = 0
         self.finished = False
 
-    def write(self, token: int) -> Token:
+    def add(self, token: int) -> Token:
         stopped = token in self._shared.stops
         text = "" if stopped else self._text_of(token)
         cut_short = len(self._tokens) >= self._most_tokens
@@ -112,6 +108,6 @@ class Detokenizer:
         # A token's text depends on its neighbours, and may be part of a character.
         self._tokens.append(token)
         whole = self._shared.tokenizer.decode(self._tokens, clean_up_tokenization_spaces=False)
-        new: str = whole.rstrip("\ufffd")[self._written :]
-        self._written += len(new)
+        new: str = whole.rstrip("\ufffd")[self._chars_sent :]
+        self._chars_sent += len(new)
         return new

@@ -133,7 +133,7 @@ class Prompter:
         tokens: list[int] = self.tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
         return tokens
 
-    def fork(self, yes: Sequence[str], no: Sequence[str]) -> ChoiceTokens:
+    def choice_tokens(self, yes: Sequence[str], no: Sequence[str]) -> ChoiceTokens:
         ayes, noes = ([self.encode(text) for text in texts] for texts in (yes, no))
         at = min(shared_prefix(ayes[0], each) for each in (*ayes, *noes))
         first, second = ({each[at] for each in side} for side in (ayes, noes))

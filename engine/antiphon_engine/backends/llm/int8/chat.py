@@ -1,55 +1,70 @@
-"""The tuned language model: sliced prefill, a cache that rolls back, and batched decoding."""
+"""Llama-family models run on the CPU with 8-bit weights, and their sessions decode together."""
 
-import itertools
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto
+from onnxruntime import OrtValue
 
-from antiphon_engine.backends.llm.int8 import llama, vision
-from antiphon_engine.backends.llm.sampler import Sampler
-from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
-from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import (
-    UNCONSTRAINED,
-    DecodeOptions,
-    Picture,
-    PromptMessage,
-    PromptRead,
-    Token,
+from antiphon_engine.backends.llm.int8 import vision
+from antiphon_engine.backends.llm.local_chat import (
+    Key,
+    LocalModel,
+    MediaKey,
+    Prompt,
+    Render,
+    Runner,
+    Work,
 )
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
-from antiphon_engine.util import Floats, shared_prefix
+from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.backends.prompt.template import Prompter, pictures_in
+from antiphon_engine.interfaces import Picture, PromptMessage
+from antiphon_engine.scheduling.scheduler import Batched, Scheduler
+from antiphon_engine.util import Floats
 
-_PREFILL_SLICE = 32  # tokens
-_SPARE_TIME_SLICE = 12  # a waiting user may arrive at any moment
-_GATE_SLICE, _GATE_BATCH = 21, 2
-
-_Label = int | tuple[int, int]  # a token, or a row of a picture's encoding
-_serials = itertools.count()
+_CACHE_BLOCK = 512  # tokens
 
 
 def is_supported(config: Any) -> bool:
     text = config.get_text_config()
     return (
-        llama.is_supported(text)
+        text.model_type in ("llama", "qwen2")
+        and text.hidden_act == "silu"
+        and text.rope_parameters["rope_type"] in ("default", "linear", "llama3")
+        and not getattr(text, "use_sliding_window", False)
+        and _head_size(text) % 16 == 0  # as the attention kernel requires
         and (text is config or vision.is_supported(config))
         and not getattr(config, "quantization_config", None)
     )
 
 
+class KvCache:
+    """It holds one sequence's attention state, and `keys` says what is at each position."""
+
+    def __init__(self) -> None:
+        self.keys: list[Key] = []
+        self.memory: Floats = np.zeros((0, 0, 0, 0, 0, 0), np.float32)
+        self.bindings: list[onnxruntime.IOBinding] = []
+
+
 @dataclass
 class _Encoding:
-    """Kept on the picture, so that one job carries on from where a cancelled one stopped."""
+    """It is kept on the picture, so that one job carries on from where a cancelled one stopped."""
 
-    serial: int
+    keys: list[MediaKey]
     steps: Generator[None, Any, Floats]
     rows: Floats | None = None
 
 
-class Int8Model:
+class Int8Model(LocalModel):
+    prefill_slice = 32
+    spare_time_slice = 12  # a waiting user may arrive at any moment
+    gate_slice, gate_batch = 21, 2
+
     def __init__(
         self,
         model: Any,
@@ -58,50 +73,45 @@ class Int8Model:
         history_tokens: int,
         scheduler: Scheduler,
     ) -> None:
-        self.sees, self.history_tokens = processor is not None, history_tokens
-        self.window: int | None = prompter.window
-        self.prompter, self.scheduler, self._processor = prompter, scheduler, processor
+        generation, size = model.generation_config, model.get_output_embeddings().weight.shape[0]
+        super().__init__(processor, prompter, history_tokens, scheduler, generation, size)
         decoder = model.model.text_model if self.sees else model.model
-        self.network = llama.Int8Llama(decoder, model.lm_head, prompter.window)
+        self.network = Int8Llama(decoder, model.lm_head, prompter.window)
         self._vision = vision.Int8Vision(model.model) if self.sees else None
-        size = model.get_output_embeddings().weight.shape[0]
-        self.detokenizers = DetokenizerFactory(prompter, model.generation_config, size)
-        self.call_syntax = self.detokenizers.call_syntax
 
-    def open(self) -> "Int8Chat":
-        return Int8Chat(self)
+    def runner(self) -> "Int8Runner":
+        return Int8Runner(self)
 
-    def decode(self, batch: Sequence[tuple[llama.KvCache, int]]) -> list[Floats]:
+    def prompt(
+        self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
+    ) -> Work[Prompt]:
+        yield from ()  # the pictures are encoded later, once the prompt is known to fit
+        text, processor = render(messages), self.processor
+        if self._vision is None:
+            return Prompt(text, [*self.prompter.encode(text)])
+        edge, mark = processor.fake_image_token, processor.image_token
+        framed = text.replace(mark, f"{edge}{processor.global_image_token}{mark}{edge}")
+        spans = [(p, self.encoding(p, quick=for_gate).keys) for p in pictures_in(messages)]
+        prompt = Prompt(text, [])
+        prompt.add(self.prompter.encode(framed), processor.image_token_id, spans)
+        return prompt
+
+    def decode(self, batch: Sequence[tuple[KvCache, int]]) -> list[Floats]:
         hidden = self.network.forward([(cache, self.network.embed([t])) for cache, t in batch])
         logits = list(self.network.logits(hidden))
         for cache, token in batch:
-            cache.labels.append(token)
+            cache.keys.append(token)
         return logits
 
-    def read(self, batch: Sequence[tuple[llama.KvCache, Floats, list[_Label]]]) -> list[Floats]:
-        """Add a slice of a prompt to each cache. Gives each one's last hidden state."""
+    def read(self, batch: Sequence[tuple[KvCache, Floats, list[Key]]]) -> list[Floats]:
+        """Add a slice of a prompt to each cache, and return each one's last hidden state."""
         hidden = self.network.forward([(cache, rows) for cache, rows, _ in batch])
-        for cache, _, labels in batch:
-            cache.labels += labels
+        for cache, _, keys in batch:
+            cache.keys += keys
         return list(hidden)
 
-    def labels(self, prompt: str, pictures: Sequence[Picture]) -> list[_Label]:
-        if self._vision is None:
-            return list(self.prompter.encode(prompt))
-        processor, rows = self._processor, range(self._vision.tokens)
-        edge, mark = processor.fake_image_token, processor.image_token
-        prompt = prompt.replace(mark, f"{edge}{processor.global_image_token}{mark}{edge}")
-        labels: list[_Label] = []
-        serials = (self._encoding(picture).serial for picture in pictures)
-        for token in self.prompter.encode(prompt):
-            if token == processor.image_token_id:
-                labels += zip(itertools.repeat(next(serials)), rows)
-            else:
-                labels.append(token)
-        return labels
-
     def encode(self, picture: Picture) -> Generator[None, Any, None]:
-        while (encoding := self._encoding(picture)).rows is None:
+        while (encoding := self.encoding(picture)).rows is None:
             try:
                 next(encoding.steps)
             except StopIteration as end:
@@ -111,141 +121,172 @@ class Int8Model:
                 raise
             yield None
 
-    def glance(self, picture: Picture) -> None:
-        """Have a picture encoded the quick way, unless that has been begun already."""
-        self._encoding(picture, quick=True)
-
-    def _encoding(self, picture: Picture, *, quick: bool = False) -> _Encoding:
+    def encoding(self, picture: Picture, *, quick: bool = False) -> _Encoding:
+        """Return a picture's encoding, done or not. `quick` counts only if it is not yet begun."""
+        assert self._vision is not None
         if picture.encoding is None:
-            picture.encoding = _Encoding(next(_serials), self._vision_steps(picture.image, quick))
+            keys = [MediaKey() for _ in range(self._vision.tokens)]
+            picture.encoding = _Encoding(keys, self._vision_steps(picture.image, quick))
         encoding: _Encoding = picture.encoding
         return encoding
 
     def _vision_steps(self, image: Any, quick: bool) -> Generator[None, Any, Floats]:
         assert self._vision is not None
         # Unsplit, the processor's first resize (up to 2,048 pixels) is undone by its second.
-        prepared = self._processor.image_processor(
+        prepared = self.processor.image_processor(
             images=[[image]], do_image_splitting=False, do_resize=False, return_tensors="np"
         )
         pixels = prepared.pixel_values[0, 0].astype(np.float32)
         return (yield from self._vision.encode(pixels, quick=quick))
 
 
-class Int8Chat:
+class Int8Runner(Runner):
     def __init__(self, model: Int8Model) -> None:
-        self._model = model
-        self._cache = llama.KvCache()
+        self._model, self._kv_cache = model, KvCache()
+        self.keys = self._kv_cache.keys
 
-    async def prefill(
-        self,
-        messages: Sequence[PromptMessage],
-        control: JobControl,
-        decode_options: DecodeOptions = UNCONSTRAINED,
-    ) -> None:
-        async for _ in self._model.scheduler.stream(
-            self._prefill(messages, decode_options), control
-        ):
-            pass
-
-    def generate(
-        self,
-        messages: Sequence[PromptMessage],
-        max_tokens: int,
-        control: JobControl,
-        decode_options: DecodeOptions = UNCONSTRAINED,
-    ) -> AsyncGenerator[PromptRead | Token]:
-        return self._model.scheduler.stream(
-            self._generate(messages, max_tokens, decode_options, control), control
-        )
-
-    async def score_choice(
-        self,
-        messages: Sequence[PromptMessage],
-        yes: Sequence[str],
-        no: Sequence[str],
-        control: JobControl,
-    ) -> float:
-        [chance] = [
-            each
-            async for each in self._model.scheduler.stream(
-                self._score_choice(messages, yes, no), control
-            )
-        ]
-        return chance
-
-    def _score_choice(
-        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
-    ) -> Steps[float]:
-        model, pictures = self._model, pictures_in(messages)
-        for picture in pictures:
-            model.glance(picture)
-        fork = model.prompter.fork(yes, no)
-        labels = model.labels(model.prompter.render(messages), pictures) + list(fork.shared)
-        model.prompter.room_after(len(labels))
-        kept = shared_prefix(self._cache.labels, labels[:-1])
-        hidden = yield from self._read(labels, kept, pictures, lambda: _GATE_SLICE, _GATE_BATCH)
-        yield fork.chance(model.network.logits(hidden)[0])
-
-    def _prefill(
-        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
-    ) -> Steps[None]:
-        model, pictures = self._model, pictures_in(messages)
-        labels = model.labels(model.prompter.render_unfinished(messages, decode_options), pictures)
-        model.prompter.room_after(len(labels))
-        kept = shared_prefix(self._cache.labels, labels)
-        yield from self._read(labels, kept, pictures, lambda: _SPARE_TIME_SLICE)
-
-    def _generate(
-        self,
-        messages: Sequence[PromptMessage],
-        max_tokens: int,
-        decode_options: DecodeOptions,
-        control: JobControl,
-    ) -> Steps[PromptRead | Token]:
-        model, pictures = self._model, pictures_in(messages)
-        prompt = model.prompter.render(messages, decode_options)
-        labels = model.labels(prompt, pictures)
-        room = model.prompter.room_after(len(labels))
-        kept = shared_prefix(self._cache.labels, labels[:-1])  # the last must run, for its logits
-        seen = [not isinstance(label, int) for label in labels]
-        yield PromptRead(len(labels), sum(seen), kept, sum(seen[:kept]))
-
-        def size() -> int:
-            return _SPARE_TIME_SLICE if control.takes_spare_time else _PREFILL_SLICE
-
-        logits = model.network.logits((yield from self._read(labels, kept, pictures, size)))[0]
-        detokenizer = model.detokenizers.open(prompt, min(max_tokens, room), decode_options)
-        sampler = Sampler(detokenizer.settings, labels)
-        while True:
-            if detokenizer.constraint:
-                logits = np.where(detokenizer.constraint.allowed(), logits, np.float32(-np.inf))
-            token = sampler.pick(logits)
-            yield detokenizer.write(token)
-            if detokenizer.finished:
-                return
-            logits = yield Batched(model.decode, (self._cache, token))
-
-    def _read(
-        self,
-        labels: list[_Label],
-        kept: int,
-        pictures: Sequence[Picture],
-        size: Callable[[], int],
-        batch: int = 1,
-    ) -> Generator[Batched | None, Any, Floats]:
-        """Make the cache hold `labels`, of which it has the first `kept`."""
-        for picture in pictures:
+    def prepare(self, prompt: Prompt) -> Work[None]:
+        for picture in prompt.pictures.values():
             yield from self._model.encode(picture)
-        encodings = {picture.encoding.serial: picture.encoding.rows for picture in pictures}
-        network, cache = self._model.network, self._cache
-        del cache.labels[kept:]
-        hidden = np.zeros(0, np.float32)
-        while piece := labels[(start := len(cache.labels)) : start + size()]:
-            rows = [
-                network.embed([label])[0]
-                if isinstance(label, int)
-                else encodings[label[0]][label[1]]
-                for label in piece
-            ]
-            hidden = yield Batched(self._model.read, (cache, np.stack(rows), piece), batch)
-        return hidden[None]
+
+    def keep(self, count: int) -> None:
+        del self.keys[count:]
+
+    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[Any]:
+        start = len(self.keys)
+        rows = self._model.network.embed(prompt.tokens(start, stop))
+        for at, picture in prompt.pictures.items():
+            own = picture.encoding.rows
+            if (low := max(start, at)) < (high := min(stop, at + len(own))):
+                rows[low - start : high - start] = own[low - at : high - at]
+        piece = self._kv_cache, rows, prompt.keys[start:stop]
+        return (yield Batched(self._model.read, piece, batch))
+
+    def first_logits(self, prompt: Prompt, state: Any, max_tokens: int) -> Floats:
+        logits: Floats = self._model.network.logits(state[None])[0]
+        return logits
+
+    def decode(self, token: int) -> Work[Floats]:
+        logits: Floats = yield Batched(self._model.decode, (self._kv_cache, token))
+        return logits
+
+
+class Int8Llama:
+    """It runs the Llama family's decoder over any mix of sequences in one pass.
+
+    The weighted parts take the rows of all sequences together, so the weights are read once.
+    Attention runs between them for each sequence alone, and extends that sequence's cache in place.
+    """
+
+    def __init__(self, model: Any, head: torch.nn.Linear, window: int) -> None:
+        config = model.config
+        self._table = model.embed_tokens.weight.detach().to(torch.float16, copy=True).numpy()
+        self._layers = len(model.layers)
+        self._kv_heads = config.num_key_value_heads
+        self._head_size = _head_size(config)
+        self._attention = _attention(model, window)
+        self._outputs = [output.name for output in self._attention.get_outputs()]
+        layers = list(model.layers)
+        self._between = [
+            _between(*pair) for pair in zip([None, *layers], [*layers, None], strict=True)
+        ]
+        graph = Graph()
+        self._head = graph.open(graph.linear(graph.rms_norm(graph.input("x"), model.norm), head))
+
+    def embed(self, tokens: Sequence[int]) -> Floats:
+        rows: Floats = self._table[list(tokens)].astype(np.float32)
+        return rows
+
+    def forward(self, batch: Sequence[tuple[KvCache, Floats]]) -> Floats:
+        """Return the last hidden state of each sequence, after its new rows.
+
+        The caller adds the rows' keys afterwards, so a pass that raises changes no cache.
+        """
+        ends = np.cumsum([len(rows) for _, rows in batch])
+        x = np.concatenate([rows for _, rows in batch])[None]
+        spans = []
+        for (cache, rows), end in zip(batch, ends, strict=True):
+            total = len(cache.keys) + len(rows)
+            self._reserve(cache, total)
+            last = OrtValue.ortvalue_from_numpy(np.array([total - 1], np.int32))
+            length = OrtValue.ortvalue_from_numpy(np.array(total, np.int32))
+            spans.append((cache, slice(end - len(rows), end), last, length))
+
+        x, qkv = self._between[0].run(None, {"x": x})
+        mixed = np.empty((1, ends[-1], qkv.shape[2] - 2 * self._kv_heads * self._head_size), "f4")
+        results = [OrtValue.ortvalue_from_numpy(mixed[:, span]) for _, span, _, _ in spans]
+        for layer, stage in enumerate(self._between[1:]):
+            for (cache, span, last, length), result in zip(spans, results, strict=True):
+                binding = cache.bindings[layer]
+                binding.bind_cpu_input("qkv", qkv[:, span])
+                binding.bind_ortvalue_input("last", last)
+                binding.bind_ortvalue_input("length", length)
+                binding.bind_ortvalue_output(self._outputs[0], result)
+                self._attention.run_with_iobinding(binding)
+            x, *rest = stage.run(None, {"x": x, "mixed": mixed})
+            qkv = rest[0] if rest else None
+        hidden: Floats = x[0, ends - 1]
+        return hidden
+
+    def logits(self, hidden: Floats) -> Floats:
+        logits: Floats = self._head.run(None, {"x": hidden[None]})[0][0]
+        return logits
+
+    def _reserve(self, cache: KvCache, tokens: int) -> None:
+        if tokens <= cache.memory.shape[4]:
+            return
+        room = -(-tokens // _CACHE_BLOCK) * _CACHE_BLOCK
+        memory = np.zeros((self._layers, 2, 1, self._kv_heads, room, self._head_size), np.float32)
+        if kept := len(cache.keys):
+            memory[..., :kept, :] = cache.memory[..., :kept, :]
+        cache.memory, cache.bindings = memory, [self._bind(layer) for layer in memory]
+
+    def _bind(self, layer: Floats) -> onnxruntime.IOBinding:
+        binding = self._attention.io_binding()
+        for past, present, array in zip(("keys", "values"), self._outputs[1:], layer, strict=True):
+            shared = OrtValue.ortvalue_from_numpy(array)
+            binding.bind_ortvalue_input(past, shared)
+            binding.bind_ortvalue_output(present, shared)
+        return binding
+
+
+def _attention(model: Any, window: int) -> onnxruntime.InferenceSession:
+    angles = model.rotary_emb(torch.zeros(1), torch.arange(window)[None])
+    cos, sin = (table[0, :, : table.shape[-1] // 2] for table in angles)
+    graph = Graph()
+    outputs = graph.ops(
+        "GroupQueryAttention",
+        *(graph.input("qkv"), "", ""),
+        *(graph.input("keys"), graph.input("values")),
+        *(graph.input("last", TensorProto.INT32), graph.input("length", TensorProto.INT32)),
+        *(cos, sin),
+        count=3,
+        num_heads=model.config.num_attention_heads,
+        kv_num_heads=model.config.num_key_value_heads,
+        do_rotary=1,
+    )
+    return graph.open(*outputs)
+
+
+def _between(before: Any, after: Any) -> onnxruntime.InferenceSession:
+    """Build everything from one layer's attention to the next one's."""
+    graph = Graph()
+    x = graph.input("x")
+    if before is None:
+        x = graph.op("Identity", x)
+    else:
+        x = graph.op("Add", x, graph.linear(graph.input("mixed"), before.self_attn.o_proj))
+        normed = graph.rms_norm(x, before.post_attention_layernorm)
+        gate, up = graph.split(graph.linear(normed, before.mlp.gate_proj, before.mlp.up_proj), 2)
+        hidden = graph.op("Mul", graph.op("QuickGelu", gate, alpha=1.0), up)  # SiLU
+        x = graph.op("Add", x, graph.linear(hidden, before.mlp.down_proj))
+    if after is None:
+        return graph.open(x)
+    attention = after.self_attn
+    normed = graph.rms_norm(x, after.input_layernorm)
+    return graph.open(x, graph.linear(normed, attention.q_proj, attention.k_proj, attention.v_proj))
+
+
+def _head_size(config: Any) -> int:
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(size)

@@ -1,15 +1,20 @@
-"""Chat on the pool: the cache is kept between turns, pictures too, and sessions decode together."""
+"""A paged model keeps its cache between turns, pictures too, and its sessions decode together."""
 
+import contextlib
 import logging
-import weakref
-from collections.abc import Generator, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import capacity
+from antiphon_engine.backends.llm.local_chat import (
+    Prompt,
+    Render,
+    Runner,
+    Work,
+)
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     PagePool,
@@ -18,22 +23,12 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
     pages_for,
 )
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
-from antiphon_engine.backends.llm.sampler import Sampler
-from antiphon_engine.backends.llm.torch_decoding import constrained, has_full_attention
-from antiphon_engine.backends.llm.transformers_chat import TransformersChat, TransformersModel
+from antiphon_engine.backends.llm.torch_decoding import has_full_attention
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.llm.vision import encodings_of
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
-from antiphon_engine.interfaces import (
-    UNCONSTRAINED,
-    DecodeOptions,
-    Picture,
-    PromptMessage,
-    PromptRead,
-    Token,
-)
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
-from antiphon_engine.util import shared_prefix
+from antiphon_engine.interfaces import PromptMessage
+from antiphon_engine.scheduling.scheduler import Batched, Scheduler
 from antiphon_protocol.process.options import ModelOptions
 
 _log = logging.getLogger(__name__)
@@ -67,18 +62,6 @@ def _obstacle(config: Any) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class _Prompt:
-    tokens: list[int]
-    positions: torch.Tensor
-    labels: list[Hashable]  # a token, or a picture and a place in it
-    pictures: dict[int, Picture]  # by the place where each starts
-
-    def can_cut(self, at: int) -> bool:
-        """The network takes a picture whole."""
-        return at >= len(self.labels) or at in self.pictures or isinstance(self.labels[at], int)
-
-
 class PagedModel(TransformersModel):
     def __init__(
         self,
@@ -99,117 +82,79 @@ class PagedModel(TransformersModel):
             prompter.window = room * PAGE
             history_tokens = min(history_tokens, prompter.window // 2)
         super().__init__(model, processor, prompter, history_tokens, scheduler)
+        self.keeps_cache = True
         self.passes = Passes(model, self.pool)
         if model.device.type == "cuda" and not options.no_cuda_graphs:
             self.passes.record(hardware.GraphRecorder(), prompter.window)
 
-    def open(self) -> "PagedChat":
-        return PagedChat(self)
+    def runner(self) -> "PagedRunner":
+        return PagedRunner(self)
 
-    def prompt(self, text: str, pictures: Sequence[Picture]) -> Generator[None, Any, _Prompt]:
+    def prompt(
+        self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
+    ) -> Work[Prompt]:
         """The processor is not called: it would resize every picture again, for every prompt."""
-        yield from self._vision.encode(pictures)
-        mark, waiting = self.picture_token, list(pictures)
-        tokens: list[int] = []
-        labels: list[Hashable] = []
-        starts: dict[int, Picture] = {}
-        for token in self.prompter.encode(text):
-            if token == mark and waiting:
-                starts[len(tokens)] = picture = waiting.pop(0)
-                tokens += (own := self._vision.layouts[picture].tokens)
-                labels += [(weakref.ref(picture), at) for at in range(len(own))]
-            else:
-                tokens.append(token)
-                labels.append(token)
-        self.prompter.room_after(len(tokens))
-        return _Prompt(tokens, self._positions(tokens, pictures), labels, starts)
+        prompt, pictures = Prompt(render(messages), []), pictures_in(messages)
+        yield from self.vision.encode(pictures)
+        spans = ((each, self.vision.layouts[each].keys) for each in pictures)
+        prompt.add(self.prompter.encode(prompt.text), self.vision.picture_token, spans)
+        return prompt
 
-    def _positions(self, tokens: list[int], pictures: Sequence[Picture]) -> torch.Tensor:
-        grids = [row for each in pictures for row in self._vision.layouts[each].grid or ()]
-        if not grids or self.picture_token is None:
-            return torch.arange(len(tokens))[None]
-        ids = torch.tensor([tokens])
+    def positions(self, prompt: Prompt) -> torch.Tensor:
+        layouts, mark = self.vision.layouts, self.vision.picture_token
+        grids = [row for each in prompt.pictures.values() for row in layouts[each].grid or ()]
+        if not grids or mark is None:
+            return torch.arange(len(prompt.keys))[None]
+        ids = torch.tensor([prompt.tokens()])
         positions: torch.Tensor = self.network.base_model.get_rope_index(
-            input_ids=ids,
-            mm_token_type_ids=ids.eq(self.picture_token).int(),
-            image_grid_thw=torch.tensor(grids),
+            input_ids=ids, mm_token_type_ids=ids.eq(mark).int(), image_grid_thw=torch.tensor(grids)
         )[0]
         return positions
 
 
-class PagedChat(TransformersChat):
-    _model: PagedModel
-
+class PagedRunner(Runner):
     def __init__(self, model: PagedModel) -> None:
-        super().__init__(model)
-        self._page_table = PageTable()
+        self._model, self._page_table = model, PageTable()
+        self.keys = self._page_table.keys
+        self._positions = torch.empty(0)  # the prompt's, for the rotary embedding
+        self._position = 0  # the latest token's
 
-    async def prefill(
-        self,
-        messages: Sequence[PromptMessage],
-        control: JobControl,
-        decode_options: DecodeOptions = UNCONSTRAINED,
-    ) -> None:
-        async for _ in self._model.stream(self._prefill(messages, decode_options), control):
-            pass
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        return self._page_table.in_use()
 
-    def _prefill(
-        self, messages: Sequence[PromptMessage], decode_options: DecodeOptions
-    ) -> Steps[None]:
-        text = self._model.prompter.render_unfinished(messages, decode_options)
-        prompt = yield from self._model.prompt(text, pictures_in(messages))
-        with self._page_table.in_use():
-            self._keep_shared(prompt, len(prompt.labels))
-            yield from self._fill(prompt)
+    def can_cut(self, prompt: Prompt, at: int) -> bool:
+        """The network takes a picture whole."""
+        return at >= len(prompt.keys) or at in prompt.pictures or isinstance(prompt.keys[at], int)
 
-    def _generate(
-        self, messages: Sequence[PromptMessage], max_tokens: int, decode_options: DecodeOptions
-    ) -> Steps[PromptRead | Token]:
-        model, page_table = self._model, self._page_table
-        text = model.prompter.render(messages, decode_options)
-        prompt = yield from model.prompt(text, pictures_in(messages))
-        size, position = len(prompt.labels), int(prompt.positions.max())
-        with page_table.in_use():
-            kept = self._keep_shared(prompt, size - 1)  # the last must run, for its logits
-            seen = [token == model.picture_token for token in prompt.tokens]
-            yield PromptRead(size, sum(seen), kept, sum(seen[:kept]))
+    def prepare(self, prompt: Prompt) -> Work[None]:
+        self._positions = self._model.positions(prompt)
+        yield from ()
 
-            logits = yield from self._fill(prompt)
-            most = min(max_tokens, model.prompter.room_after(size))
-            detokenizer = model.detokenizers.open(text, most, decode_options)
-            sampler = Sampler(detokenizer.settings, prompt.labels)
-            while True:
-                token = sampler.pick(constrained(logits, detokenizer))
-                yield detokenizer.write(token)
-                if detokenizer.finished:
-                    return
-                position += 1
-                model.pool.reserve(page_table, len(page_table.labels) + 1)
-                logits = yield Batched(model.passes.decode, Row(page_table, token, position))
+    def keep(self, count: int) -> None:
+        self._page_table.keep(count)
 
-    def _keep_shared(self, prompt: _Prompt, most: int) -> int:
-        kept = min(most, shared_prefix(self._page_table.labels, prompt.labels))
-        while not prompt.can_cut(kept):
-            kept -= 1
-        self._page_table.keep(kept)
-        return kept
+    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[torch.Tensor]:
+        start = len(self.keys)
+        self._model.pool.reserve(self._page_table, len(prompt.keys))
+        pictures = [picture for at, picture in prompt.pictures.items() if start <= at < stop]
+        logits = self._model.passes.read(
+            self._page_table,
+            prompt.tokens(start, stop),
+            self._positions[..., start:stop],
+            **(encodings_of(pictures) if pictures else {}),
+        )
+        self.keys += prompt.keys[start:stop]
+        if stop < len(prompt.keys):
+            yield None
+        return logits
 
-    def _fill(self, prompt: _Prompt) -> Generator[None, Any, torch.Tensor]:
-        """Read the rest of the prompt, in slices. Gives the logits of its last token."""
-        model, page_table, logits = self._model, self._page_table, torch.empty(0)
-        model.pool.reserve(page_table, len(prompt.labels))
-        while (start := len(page_table.labels)) < len(prompt.labels):
-            if len(logits):
-                yield None
-            end = start + model.prefill_slice
-            while not prompt.can_cut(end):
-                end += 1
-            pictures = [picture for at, picture in prompt.pictures.items() if start <= at < end]
-            logits = model.passes.read(
-                page_table,
-                prompt.tokens[start:end],
-                prompt.positions[..., start:end],
-                **(encodings_of(pictures) if pictures else {}),
-            )
-            page_table.labels += prompt.labels[start:end]
+    def first_logits(self, prompt: Prompt, state: torch.Tensor, max_tokens: int) -> torch.Tensor:
+        self._position = int(self._positions.max())
+        return state
+
+    def decode(self, token: int) -> Work[torch.Tensor]:
+        self._position += 1
+        self._model.pool.reserve(self._page_table, len(self.keys) + 1)
+        row = Row(self._page_table, token, self._position)
+        logits: torch.Tensor = yield Batched(self._model.passes.decode, row)
         return logits

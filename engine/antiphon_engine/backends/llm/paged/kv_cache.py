@@ -7,12 +7,15 @@ each session would not fit, so a conversation takes as many pages as it has fill
 import contextlib
 import time
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from antiphon_engine.backends.llm.local_chat import (
+    Key,
+)
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 PAGE = 256  # tokens
@@ -32,7 +35,7 @@ def page_bytes(network: Any) -> int:
 class PageTable:
     """One conversation's pages. They are free again once nothing refers to it."""
 
-    labels: list[Hashable] = field(default_factory=list)  # what each filled place stands for
+    keys: list[Key] = field(default_factory=list)  # what each filled place stands for
     pages: list[int] = field(default_factory=list)
     users: int = 0
     last_used: float = 0.0
@@ -46,7 +49,7 @@ class PageTable:
             self.users, self.last_used = self.users - 1, time.monotonic()
 
     def keep(self, count: int) -> None:
-        del self.labels[count:], self.pages[pages_for(count) :]
+        del self.keys[count:], self.pages[pages_for(count) :]
 
 
 class PagePool:

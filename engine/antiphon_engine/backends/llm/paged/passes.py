@@ -58,8 +58,8 @@ class Passes:
     def read(
         self, page_table: PageTable, tokens: list[int], positions: torch.Tensor, **pictures: Any
     ) -> torch.Tensor:
-        """Put tokens after those that the lease has labels for. Gives the last one's logits."""
-        start, end = len(page_table.labels), len(page_table.labels) + len(tokens)
+        """Put tokens after those in the page table, and return the last one's logits."""
+        start, end = len(page_table.keys), len(page_table.keys) + len(tokens)
         table, places = torch.tensor([page_table.pages[: pages_for(end)]]), torch.arange(start, end)
         given = (torch.tensor([tokens]), positions, places[None], table)
         logits = self._forward(*(each.to(self._network.device) for each in given), **pictures)
@@ -78,7 +78,7 @@ class Passes:
             copied = result.to(torch.float32, copy=True)
             logits |= {row.page_table: copied[at] for at, row in enumerate(group)}
         for row in rows:  # only now, so that a pass that raises has changed nothing
-            row.page_table.labels.append(row.token)
+            row.page_table.keys.append(row.token)
         return [logits[row.page_table] for row in rows]
 
     def _step(self, feed: torch.Tensor) -> torch.Tensor:
@@ -111,7 +111,7 @@ class Passes:
 def _feed(rows: Sequence[Row], height: int, width: int) -> torch.Tensor:
     """All that a step needs, in one tensor, so that it crosses to the device in one copy."""
     lines = [
-        [row.token, row.position, len(row.page_table.labels), *row.page_table.pages] for row in rows
+        [row.token, row.position, len(row.page_table.keys), *row.page_table.pages] for row in rows
     ]
     lines += [[0, 0, 0]] * (height - len(rows))
     return torch.tensor([line + [SPARE_PAGE] * (3 + width - len(line)) for line in lines])

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from antiphon_engine.backends.llm.sampler import sampling_params
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
 from antiphon_engine.interfaces import (
@@ -24,7 +25,7 @@ from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from antiphon_engine.backends.llm.vllm.engine import Engine, Prompt
+    from antiphon_engine.backends.llm.vllm.engine import Engine, VllmPrompt
 
 
 @dataclass
@@ -35,6 +36,7 @@ class VllmModel:
     scheduler: Scheduler
     prompter: Prompter
     detokenizers: DetokenizerFactory
+    generation: Any  # its `GenerationConfig`
     adapters: dict[str, Path]  # by job
     history_tokens: int
     window: int | None
@@ -71,13 +73,14 @@ class VllmModel:
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
         detokenizer = self.detokenizers.open(text, most, decode_options)
         ends = {"max_tokens": most, "stop_token_ids": sorted(self.detokenizers.stops)}
-        sampling = dataclasses.asdict(detokenizer.settings) | ends
+        params = sampling_params(decode_options.decoding, self.generation)
+        sampling = dataclasses.asdict(params) | ends
         outputs = self.engine.generate(
             prompt, sampling, decode_options.grammar, self._lora, control
         )
         async with aclosing(outputs):
             async for output in outputs:
-                yield detokenizer.write(output) if isinstance(output, int) else output
+                yield detokenizer.add(output) if isinstance(output, int) else output
                 if detokenizer.finished:
                     return
                 await resumed(control, self.scheduler)
@@ -89,13 +92,13 @@ class VllmModel:
         no: Sequence[str],
         control: JobControl,
     ) -> float:
-        fork = self.prompter.fork(yes, no)
-        text = self.prompter.render(messages) + self.prompter.tokenizer.decode(fork.shared)
+        choice = self.prompter.choice_tokens(yes, no)
+        text = self.prompter.render(messages) + self.prompter.tokenizer.decode(choice.shared)
         prompt = await self._prompt(text, messages, control)
-        scores = await self.engine.scores(prompt, fork.yes + fork.no, self._lora, control)
-        logits = np.zeros(max(scores) + 1, np.float32)
-        logits[list(scores)] = list(scores.values())
-        return fork.chance(logits)
+        logprobs = await self.engine.logprobs(prompt, choice.yes + choice.no, self._lora, control)
+        logits = np.zeros(max(logprobs) + 1, np.float32)
+        logits[list(logprobs)] = list(logprobs.values())
+        return choice.chance(logits)
 
     @property
     def _lora(self) -> Path | None:
@@ -103,7 +106,7 @@ class VllmModel:
 
     async def _prompt(
         self, text: str, messages: Sequence[PromptMessage], control: JobControl
-    ) -> "Prompt":
+    ) -> "VllmPrompt":
         self.prompter.room_after(len(tokens := self.prompter.encode(text)))
         prompt = await self.engine.prompt(tokens, pictures_in(messages), control.cache_salt)
         self.prompter.room_after(prompt.tokens)

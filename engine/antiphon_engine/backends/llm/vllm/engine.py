@@ -36,7 +36,7 @@ _STALL_SECONDS = 120.0  # a kernel may be compiled on its first use
 
 
 @dataclass(frozen=True)
-class Prompt:
+class VllmPrompt:
     """With each picture's placeholder widened to its tokens."""
 
     input: EngineInput
@@ -62,7 +62,7 @@ class Engine:
         self._waiting, self._progress = 0, 0.0
         self._watcher = asyncio.create_task(self._watch())
 
-    async def prompt(self, tokens: list[int], pictures: Sequence[Picture], salt: str) -> Prompt:
+    async def prompt(self, tokens: list[int], pictures: Sequence[Picture], salt: str) -> VllmPrompt:
         given = TokensPrompt(prompt_token_ids=tokens)
         if salt:  # only prompts with the same salt share blocks of the prefix cache
             given["cache_salt"] = salt
@@ -80,11 +80,11 @@ class Engine:
         assert rendered["type"] == "token" or rendered["type"] == "multimodal"
         places = rendered["mm_placeholders"]["image"] if rendered["type"] == "multimodal" else []
         spans = [range(each.offset, each.offset + each.length) for each in places]
-        return Prompt(rendered, len(rendered["prompt_token_ids"]), spans)
+        return VllmPrompt(rendered, len(rendered["prompt_token_ids"]), spans)
 
     async def generate(
         self,
-        prompt: Prompt,
+        prompt: VllmPrompt,
         sampling: dict[str, Any],
         grammar: str | None,
         lora: Path | None,
@@ -106,8 +106,8 @@ class Engine:
                 for token in output.outputs[0].token_ids:
                     yield token
 
-    async def scores(
-        self, prompt: Prompt, tokens: list[int], lora: Path | None, control: JobControl
+    async def logprobs(
+        self, prompt: VllmPrompt, tokens: list[int], lora: Path | None, control: JobControl
     ) -> dict[int, float]:
         """The log probability of each of `tokens`, as the next."""
         params = SamplingParams(
@@ -119,7 +119,7 @@ class Engine:
         return {token: positions[0][token].logprob for token in tokens}
 
     async def _outputs(
-        self, prompt: Prompt, params: SamplingParams, lora: Path | None, control: JobControl
+        self, prompt: VllmPrompt, params: SamplingParams, lora: Path | None, control: JobControl
     ) -> AsyncGenerator[RequestOutput]:
         # Lower goes first: someone who is waiting, then spare-time work by its patience.
         priority = 0 if control.deadline is not None else round(control.max_wait * 10)

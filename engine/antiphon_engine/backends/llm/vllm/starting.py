@@ -36,6 +36,7 @@ def start_vllm(
         scheduler,
         prompter,
         detokenizers,
+        generation,
         loras,
         history_tokens=options.history_tokens or min(history_tokens, engine.window // 2),
         window=engine.window,

@@ -1,4 +1,4 @@
-"""A context as the thinker's input. Each picture and each sound goes through its tower once."""
+"""This makes a context the thinker's prompt. Each picture and sound goes through its tower once."""
 
 import itertools
 import re
@@ -8,9 +8,15 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.omni.reader import MediaRow, Slot
+from antiphon_engine.backends.llm.local_chat import (
+    Key,
+    Prompt,
+    Render,
+    Work,
+)
+from antiphon_engine.backends.omni.kv_cache import MediaRow
 from antiphon_engine.backends.prompt.template import Prompter
-from antiphon_engine.interfaces import HEARING_RATE, DecodeOptions, Picture, PromptMessage, Spoken
+from antiphon_engine.interfaces import HEARING_RATE, Picture, PromptMessage, Spoken
 from antiphon_engine.util import Floats
 from antiphon_protocol.link import ToolUse
 
@@ -20,25 +26,18 @@ class MediaEncoder:
         self._thinker, self._processor, self._prompter = thinker, processor, prompter
         self._mark = f"\ue000{secrets.token_hex(8)}"  # which no user can write
 
-    def prompt(
-        self,
-        messages: Sequence[PromptMessage],
-        decode_options: DecodeOptions,
-        *,
-        finished: bool = True,
-    ) -> Generator[None, Any, tuple[str, list[Slot]]]:
+    def prompt(self, messages: Sequence[PromptMessage], render: Render) -> Work[Prompt]:
         media: list[Picture | Spoken] = []
-        render = self._prompter.render if finished else self._prompter.render_unfinished
-        text = render([self._with_marks(message, media) for message in messages], decode_options)
+        text = render([self._with_marks(message, media) for message in messages])
         first, *rest = re.split(rf"{self._mark}(\d+);", text)
-        slots: list[Slot] = [*self._prompter.encode(first)]
+        keys: list[Key] = [*self._prompter.encode(first)]
         for number, words in zip(rest[::2], rest[1::2], strict=True):
-            slots += yield from self._slots(media[int(number)])
-            slots += self._prompter.encode(words)
-        return text, slots
+            keys += yield from self._span(media[int(number)])
+            keys += self._prompter.encode(words)
+        return Prompt(text, keys)
 
     def _with_marks(self, message: PromptMessage, media: list[Picture | Spoken]) -> PromptMessage:
-        """The message as text, with a numbered mark for each thing that is added to `media`."""
+        """Return the message as text, with a numbered mark for each thing added to `media`."""
         parts: list[str | ToolUse] = []
         after_mark = False
         for part in message.parts:
@@ -55,21 +54,21 @@ class MediaEncoder:
             after_mark = is_mark
         return PromptMessage(message.role, parts)
 
-    def _slots(self, part: Picture | Spoken) -> Generator[None, Any, list[Slot]]:
+    def _span(self, part: Picture | Spoken) -> Generator[None, Any, list[Key]]:
         marks = self._processor
         if isinstance(part, Picture):
             if part.encoding is None:
-                part.encoding = self._see(part)
+                part.encoding = self._encode_picture(part)
                 yield None
             rows, ends = part.encoding, marks.vision_bos_token + marks.vision_eos_token
         else:
             if (sound := part.recording).encoding is None:
-                sound.encoding = yield from self._hear(sound.samples)
+                sound.encoding = yield from self._encode_sound(sound.samples)
             rows, ends = sound.encoding, marks.audio_bos_token + marks.audio_eos_token
         start, end = self._prompter.encode(ends)
         return [start, *rows, end]
 
-    def _see(self, picture: Picture) -> list[MediaRow]:
+    def _encode_picture(self, picture: Picture) -> list[MediaRow]:
         images = self._processor.image_processor
         inputs = images([picture.image], return_tensors="pt").to(self._thinker.device)
         seen = self._thinker.get_image_features(
@@ -80,7 +79,7 @@ class MediaEncoder:
         deeper = torch.stack([layer[0] for layer in seen.deepstack_features], dim=1)
         return list(map(MediaRow, seen.pooler_output[0], cells, deeper))
 
-    def _hear(self, samples: Floats) -> Generator[None, Any, list[MediaRow]]:
+    def _encode_sound(self, samples: Floats) -> Generator[None, Any, list[MediaRow]]:
         tower = self._thinker.model.audio_tower
         features = self._processor.feature_extractor(
             samples, sampling_rate=HEARING_RATE, padding=True, truncation=False, return_tensors="pt"
@@ -92,6 +91,7 @@ class MediaEncoder:
         rows: list[MediaRow] = []
         for piece in features.tensor_split(cuts, dim=1):
             length = torch.tensor([piece.shape[1]], device=tower.device)
-            rows += map(MediaRow, tower(piece, feature_lens=length).last_hidden_state)
+            vectors = tower(piece, feature_lens=length).last_hidden_state
+            rows += [MediaRow(each, is_picture=False) for each in vectors]
             yield None
         return rows

@@ -1,0 +1,261 @@
+"""This is the decoding loop of every language model that runs in the engine's own process.
+
+`LocalChat` renders a prompt, rolls the KV cache back to what it shares with that prompt, reads the
+rest in slices, and samples a reply. A `Runner` does the tensor work for one kind of network.
+"""
+
+import contextlib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from antiphon_engine.backends.llm.sampler import Logits, Sampler, masked, sampling_params
+from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    DecodeOptions,
+    Picture,
+    PromptMessage,
+    PromptRead,
+    Token,
+)
+from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.util import shared_prefix
+
+_T = TypeVar("_T")
+Work = Generator[Batched | None, Any, _T]  # scheduler steps that return a value, and send none
+Render = Callable[[Sequence[PromptMessage]], str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MediaKey:
+    """It stands for one position of an encoded picture or sound, and equals only itself."""
+
+    token: int = 0  # the placeholder that the network is given there
+    is_picture: bool = True  # false for a sound, and for the marks around a picture
+
+
+Key = int | MediaKey  # what one position of a prompt, or of a KV cache, holds
+
+
+@dataclass
+class Prompt:
+    text: str
+    keys: list[Key]
+    pictures: dict[int, Picture] = field(default_factory=dict)  # by where each one's span starts
+    inputs: dict[str, Any] | None = None  # the network's arguments, if a processor made them
+
+    def add(self, tokens: Iterable[int], mark: int | None, spans: Iterable["Span"]) -> None:
+        """Append tokens, with the next picture's span in place of each `mark`."""
+        waiting = iter(spans)
+        for token in tokens:
+            if token == mark and (span := next(waiting, None)):
+                self.pictures[len(self.keys)] = span[0]
+                self.keys += span[1]
+            else:
+                self.keys.append(token)
+
+    def tokens(self, start: int = 0, stop: int | None = None) -> list[int]:
+        return [key if isinstance(key, int) else key.token for key in self.keys[start:stop]]
+
+
+Span = tuple[Picture, Sequence[MediaKey]]
+
+
+class Runner(Protocol):
+    """It holds one conversation's KV cache, and runs the network over it."""
+
+    keys: list[Key]  # of the positions in the cache
+    tail: int = 0  # how many positions at a prompt's end are left for `first_logits` to read
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        """A job holds this for as long as it uses the cache."""
+        return contextlib.nullcontext()
+
+    def can_cut(self, prompt: Prompt, at: int) -> bool:
+        """Say whether a slice, or the kept part of the cache, may end at this position."""
+        return True
+
+    def prepare(self, prompt: Prompt) -> Work[None]:
+        """Do whatever must come before any of the prompt is read."""
+        yield from ()
+
+    def keep(self, count: int) -> None:
+        """Roll the cache back to its first `count` positions."""
+
+    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[Any]:
+        """Read the prompt up to `stop` in one step, which `batch` sessions may share.
+
+        It returns the state that `first_logits` takes.
+        """
+
+    def first_logits(self, prompt: Prompt, state: Any, max_tokens: int) -> Logits:
+        """Return the logits of a reply's first token."""
+
+    def decode(self, token: int) -> Work[Logits | None]:
+        """Read a token in a new step, and return the next logits, or None if there are no more."""
+
+
+class LocalModel(ABC):
+    """It holds the weights and settings that all of a model's conversations share."""
+
+    keeps_cache = True  # between one job and the next
+    gate_batch = 1  # sessions whose choices are scored in one pass
+    # These are tokens in a slice: when someone waits, in spare time, and when scoring a choice.
+    prefill_slice: int
+    spare_time_slice: int
+    gate_slice: int
+
+    def __init__(
+        self,
+        processor: Any,
+        prompter: Prompter,
+        history_tokens: int,
+        scheduler: Scheduler,
+        generation: Any,
+        vocabulary: int,
+    ) -> None:
+        self.processor, self.prompter, self.scheduler = processor, prompter, scheduler
+        self.sees, self.history_tokens = processor is not None, history_tokens
+        self.window: int | None = prompter.window
+        self.generation = generation  # its `GenerationConfig`
+        self.detokenizers = DetokenizerFactory(prompter, generation, vocabulary)
+        self.call_syntax = self.detokenizers.call_syntax
+
+    @abstractmethod
+    def runner(self) -> Runner: ...
+
+    @abstractmethod
+    def prompt(
+        self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
+    ) -> Work[Prompt]:
+        """Render and tokenise a context, with a span of keys for each picture and sound."""
+
+    def score_uncached(
+        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
+    ) -> Steps[float] | None:
+        """Return steps that score a choice without a conversation's cache, if the model has any."""
+        return None
+
+    def open(self) -> "LocalChat":
+        return LocalChat(self, self.runner())
+
+    def stream(self, steps: Steps[_T], control: JobControl) -> AsyncGenerator[_T]:
+        return self.scheduler.stream(steps, control)
+
+
+class LocalChat:
+    def __init__(self, model: LocalModel, runner: Runner) -> None:
+        self._model, self.runner = model, runner
+
+    async def prefill(
+        self,
+        messages: Sequence[PromptMessage],
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
+    ) -> None:
+        if self._model.keeps_cache:
+            async for _ in self._model.stream(self._prefill(messages, decode_options), control):
+                pass
+
+    def generate(
+        self,
+        messages: Sequence[PromptMessage],
+        max_tokens: int,
+        control: JobControl,
+        decode_options: DecodeOptions = UNCONSTRAINED,
+    ) -> AsyncGenerator[PromptRead | Token]:
+        steps = self._generate(messages, max_tokens, control, decode_options)
+        return self._model.stream(steps, control)
+
+    async def score_choice(
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
+    ) -> float:
+        steps = self._model.score_uncached(messages, yes, no) or self._score(messages, yes, no)
+        [chance] = [each async for each in self._model.stream(steps, control)]
+        return chance
+
+    def _prefill(self, messages: Sequence[PromptMessage], options: DecodeOptions) -> Steps[None]:
+        model = self._model
+        render = functools.partial(model.prompter.render_unfinished, decode_options=options)
+        prompt = yield from model.prompt(messages, render)
+        model.prompter.room_after(size := len(prompt.keys))
+        with self.runner.in_use():
+            kept = self._shared_prefix(prompt, size)
+            yield from self._read(prompt, kept, size, lambda: model.spare_time_slice)
+
+    def _generate(
+        self,
+        messages: Sequence[PromptMessage],
+        max_tokens: int,
+        control: JobControl,
+        options: DecodeOptions,
+    ) -> Steps[PromptRead | Token]:
+        model, runner = self._model, self.runner
+        render = functools.partial(model.prompter.render, decode_options=options)
+        prompt = yield from model.prompt(messages, render)
+        max_tokens = min(max_tokens, model.prompter.room_after(size := len(prompt.keys)))
+
+        def slice_size() -> int:
+            return model.spare_time_slice if control.takes_spare_time else model.prefill_slice
+
+        with runner.in_use():
+            kept = self._shared_prefix(prompt, size - 1)  # the last must run, for its logits
+            seen = [isinstance(key, MediaKey) and key.is_picture for key in prompt.keys]
+            yield PromptRead(size, sum(seen), kept, sum(seen[:kept]))
+            state = yield from self._read(prompt, kept, size - runner.tail, slice_size)
+
+            detokenizer = model.detokenizers.open(prompt.text, max_tokens, options)
+            sampler = Sampler(sampling_params(options.decoding, model.generation), prompt.keys)
+            logits: Logits | None = runner.first_logits(prompt, state, max_tokens)
+            while logits is not None:
+                if detokenizer.constraint:
+                    logits = masked(logits, detokenizer.constraint.allowed())
+                token = sampler.sample(logits)
+                yield detokenizer.add(token)
+                if detokenizer.finished:
+                    return
+                logits = yield from runner.decode(token)
+
+    def _score(
+        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
+    ) -> Steps[float]:
+        model, choice = self._model, self._model.prompter.choice_tokens(yes, no)
+        prompt = yield from model.prompt(messages, model.prompter.render, for_gate=True)
+        prompt.keys += choice.shared
+        model.prompter.room_after(size := len(prompt.keys))
+        with self.runner.in_use():
+            kept, batch = self._shared_prefix(prompt, size - 1), model.gate_batch
+            state = yield from self._read(prompt, kept, size, lambda: model.gate_slice, batch)
+            logits = self.runner.first_logits(prompt, state, 1)
+            yield choice.chance(torch.as_tensor(logits).float().cpu().numpy())
+
+    def _shared_prefix(self, prompt: Prompt, most: int) -> int:
+        kept = min(most, shared_prefix(self.runner.keys, prompt.keys))
+        while not self.runner.can_cut(prompt, kept):
+            kept -= 1
+        return kept
+
+    def _read(
+        self, prompt: Prompt, kept: int, end: int, slice_size: Callable[[], int], batch: int = 1
+    ) -> Work[Any]:
+        """Make the cache hold the prompt up to `end`. It has the first `kept` positions already."""
+        runner, state = self.runner, None
+        yield from runner.prepare(prompt)
+        runner.keep(kept)
+        while (start := len(runner.keys)) < end:
+            stop = min(start + slice_size(), end)
+            while not runner.can_cut(prompt, stop):
+                stop += 1
+            state = yield from runner.extend(prompt, stop, batch)
+        return state
