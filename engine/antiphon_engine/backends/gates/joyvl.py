@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from antiphon_engine.backends.prompt.control_tokens import any_of, defused
+from antiphon_engine.backends.prompt.chat_messages import any_of, defused
 from antiphon_engine.interfaces import (
     Chat,
     DecodeOptions,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon_engine.backends.prompt.control_tokens import any_of
+from antiphon_engine.backends.prompt.chat_messages import any_of
 from antiphon_engine.backends.prompt.grammar import Constraint, Grammars
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import UNCONSTRAINED, DecodeOptions, Marked, Token

@@ -1,6 +1,5 @@
 """A context as the text of a prompt, through the model's chat template."""
 
-import hashlib
 import itertools
 import json
 import re
@@ -13,12 +12,7 @@ import jinja2
 import numpy as np
 
 from antiphon_engine.backends.prompt.call_syntax import call_syntax
-from antiphon_engine.backends.prompt.control_tokens import (
-    any_of,
-    arguments_of,
-    defused,
-    defused_json,
-)
+from antiphon_engine.backends.prompt.chat_messages import MessageRenderer, any_of, defused
 from antiphon_engine.backends.prompt.layouts import layouts
 from antiphon_engine.interfaces import (
     UNCONSTRAINED,
@@ -96,12 +90,12 @@ class Prompter:
         marks = [t.content for t in added if t.special or re.fullmatch(r"[<\[].+[>\]]", t.content)]
         self._control = any_of([*marks, *GATE_MARKS])
         self._call_marks: list[str] = []
-        self.calls_together = True  # several calls may stand in one message
+        self._renderer = MessageRenderer(self._control, sees=sees)
         self.render([PromptMessage("user", ["Hello"])])  # a broken template should stop start-up
 
     def call_syntax(self, stops: Collection[int]) -> CallSyntax | None:
         syntax = call_syntax(self._apply, [self.tokenizer.decode([stop]) for stop in stops])
-        self.calls_together = syntax is not None and syntax.between is not None
+        self._renderer.calls_together = syntax is not None and syntax.between is not None
         if syntax:
             around = [syntax.opener, syntax.middle, syntax.closer, syntax.between or ""]
             self._call_marks = self._control.findall(" ".join(around))
@@ -165,8 +159,8 @@ class Prompter:
         self, messages: Sequence[PromptMessage], tools: Sequence[Tool], open_reply: bool = True
     ) -> str:
         prompt: str = self.tokenizer.apply_chat_template(
-            [turn for message in messages for turn in self._turns(message)],
-            tools=[self._declared(tool) for tool in tools] or None,
+            self._renderer.render(messages),
+            tools=[self._renderer.tool(tool) for tool in tools] or None,
             chat_template=self._template,
             tokenize=False,
             add_generation_prompt=open_reply,
@@ -174,62 +168,6 @@ class Prompter:
         )
         return prompt
 
-    def _turns(self, message: PromptMessage) -> list[dict[str, Any]]:
-        turns: list[dict[str, Any]] = []
-        for are_calls, run in itertools.groupby(message.parts, lambda p: isinstance(p, ToolUse)):
-            parts = list(run)
-            if not are_calls or not turns:
-                turns.append({"role": message.role, "content": self._content(parts)})
-            uses = [part for part in parts if isinstance(part, ToolUse)]
-            size = len(uses) if self.calls_together else 1
-            for start in range(0, len(uses), size or 1):
-                if start:
-                    turns.append({"role": message.role, "content": self._content([])})
-                turns[-1]["tool_calls"] = [self._call(use) for use in uses[start : start + size]]
-                turns += [
-                    self._result(u) for u in uses[start : start + size] if u.output is not None
-                ]
-        return turns or [{"role": message.role, "content": self._content([])}]
-
-    def _declared(self, tool: Tool) -> dict[str, Any]:
-        function = {
-            "name": tool.name,
-            "description": self._defused(tool.description),
-            "parameters": defused_json(json.loads(tool.parameters), self._control),
-        }
-        return {"type": "function", "function": function}
-
-    def _call(self, use: ToolUse) -> dict[str, Any]:
-        function = {"name": use.name, "arguments": arguments_of(use.arguments, self._control)}
-        return {"id": short_id(use), "type": "function", "function": function}
-
-    def _result(self, use: ToolUse) -> dict[str, Any]:
-        content = self._content([use.output or ""])
-        return {
-            "role": "tool",
-            "tool_call_id": short_id(use),
-            "name": use.name,
-            "content": content,
-        }
-
-    def _content(self, parts: Sequence[object]) -> str | list[dict[str, str]]:
-        content: list[dict[str, str]] = []
-        for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
-            if is_text:
-                lines = (self._defused(part) for part in run if isinstance(part, str))
-                content.append({"type": "text", "text": "\n".join(lines)})
-            else:
-                content += [{"type": "image"} for part in run if isinstance(part, Picture)]
-        return content if self.sees else "".join(each["text"] for each in content)
-
-    def _defused(self, text: str) -> str:
-        return defused(text, self._control)
-
 
 def pictures_in(messages: Sequence[PromptMessage]) -> list[Picture]:
     return [part for message in messages for part in message.parts if isinstance(part, Picture)]
-
-
-def short_id(use: ToolUse) -> str:
-    """Some templates insist on nine letters and digits."""
-    return hashlib.sha256(use.id.encode()).hexdigest()[:9]

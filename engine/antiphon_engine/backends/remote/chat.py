@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from antiphon_engine.backends.prompt.chat_messages import Json
 from antiphon_engine.backends.remote.answer import Answer
 from antiphon_engine.backends.remote.messages import (
-    Json,
     Template,
     chat_messages,
     declared,

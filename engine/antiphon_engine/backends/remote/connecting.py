@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from antiphon_engine.backends.common.load_errors import json_object
+from antiphon_engine.backends.prompt.chat_messages import Json
 from antiphon_engine.backends.remote.chat import EXTENSIONS, ROUTE, SCORES, RemoteModel
-from antiphon_engine.backends.remote.messages import Json, Template, data_url, laid_out
+from antiphon_engine.backends.remote.messages import Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError

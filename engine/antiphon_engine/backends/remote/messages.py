@@ -3,27 +3,23 @@
 import asyncio
 import base64
 import io
-import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.prompt.control_tokens import arguments_of, defused, defused_json
+from antiphon_engine.backends.prompt.chat_messages import Json, MessageRenderer, defused, short_id
 from antiphon_engine.backends.prompt.layouts import (
     calls_as_text,
     split_instructions,
     transcript,
     two_sided,
 )
-from antiphon_engine.backends.prompt.template import pictures_in, short_id
+from antiphon_engine.backends.prompt.template import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse
-
-Json = dict[str, Any]
 
 _NO_WORDS = "..."
 
@@ -37,7 +33,27 @@ class Template:
     earlier_turns: bool = True
 
 
+class _ServerRenderer(MessageRenderer):
+    def _content(self, parts: Sequence[object]) -> str | list[Json]:
+        if parts and isinstance(parts[0], ToolUse):
+            return ""
+        blocks = self._blocks([part for part in parts if part != ""])
+        if any(each["type"] != "text" for each in blocks):
+            return blocks
+        return blocks[0]["text"] if blocks else _NO_WORDS
+
+    def _image(self, picture: Picture) -> Json:
+        return {"type": "image_url", "image_url": {"url": picture.encoding}}
+
+    def _arguments(self, use: ToolUse) -> str:
+        return json.dumps(super()._arguments(use), ensure_ascii=False)
+
+    def _result(self, use: ToolUse) -> Json:
+        return {"role": "tool", "tool_call_id": short_id(use), "content": as_text(use.output or "")}
+
+
 FULL_TEMPLATE = Template()
+_RENDERER = _ServerRenderer(USUAL_TOKENS, sees=True)
 
 
 async def chat_messages(
@@ -51,7 +67,7 @@ async def chat_messages(
 
 def laid_out(messages: Sequence[PromptMessage], template: Template = FULL_TEMPLATE) -> list[Json]:
     """Any pictures have been encoded already."""
-    return [turn for message in _alternating(messages, template) for turn in _turns(message)]
+    return _RENDERER.render(_alternating(messages, template))
 
 
 def as_text(words: str) -> str:
@@ -59,13 +75,10 @@ def as_text(words: str) -> str:
 
 
 def declared(tool: Tool) -> Json:
-    parameters = defused_json(json.loads(tool.parameters), USUAL_TOKENS)
-    function = {
-        "name": tool.name,
-        "description": as_text(tool.description),
-        "parameters": {"type": "object", "properties": {}, **parameters},
-    }
-    return {"type": "function", "function": function}
+    offer = _RENDERER.tool(tool)
+    function = offer["function"]
+    function["parameters"] = {"type": "object", "properties": {}, **function["parameters"]}
+    return offer
 
 
 def data_url(image: Image) -> str:
@@ -96,41 +109,3 @@ def _alternating(messages: Sequence[PromptMessage], template: Template) -> list[
     ):
         turns.append(PromptMessage("user", []))
     return system + turns
-
-
-def _turns(message: PromptMessage) -> list[Json]:
-    turns: list[Json] = []
-    for are_calls, run in itertools.groupby(message.parts, lambda part: isinstance(part, ToolUse)):
-        parts = list(run)
-        if not are_calls:
-            turns.append({"role": message.role, "content": _content(parts)})
-            continue
-        uses = [part for part in parts if isinstance(part, ToolUse)]
-        turns = turns or [{"role": "assistant", "content": ""}]
-        turns[-1]["tool_calls"] = [_call(use) for use in uses]
-        turns += [_result(use) for use in uses]
-    return turns or [{"role": message.role, "content": _NO_WORDS}]
-
-
-def _content(parts: Sequence[object]) -> str | list[Json]:
-    content: list[Json] = []
-    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
-        if not is_text:
-            urls = (part.encoding for part in run if isinstance(part, Picture))
-            content += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        elif text := "\n".join(as_text(p) for p in run if isinstance(p, str) and p):
-            content.append({"type": "text", "text": text})
-    if any(each["type"] != "text" for each in content):
-        return content
-    return content[0]["text"] if content else _NO_WORDS
-
-
-def _call(use: ToolUse) -> Json:
-    arguments = json.dumps(arguments_of(use.arguments, USUAL_TOKENS), ensure_ascii=False)
-    function = {"name": use.name, "arguments": arguments}
-    return {"id": short_id(use), "type": "function", "function": function}
-
-
-def _result(use: ToolUse) -> Json:
-    content = as_text(use.output or "")
-    return {"role": "tool", "tool_call_id": short_id(use), "content": content}
