@@ -192,9 +192,9 @@ def test_schemas_as_zod_and_pydantic_write_them(schema, fits, does_not):
 @pytest.mark.parametrize("start", ['{"type": "function", "name": ', '{\n  "name": ', "[CALLS] ["])
 async def test_a_call_laid_out_in_another_way_is_not_spoken(start):
     speech = _Speech(prompter_for("list")[1], TOOLS)
-    writing = ReplyBudget(Reciter(f"Sure. {start}"), ASKED, 100, None)
+    reply = ReplyBudget(Reciter(f"Sure. {start}"), ASKED, 100, None)
     assert (
-        "".join([each.text async for each in speech.of(writing) if isinstance(each, Token)])
+        "".join([each.text async for each in speech.of(reply) if isinstance(each, Token)])
         == "Sure. "
     )
     assert speech.began_call

@@ -1,4 +1,4 @@
-"""Calls by a model whose own template offers it the tools."""
+"""This finds the calls of a model whose own template offers it the tools."""
 
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -13,12 +13,10 @@ from antiphon_engine.interfaces import (
     PromptMessage,
     Token,
 )
-from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.writing import ReplyBudget, already_made, same_call, with_results
+from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
 from antiphon_engine.util import partial_mark, shared_prefix
 from antiphon_protocol import limits
-from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.link import Tool, Toolbox
 
 # A model may forget the mark before a call, or lay it out in its own way.
@@ -30,44 +28,24 @@ _BARE_CALLS = [
 _MARK = re.compile(r"<[^>]*>|\[[^]]*]|\S+")
 
 
-class TrainedCaller:
+class TrainedCaller(BaseCaller):
     def __init__(self, chat: Chat, syntax: CallSyntax) -> None:
-        self.chat, self._syntax = chat, syntax
+        super().__init__(chat)
+        self._syntax = syntax
 
-    async def prefill(
-        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
-    ) -> None:
-        decode_options = DecodeOptions(toolbox.tools if toolbox else ())
-        await self.chat.prefill(with_results(messages), control, decode_options)
-
-    async def generate(
-        self,
-        messages: Sequence[PromptMessage],
-        toolbox: Toolbox | None,
-        max_tokens: int,
-        control: JobControl,
-        decoding: Decoding = MODELS_OWN,
-    ) -> AsyncGenerator[Output]:
-        writing = ReplyBudget(self.chat, with_results(messages), max_tokens, control, decoding)
-        answered = False
-        if toolbox:
-            seen = set() if toolbox.required else already_made(messages)
-            async with aclosing(self._with_tools(writing, toolbox, seen)) as outputs:
-                async for output in outputs:
-                    said = isinstance(output, Token) and bool(output.text.strip())
-                    answered = answered or said or isinstance(output, FunctionCall)
-                    yield output
-        if not answered and not writing.cut_short:
-            async with aclosing(_Speech(self._syntax, ()).of(writing)) as outputs:
-                async for output in outputs:
-                    yield output
+    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
+        return _Speech(self._syntax, ()).of(reply)
 
     async def _with_tools(
-        self, writing: ReplyBudget, toolbox: Toolbox, seen: set[tuple[str, str]]
+        self,
+        reply: ReplyBudget,
+        messages: Sequence[PromptMessage],
+        toolbox: Toolbox,
+        made: MadeCalls,
     ) -> AsyncGenerator[Output]:
         syntax, tools, speech = self._syntax, toolbox.tools, _Speech(self._syntax, toolbox.tools)
         if not toolbox.required:
-            async with aclosing(speech.of(writing)) as outputs:
+            async with aclosing(speech.of(reply)) as outputs:
                 async for output in outputs:
                     yield output
             if not speech.began_call:
@@ -79,40 +57,39 @@ class TrainedCaller:
             named = {tool.name + syntax.middle: tool for tool in tools}
             if len(named) > 1:
                 decode_options = DecodeOptions(tools, written, grammars.one_of(named))
-                async with aclosing(writing.unspoken(decode_options)) as outputs:
+                async with aclosing(reply.unspoken(decode_options)) as outputs:
                     async for output in outputs:
                         yield output
-                        named = {k: v for k, v in named.items() if k.startswith(writing.text)}
+                        named = {k: v for k, v in named.items() if k.startswith(reply.text)}
                         if len(named) == 1:
                             break
             start, tool = next(iter(named.items()))
-            async with aclosing(writing.arguments(tool, written + start, tail, tools)) as outputs:
+            async with aclosing(reply.arguments(tool, written + start, tail, tools)) as outputs:
                 async for output in outputs:
                     yield output
-            if writing.cut_short or (key := same_call(tool.name, writing.text)) in seen:
+            if reply.cut_short or not made.add(call := FunctionCall(tool.name, reply.text)):
                 return
-            seen.add(key)
-            yield FunctionCall(tool.name, writing.text)
-            written += start + writing.text
+            yield call
+            written += start + reply.text
             if not (
-                toolbox.parallel and syntax.between and await self._goes_on(writing, written, tools)
+                toolbox.parallel and syntax.between and await self._goes_on(reply, written, tools)
             ):
                 return
             written += syntax.between
 
-    async def _goes_on(self, writing: ReplyBudget, written: str, tools: Sequence[Tool]) -> bool:
+    async def _goes_on(self, reply: ReplyBudget, written: str, tools: Sequence[Tool]) -> bool:
         between = self._syntax.between or ""
         shared = between[: shared_prefix(between, self._syntax.closer)]
         sign = "".join(between[len(shared) :].split()[:1])
-        async with aclosing(writing.unspoken(DecodeOptions(tools, written + shared))) as outputs:
+        async with aclosing(reply.unspoken(DecodeOptions(tools, written + shared))) as outputs:
             async for _ in outputs:
-                if (text := writing.text.strip()).startswith(sign) or not sign.startswith(text):
+                if (text := reply.text.strip()).startswith(sign) or not sign.startswith(text):
                     return bool(text) and text.startswith(sign)
         return False
 
 
 class _Speech:
-    """What the model says before it begins a call."""
+    """It passes on what the model says before it begins a call."""
 
     def __init__(self, syntax: CallSyntax, tools: Sequence[Tool]) -> None:
         mark, self._tools = _MARK.findall(syntax.opener)[0], tools
@@ -121,18 +98,18 @@ class _Speech:
         self.text = ""
         self.began_call = False
 
-    async def of(self, writing: ReplyBudget) -> AsyncGenerator[Output]:
-        async with aclosing(writing.stretch(DecodeOptions(self._tools))) as outputs:
+    async def of(self, reply: ReplyBudget) -> AsyncGenerator[Output]:
+        async with aclosing(reply.generate(DecodeOptions(self._tools))) as outputs:
             async for output in outputs:
                 if not isinstance(output, Token):
                     yield output
                     continue
-                rest = writing.text[len(self.text) :]
+                rest = reply.text[len(self.text) :]
                 found = [rest.find(mark) for mark in self._marks if mark in rest]
                 said = rest[: min(found, default=len(rest) - partial_mark(rest, self._marks))]
                 self.text, self.began_call = self.text + said, bool(found)
                 yield Token(said, output.cut_short)
                 if found:
                     return
-        if (rest := writing.text[len(self.text) :]) and not writing.cut_short:
+        if (rest := reply.text[len(self.text) :]) and not reply.cut_short:
             yield Token(rest)

@@ -1,4 +1,4 @@
-"""Calls by a model whose template knows nothing of tools."""
+"""This gets calls from a model whose template knows nothing of tools."""
 
 import itertools
 import json
@@ -9,14 +9,14 @@ from typing import Any
 from antiphon_engine.interfaces import UNCONSTRAINED, Chat, FunctionCall, Output, PromptMessage
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools.routing import Router
-from antiphon_engine.tools.writing import ReplyBudget, already_made, same_call
-from antiphon_protocol.decoding import MODELS_OWN, Decoding
+from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 
 
-class UntrainedCaller:
+class UntrainedCaller(BaseCaller):
     def __init__(self, chat: Chat, router: Router) -> None:
-        self.chat, self._router = chat, router
+        super().__init__(chat)
+        self._router = router
 
     async def prefill(
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
@@ -25,36 +25,34 @@ class UntrainedCaller:
             await self._router.prefill(toolbox, control)
         await self.chat.prefill(_as_prose(messages), control)
 
-    async def generate(
+    def _context(self, messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+        return _as_prose(messages)
+
+    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
+        return reply.generate(UNCONSTRAINED)
+
+    async def _with_tools(
         self,
+        reply: ReplyBudget,
         messages: Sequence[PromptMessage],
-        toolbox: Toolbox | None,
-        max_tokens: int,
-        control: JobControl,
-        decoding: Decoding = MODELS_OWN,
+        toolbox: Toolbox,
+        made: MadeCalls,
     ) -> AsyncGenerator[Output]:
-        writing = ReplyBudget(self.chat, _as_prose(messages), max_tokens, control, decoding)
-        calls: list[FunctionCall] = []
         # After a tool's output it is time to answer, so such a model does not chain its calls.
-        if toolbox and (toolbox.required or messages[-1].role == "user"):
-            seen = set() if toolbox.required else already_made(messages)
-            written = ""
-            for tool in await self._router.choose(messages, toolbox, control):
-                written += _introduction(tool, again=any(each.name == tool.name for each in calls))
-                async with aclosing(writing.arguments(tool, written, "")) as outputs:
-                    async for output in outputs:
-                        yield output
-                if writing.cut_short:
-                    return
-                written += f"{writing.text}\n"
-                if (key := same_call(tool.name, writing.text)) not in seen:
-                    seen.add(key)
-                    calls.append(FunctionCall(tool.name, writing.text))
-                    yield calls[-1]
-        if not calls:
-            async with aclosing(writing.stretch(UNCONSTRAINED)) as outputs:
+        if not toolbox.required and messages[-1].role != "user":
+            return
+        written, called = "", set[str]()
+        for tool in await self._router.choose(messages, toolbox, reply.control):
+            written += _introduction(tool, again=tool.name in called)
+            async with aclosing(reply.arguments(tool, written, "")) as outputs:
                 async for output in outputs:
                     yield output
+            if reply.cut_short:
+                return
+            written += f"{reply.text}\n"
+            if made.add(call := FunctionCall(tool.name, reply.text)):
+                called.add(tool.name)
+                yield call
 
 
 def _introduction(tool: Tool, *, again: bool) -> str:
@@ -87,17 +85,17 @@ def _as_prose(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
 def _information(uses: Sequence[ToolUse]) -> list[str]:
     lines = []
     for use in uses:
-        about = f"{use.name.replace('_', ' ')} ({_plainly(use.arguments)})"
+        about = f"{use.name.replace('_', ' ')} ({_json_as_words(use.arguments)})"
         if use.output is None:
             lines.append(f"Information: {about} is under way.")
         else:
-            lines.append(f"Information: the result of {about} is: {_plainly(use.output)}")
+            lines.append(f"Information: the result of {about} is: {_json_as_words(use.output)}")
     answered = any(use.output is not None for use in uses)
     return [*lines, "Tell me all of this in one sentence."] if answered else lines
 
 
-def _plainly(text: str) -> str:
-    """JSON as words, or a small model answers in JSON."""
+def _json_as_words(text: str) -> str:
+    """A small model that is shown JSON answers in JSON."""
 
     def words(value: Any) -> str:
         if isinstance(value, dict):

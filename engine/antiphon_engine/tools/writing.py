@@ -1,6 +1,7 @@
-"""One reply, written in stretches: each goes on from the last, and all share one token limit."""
+"""Every tool caller writes a reply in this frame: in parts, which share one token limit."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -10,7 +11,10 @@ import msgspec
 from antiphon_engine.interfaces import (
     Chat,
     DecodeOptions,
+    FunctionCall,
     GrammarError,
+    Output,
+    Picture,
     PromptMessage,
     PromptRead,
     Token,
@@ -19,12 +23,14 @@ from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.link import Tool, ToolUse
+from antiphon_protocol.link import Tool, Toolbox, ToolUse
 
 _PENDING = "This is still running. Its result will come later."
 
 
 class ReplyBudget:
+    """It generates the parts of one reply, and counts their tokens against its limit."""
+
     def __init__(
         self,
         chat: Chat,
@@ -33,23 +39,23 @@ class ReplyBudget:
         control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> None:
-        self._decoding = decoding
-        self._chat, self._messages, self._left, self._control = chat, messages, max_tokens, control
+        self._chat, self.messages, self.control, self.decoding = chat, messages, control, decoding
+        self.left = max_tokens
         self._prompted = False
         self.cut_short = False
-        self.text = ""  # of the latest stretch
+        self.text = ""  # of the latest part
 
-    async def stretch(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
-        self.text, decode_options = "", replace(decode_options, decoding=self._decoding)
+    async def generate(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
+        self.text, decode_options = "", replace(decode_options, decoding=self.decoding)
         try:
-            if self._left > 0:
+            if self.left > 0:
                 outputs = self._chat.generate(
-                    self._messages, self._left, self._control, decode_options
+                    self.messages, self.left, self.control, decode_options
                 )
                 async with aclosing(outputs):
                     async for output in outputs:
                         if isinstance(output, Token):
-                            self._left, self.cut_short = self._left - 1, output.cut_short
+                            self.left, self.cut_short = self.left - 1, output.cut_short
                             self.text += output.text
                             yield output
                         elif not self._prompted:
@@ -63,14 +69,14 @@ class ReplyBudget:
         yield Token("", cut_short=True)
 
     async def unspoken(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
-        async with aclosing(self.stretch(decode_options)) as outputs:
+        async with aclosing(self.generate(decode_options)) as outputs:
             async for output in outputs:
                 yield Token("", output.cut_short) if isinstance(output, Token) else output
 
     async def json(self, schema: str) -> AsyncGenerator[PromptRead | Token]:
         try:
             decode_options = DecodeOptions(grammar=grammars.arguments(schema, "", ""))
-            async with aclosing(self.stretch(decode_options)) as outputs:
+            async with aclosing(self.generate(decode_options)) as outputs:
                 async for output in outputs:
                     yield output
         except (GrammarError, TypeError) as error:
@@ -92,31 +98,84 @@ class ReplyBudget:
         self.text = self.text.removesuffix(tail).strip()
 
 
-def same_call(name: str, arguments: str) -> tuple[str, str]:
-    """A key that two calls share if they differ only in how they are written."""
+class MadeCalls:
+    """It knows the calls that a reply must not repeat, however they are written."""
+
+    def __init__(self, messages: Sequence[PromptMessage]) -> None:
+        """It starts with those that are still running, or were answered since the user spoke."""
+        self._keys = {
+            _call_key(part)
+            for message in messages
+            for part in message.parts
+            if isinstance(part, ToolUse) and (part.output is None or message is messages[-1])
+        }
+
+    def add(self, call: FunctionCall) -> bool:
+        """Record a call, and say whether it is new."""
+        is_new = (key := _call_key(call)) not in self._keys
+        self._keys.add(key)
+        return is_new
+
+
+class BaseCaller(ABC):
+    """It tries a reply with the tools, and falls back on another if that gives nothing."""
+
+    def __init__(self, chat: Chat) -> None:
+        self.chat = chat
+
+    async def prefill(
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
+    ) -> None:
+        decode_options = DecodeOptions(toolbox.tools if toolbox else ())
+        await self.chat.prefill(self._context(messages), control, decode_options)
+
+    async def generate(
+        self,
+        messages: Sequence[PromptMessage],
+        toolbox: Toolbox | None,
+        max_tokens: int,
+        control: JobControl,
+        decoding: Decoding = MODELS_OWN,
+    ) -> AsyncGenerator[Output]:
+        reply = ReplyBudget(self.chat, self._context(messages), max_tokens, control, decoding)
+        answered = False
+        if toolbox:
+            made = MadeCalls(() if toolbox.required else messages)
+            async with aclosing(self._with_tools(reply, messages, toolbox, made)) as outputs:
+                async for output in outputs:
+                    said = isinstance(output, Token) and bool(output.text.strip())
+                    answered = answered or said or isinstance(output, FunctionCall)
+                    yield output
+        if not answered and not reply.cut_short:
+            async with aclosing(self._fallback(reply, toolbox)) as outputs:
+                async for output in outputs:
+                    yield output
+
+    def _context(self, messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+        """Return what the model is shown. Templates want an output after every call."""
+        return [PromptMessage(each.role, list(map(_with_output, each.parts))) for each in messages]
+
+    @abstractmethod
+    def _with_tools(
+        self,
+        reply: ReplyBudget,
+        messages: Sequence[PromptMessage],
+        toolbox: Toolbox,
+        made: MadeCalls,
+    ) -> AsyncGenerator[Output]: ...
+
+    @abstractmethod
+    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]: ...
+
+
+def _call_key(call: FunctionCall | ToolUse) -> tuple[str, str]:
     try:
-        return name, json.dumps(json.loads(arguments), sort_keys=True).lower()
+        return call.name, json.dumps(json.loads(call.arguments), sort_keys=True).lower()
     except (ValueError, RecursionError):
-        return name, arguments
+        return call.name, call.arguments
 
 
-def already_made(messages: Sequence[PromptMessage]) -> set[tuple[str, str]]:
-    """Calls that are still running, or were answered since the user last spoke."""
-    return {
-        same_call(part.name, part.arguments)
-        for message in messages
-        for part in message.parts
-        if isinstance(part, ToolUse) and (part.output is None or message is messages[-1])
-    }
-
-
-def with_results(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
-    """Templates want an output after every call."""
-
-    def filled(part: ToolUse) -> ToolUse:
-        return part if part.output is not None else msgspec.structs.replace(part, output=_PENDING)
-
-    return [
-        PromptMessage(each.role, [filled(p) if isinstance(p, ToolUse) else p for p in each.parts])
-        for each in messages
-    ]
+def _with_output(part: str | Picture | ToolUse) -> str | Picture | ToolUse:
+    if isinstance(part, ToolUse) and part.output is None:
+        return msgspec.structs.replace(part, output=_PENDING)
+    return part
