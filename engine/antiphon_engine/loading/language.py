@@ -19,7 +19,6 @@ from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
-from antiphon_engine.backends.llm.vllm.starting import start_vllm
 from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.prompt.template import Prompter
@@ -82,24 +81,23 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
     history = history_tokens(options, config.get_text_config(), prompter.window, device)
 
     if choose_backend(options, device, needs_torch=mage or is_omni(config)) == "vllm":
-        return start_vllm(options, config, prompter, history, scheduler)
+        return VllmModel(options, config, prompter, history, scheduler)
 
     how = {"dtype": _precision(config, device), **trust}
     how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}
+    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    kind: type[LocalModel]
     if is_omni(config):
         prompter = omni_prompter(config, tokenizer, template, prompter.window)
-        return OmniModel(load_omni(name, how).to(device), processor, prompter, history, scheduler)
-    if mage:
-        model = load_mage(options, how).to(device)
-        return MageModel(model, processor, prompter, history, scheduler, options)
-    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    if is_tuned(options) and int8.is_supported(config):
-        model = auto.from_pretrained(name, dtype="auto", **trust)
-        return int8.Int8Model(model, processor, prompter, history, scheduler)
-    model = auto.from_pretrained(name, **how).to(device)
-    if not options.plain and paged.suits(model):
-        return paged.PagedModel(model, processor, prompter, history, scheduler, options)
-    return TransformersModel(model, processor, prompter, history, scheduler)
+        kind, network = OmniModel, load_omni(name, how).to(device)
+    elif mage:
+        kind, network = MageModel, load_mage(options, how).to(device)
+    elif is_tuned(options) and int8.is_supported(config):
+        kind, network = int8.Int8Model, auto.from_pretrained(name, dtype="auto", **trust)
+    else:
+        network = auto.from_pretrained(name, **how).to(device)
+        kind = paged.PagedModel if not options.plain and paged.suits(network) else TransformersModel
+    return kind(network, processor, prompter, history, scheduler, options)
 
 
 def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:

@@ -27,6 +27,7 @@ from antiphon_engine.interfaces import (
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
 from antiphon_engine.util import shared_prefix
+from antiphon_protocol.process.options import ModelOptions
 
 _T = TypeVar("_T")
 Work = Generator[Batched | None, Any, _T]  # scheduler steps that return a value, and send none
@@ -42,6 +43,7 @@ class MediaKey:
 
 
 Key = int | MediaKey  # what one position of a prompt, or of a KV cache, holds
+Span = tuple[Picture, Sequence[MediaKey]]
 
 
 @dataclass
@@ -51,21 +53,18 @@ class Prompt:
     pictures: dict[int, Picture] = field(default_factory=dict)  # by where each one's span starts
     inputs: dict[str, Any] | None = None  # the network's arguments, if a processor made them
 
-    def add(self, tokens: Iterable[int], mark: int | None, spans: Iterable["Span"]) -> None:
+    def add(self, tokens: Iterable[int], mark: int | None, spans: Iterable[Span]) -> None:
         """Append tokens, with the next picture's span in place of each `mark`."""
         waiting = iter(spans)
         for token in tokens:
             if token == mark and (span := next(waiting, None)):
-                self.pictures[len(self.keys)] = span[0]
-                self.keys += span[1]
+                self.pictures[len(self.keys)], keys = span
+                self.keys += keys
             else:
                 self.keys.append(token)
 
     def tokens(self, start: int = 0, stop: int | None = None) -> list[int]:
         return [key if isinstance(key, int) else key.token for key in self.keys[start:stop]]
-
-
-Span = tuple[Picture, Sequence[MediaKey]]
 
 
 class Runner(Protocol):
@@ -102,31 +101,37 @@ class Runner(Protocol):
         """Read a token in a new step, and return the next logits, or None if there are no more."""
 
 
+@dataclass(eq=False)
 class LocalModel(ABC):
-    """It holds the weights and settings that all of a model's conversations share."""
+    """A local model holds the weights and settings that all its conversations share."""
+
+    network: Any
+    processor: Any  # None for a model that reads text only
+    prompter: Prompter
+    history_tokens: int
+    scheduler: Scheduler
+    options: ModelOptions
 
     keeps_cache = True  # between one job and the next
     gate_batch = 1  # sessions whose choices are scored in one pass
-    # These are tokens in a slice: when someone waits, in spare time, and when scoring a choice.
-    prefill_slice: int
-    spare_time_slice: int
-    gate_slice: int
+    gpu_slice = 2_048  # tokens
+    # A vision tower, or a whole prompt with pictures, is one step, and may be on a CPU.
+    step_limit = 600.0
 
-    def __init__(
-        self,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-        generation: Any,
-        vocabulary: int,
-    ) -> None:
-        self.processor, self.prompter, self.scheduler = processor, prompter, scheduler
-        self.sees, self.history_tokens = processor is not None, history_tokens
-        self.window: int | None = prompter.window
-        self.generation = generation  # its `GenerationConfig`
-        self.detokenizers = DetokenizerFactory(prompter, generation, vocabulary)
+    def __post_init__(self) -> None:
+        self.device: str = self.network.requires_grad_(False).device.type
+        self.sees = self.processor is not None
+        self.window: int | None = self.prompter.window
+        # A slice has a size for when someone waits, for spare time, and for scoring a choice.
+        size = 32 if self.device == "cpu" else self.gpu_slice
+        self.prefill_slice = self.spare_time_slice = self.gate_slice = size
+        self.generation, head = self._output()
+        self.detokenizers = DetokenizerFactory(self.prompter, self.generation, head.weight.shape[0])
         self.call_syntax = self.detokenizers.call_syntax
+
+    def _output(self) -> tuple[Any, Any]:
+        """Return the `GenerationConfig` of replies, and the layer that gives their logits."""
+        return self.network.generation_config, self.network.get_output_embeddings()
 
     @abstractmethod
     def runner(self) -> Runner: ...
@@ -144,15 +149,15 @@ class LocalModel(ABC):
         return None
 
     def open(self) -> "LocalChat":
-        return LocalChat(self, self.runner())
+        return LocalChat(self)
 
     def stream(self, steps: Steps[_T], control: JobControl) -> AsyncGenerator[_T]:
-        return self.scheduler.stream(steps, control)
+        return self.scheduler.stream(steps, control, self.device, self.step_limit)
 
 
 class LocalChat:
-    def __init__(self, model: LocalModel, runner: Runner) -> None:
-        self._model, self.runner = model, runner
+    def __init__(self, model: LocalModel) -> None:
+        self._model, self.runner = model, model.runner()
 
     async def prefill(
         self,

@@ -15,15 +15,11 @@ import transformers
 from PIL.Image import Image
 from torch.utils.weak import WeakIdKeyDictionary
 
-from antiphon_engine.backends.llm.local_chat import (
-    Prompt,
-    Render,
-    Work,
-)
+from antiphon_engine.backends.llm.local_chat import Prompt, Render, Work
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
-from antiphon_engine.backends.prompt.template import Prompter, pictures_in
+from antiphon_engine.backends.prompt.template import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
-from antiphon_engine.scheduling.scheduler import Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import Steps
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
 
@@ -52,16 +48,9 @@ class _Clip:
 
 
 class MageModel(TransformersModel):
-    def __init__(
-        self,
-        model: Any,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-        options: ModelOptions,
-    ) -> None:
-        super().__init__(model, processor, prompter, history_tokens, scheduler)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        model, options = self.network, self.options
         model.generation_config.do_sample = False
         self._reading: dict[str, Any] = {"video_backend": options.video_backend}
         if options.video_backend == "codec":

@@ -5,40 +5,32 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import torch
+import transformers
+from transformers.cache_utils import DynamicLayer
 
 from antiphon_engine.backends.llm.local_chat import (
+    LocalModel,
     MediaKey,
     Prompt,
     Render,
     Runner,
     Work,
 )
-from antiphon_engine.backends.llm.torch_decoding import TorchModel, has_full_attention, rolled_back
 from antiphon_engine.backends.llm.vision import TransformersVision
-from antiphon_engine.backends.prompt.template import ChoiceTokens, Prompter, pictures_in
+from antiphon_engine.backends.prompt.template import ChoiceTokens, pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.scheduling.lockstep import lockstep
 from antiphon_engine.scheduling.oom import is_shortage
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import Batched, Steps
 
 
-class TransformersModel(TorchModel):
-    def __init__(
-        self,
-        model: Any,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-    ) -> None:
-        generation, size = model.generation_config, model.get_output_embeddings().weight.shape[0]
-        super().__init__(processor, prompter, history_tokens, scheduler, generation, size)
-        self.network = model.requires_grad_(False)
-        self.set_slices(on_gpu=2_048)
-        self.gate_batch = 1 if model.device.type == "cpu" else 8  # a CPU gains nothing by more
+class TransformersModel(LocalModel):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.gate_batch = 1 if self.device == "cpu" else 8  # a CPU gains nothing by more
         # A vision model may keep state about its last prompt's positions outside the cache.
-        self.keeps_cache = not self.sees and has_full_attention(model.config)
-        self.vision = TransformersVision(model, processor)
+        self.keeps_cache = not self.sees and has_full_attention(self.network.config)
+        self.vision = TransformersVision(self.network, self.processor)
 
     def runner(self) -> Runner:
         return GenerateRunner(self)
@@ -156,3 +148,20 @@ class GenerateRunner(Runner):
         if logits is not None and self._model.keeps_cache:
             self.keys.append(token)
         return logits
+
+
+def has_full_attention(config: Any) -> bool:
+    """Say whether the cache can be rolled back, which sliding and recurrent layers cannot."""
+    layers = transformers.DynamicCache(config=config).layers
+    return all(type(each) is DynamicLayer for each in layers)
+
+
+def rolled_back(kv_cache: Any, kept: int, config: Any) -> Any:
+    """Return the cache with only its first `kept` positions, or a new one if that is none."""
+    if not kept:
+        return transformers.DynamicCache(config=config)
+    # Layer by layer, since a pass that raised may have left them unequal.
+    for layer in kv_cache.layers:
+        if excess := layer.get_seq_length() - kept:
+            layer.crop(-excess)
+    return kv_cache

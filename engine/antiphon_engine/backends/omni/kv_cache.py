@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from antiphon_engine.backends.llm.local_chat import Key, MediaKey
-from antiphon_engine.backends.llm.torch_decoding import rolled_back
+from antiphon_engine.backends.llm.transformers_chat import rolled_back
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,7 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.llm.local_chat import (
-    Key,
-    Prompt,
-    Render,
-    Work,
-)
+from antiphon_engine.backends.llm.local_chat import Key, Prompt, Render, Work
 from antiphon_engine.backends.omni.kv_cache import MediaRow
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import HEARING_RATE, Picture, PromptMessage, Spoken

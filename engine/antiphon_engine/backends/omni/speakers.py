@@ -4,9 +4,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from antiphon_engine.backends.llm.local_chat import (
-    LocalChat,
-)
+from antiphon_engine.backends.llm.local_chat import LocalChat
 from antiphon_engine.backends.omni.kv_cache import CachedDecoder
 from antiphon_engine.backends.omni.talker import CodeSampler, TalkerState
 from antiphon_engine.backends.omni.thinker import OmniModel, ThinkerRunner

@@ -6,10 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.local_chat import (
-    Key,
-    Work,
-)
+from antiphon_engine.backends.llm.local_chat import Key, Work
 from antiphon_engine.backends.omni.kv_cache import CachedDecoder, MediaRow, embedded
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.omni.vocoder import Vocoder

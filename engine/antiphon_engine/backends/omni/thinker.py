@@ -6,30 +6,22 @@ from typing import Any
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.local_chat import Key, Prompt, Render, Runner, Work
-from antiphon_engine.backends.llm.torch_decoding import TorchModel
+from antiphon_engine.backends.llm.local_chat import Key, LocalModel, Prompt, Render, Runner, Work
 from antiphon_engine.backends.omni.kv_cache import CachedDecoder, MediaRow, embedded
 from antiphon_engine.backends.omni.media_encoder import MediaEncoder
-from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import PromptMessage
-from antiphon_engine.scheduling.scheduler import Scheduler
 
 
-class OmniModel(TorchModel):
-    def __init__(
-        self,
-        network: Any,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-    ) -> None:
-        ends = transformers.GenerationConfig(eos_token_id=network.config.im_end_token_id)
-        size = network.thinker.lm_head.out_features
-        super().__init__(processor, prompter, history_tokens, scheduler, ends, size)
-        self.network = network.requires_grad_(False)
-        self.set_slices(on_gpu=512)
-        self._media = MediaEncoder(network.thinker, processor, prompter)
+class OmniModel(LocalModel):
+    gpu_slice = 512
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._media = MediaEncoder(self.network.thinker, self.processor, self.prompter)
+
+    def _output(self) -> tuple[Any, Any]:
+        ends = transformers.GenerationConfig(eos_token_id=self.network.config.im_end_token_id)
+        return ends, self.network.thinker.lm_head
 
     def runner(self) -> "ThinkerRunner":
         return ThinkerRunner(self)

@@ -1,10 +1,9 @@
 """Turns a reply's token ids into the text that may be shown, and says when the reply is over."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from antiphon_engine.backends.prompt.chat_messages import any_of
-from antiphon_engine.backends.prompt.grammar import Constraint, Grammars
+from antiphon_engine.backends.prompt.grammar import Grammars
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import UNCONSTRAINED, DecodeOptions, Marked, Token
 from antiphon_engine.util import is_looping, partial_mark
@@ -60,27 +59,21 @@ class DetokenizerFactory:
         added = self.tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special and t.content not in kept]
         self.control = any_of([*marks, *GATE_MARKS])
-        self._grammars = Grammars(self.tokenizer, vocabulary)
+        self.grammars = Grammars(self.tokenizer, vocabulary)
 
     def open(
         self, prompt: str, most_tokens: int, decode_options: DecodeOptions = UNCONSTRAINED
     ) -> "Detokenizer":
-        constraint = self._grammars.open(decode_options.grammar) if decode_options.grammar else None
-        kept = GATE_MARKS if isinstance(decode_options.opening, Marked) else ()
-        return Detokenizer(self, prompt, most_tokens, constraint, kept)
+        return Detokenizer(self, prompt, most_tokens, decode_options)
 
 
 class Detokenizer:
     def __init__(
-        self,
-        shared: DetokenizerFactory,
-        prompt: str,
-        most_tokens: int,
-        constraint: Constraint | None,
-        kept: Sequence[str],
+        self, shared: DetokenizerFactory, prompt: str, most_tokens: int, options: DecodeOptions
     ) -> None:
-        self._kept = kept  # control tokens that stay in the text
-        self._shared, self._most_tokens, self.constraint = shared, most_tokens, constraint
+        self._shared, self._most_tokens = shared, most_tokens
+        self.constraint = shared.grammars.open(options.grammar) if options.grammar else None
+        self._kept = GATE_MARKS if isinstance(options.opening, Marked) else ()  # stay in the text
         self._reasoning = ReasoningFilter(prompt)
         self._tokens: list[int] = []
         self._chars_sent = 0

@@ -7,12 +7,7 @@ from dataclasses import dataclass
 
 from antiphon_engine.backends.prompt.chat_messages import Json
 from antiphon_engine.backends.remote.answer import Answer
-from antiphon_engine.backends.remote.messages import (
-    Template,
-    chat_messages,
-    declared,
-    with_words,
-)
+from antiphon_engine.backends.remote.messages import Template, chat_messages, declared
 from antiphon_engine.backends.remote.shapes import Completion
 from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import (
@@ -89,7 +84,7 @@ class RemoteModel:
         # The API has no way to go on from given words. A gate's mark comes of its own accord.
         # Told to begin with "Yes,", a small model says that and no more.
         if opening and not isinstance(opening, Marked):
-            messages = with_words(messages, DESCRIBE)
+            messages = [*messages, PromptMessage("user", [DESCRIBE])]
         answer = Answer(max_tokens, opening, is_json=bool(fields))
         fields |= self._sampling(decode_options.decoding, control)
         async with aclosing(self._stream(messages, max_tokens, fields, answer, control)) as outputs:

@@ -87,10 +87,6 @@ def data_url(image: Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def with_words(messages: Sequence[PromptMessage], words: str) -> list[PromptMessage]:
-    return [*messages, PromptMessage("user", [words])]
-
-
 def _alternating(messages: Sequence[PromptMessage], template: Template) -> list[PromptMessage]:
     """The order that every template takes: instructions, then turns from a user's to a user's."""
     system, turns = split_instructions(messages)

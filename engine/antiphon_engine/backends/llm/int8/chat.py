@@ -21,9 +21,9 @@ from antiphon_engine.backends.llm.local_chat import (
     Work,
 )
 from antiphon_engine.backends.onnx.graph import Graph
-from antiphon_engine.backends.prompt.template import Prompter, pictures_in
+from antiphon_engine.backends.prompt.template import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler
+from antiphon_engine.scheduling.scheduler import Batched
 from antiphon_engine.util import Floats
 
 _CACHE_BLOCK = 512  # tokens
@@ -61,23 +61,17 @@ class _Encoding:
 
 
 class Int8Model(LocalModel):
-    prefill_slice = 32
-    spare_time_slice = 12  # a waiting user may arrive at any moment
-    gate_slice, gate_batch = 21, 2
+    network: "Int8Llama"
+    gate_batch, step_limit = 2, 30.0
 
-    def __init__(
-        self,
-        model: Any,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-    ) -> None:
-        generation, size = model.generation_config, model.get_output_embeddings().weight.shape[0]
-        super().__init__(processor, prompter, history_tokens, scheduler, generation, size)
-        decoder = model.model.text_model if self.sees else model.model
-        self.network = Int8Llama(decoder, model.lm_head, prompter.window)
-        self._vision = vision.Int8Vision(model.model) if self.sees else None
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.spare_time_slice = 12  # a waiting user may arrive at any moment
+        self.gate_slice = 21
+        original: Any = self.network
+        decoder = original.model.text_model if self.sees else original.model
+        self.network = Int8Llama(decoder, original.lm_head, self.prompter.window)
+        self._vision = vision.Int8Vision(original.model) if self.sees else None
 
     def runner(self) -> "Int8Runner":
         return Int8Runner(self)

@@ -9,12 +9,7 @@ import torch
 
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import capacity
-from antiphon_engine.backends.llm.local_chat import (
-    Prompt,
-    Render,
-    Runner,
-    Work,
-)
+from antiphon_engine.backends.llm.local_chat import Prompt, Render, Runner, Work
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     PagePool,
@@ -23,13 +18,11 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
     pages_for,
 )
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
-from antiphon_engine.backends.llm.torch_decoding import has_full_attention
-from antiphon_engine.backends.llm.transformers_chat import TransformersModel
+from antiphon_engine.backends.llm.transformers_chat import TransformersModel, has_full_attention
 from antiphon_engine.backends.llm.vision import encodings_of
-from antiphon_engine.backends.prompt.template import Prompter, pictures_in
+from antiphon_engine.backends.prompt.template import pictures_in
 from antiphon_engine.interfaces import PromptMessage
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler
-from antiphon_protocol.process.options import ModelOptions
+from antiphon_engine.scheduling.scheduler import Batched
 
 _log = logging.getLogger(__name__)
 
@@ -63,28 +56,21 @@ def _obstacle(config: Any) -> str | None:
 
 
 class PagedModel(TransformersModel):
-    def __init__(
-        self,
-        model: Any,
-        processor: Any,
-        prompter: Prompter,
-        history_tokens: int,
-        scheduler: Scheduler,
-        options: ModelOptions,
-    ) -> None:
+    def __post_init__(self) -> None:
+        model, prompter, options = self.network, self.prompter, self.options
         histories = capacity(options) * _HISTORIES_A_SESSION
-        wanted = pages_for(max(prompter.window, histories * history_tokens))
+        wanted = pages_for(max(prompter.window, histories * self.history_tokens))
         room = int(hardware.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
         if not room:
             raise ValueError("its weights leave no memory for a context")
         self.pool = PagePool(model, min(wanted, room))
         if room * PAGE < prompter.window:
             prompter.window = room * PAGE
-            history_tokens = min(history_tokens, prompter.window // 2)
-        super().__init__(model, processor, prompter, history_tokens, scheduler)
+            self.history_tokens = min(self.history_tokens, prompter.window // 2)
+        super().__post_init__()
         self.keeps_cache = True
         self.passes = Passes(model, self.pool)
-        if model.device.type == "cuda" and not options.no_cuda_graphs:
+        if self.device == "cuda" and not options.no_cuda_graphs:
             self.passes.record(hardware.GraphRecorder(), prompter.window)
 
     def runner(self) -> "PagedRunner":

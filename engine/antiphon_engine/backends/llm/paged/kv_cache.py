@@ -13,9 +13,7 @@ from typing import Any
 
 import torch
 
-from antiphon_engine.backends.llm.local_chat import (
-    Key,
-)
+from antiphon_engine.backends.llm.local_chat import Key
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 PAGE = 256  # tokens

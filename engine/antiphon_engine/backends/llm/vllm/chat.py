@@ -1,20 +1,22 @@
 """A language model on vLLM. The prompt and the reading of the reply are ours, as on torch."""
 
+import copy
 import dataclasses
+import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import transformers
 
 from antiphon_engine.backends.llm.sampler import sampling_params
+from antiphon_engine.backends.llm.vllm.arguments import adapters, engine_arguments
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter, pictures_in
 from antiphon_engine.interfaces import (
     UNCONSTRAINED,
-    CallSyntax,
     DecodeOptions,
     PromptMessage,
     PromptRead,
@@ -23,32 +25,48 @@ from antiphon_engine.interfaces import (
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_protocol.process.options import ModelOptions
 
 if TYPE_CHECKING:
-    from antiphon_engine.backends.llm.vllm.engine import Engine, VllmPrompt
+    from antiphon_engine.backends.llm.vllm.engine import VllmPrompt
 
 
-@dataclass
 class VllmModel:
     """vLLM finds a conversation's cache by its prefix, so this is its own `Chat`."""
 
-    engine: "Engine"
-    scheduler: Scheduler
-    prompter: Prompter
-    detokenizers: DetokenizerFactory
-    generation: Any  # its `GenerationConfig`
-    adapters: dict[str, Path]  # by job
-    history_tokens: int
-    window: int | None
-    sees: bool
-    call_syntax: CallSyntax | None
-    job: str = "reply"
+    def __init__(
+        self,
+        options: ModelOptions,
+        config: Any,
+        prompter: Prompter,
+        history_tokens: int,
+        scheduler: Scheduler,
+    ) -> None:
+        os.environ["VLLM_NO_USAGE_STATS"] = "1"
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # this process has threads
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        from antiphon_engine.backends.llm.vllm.engine import Engine
+
+        self.prompter, self.scheduler, self.sees = prompter, scheduler, prompter.sees
+        self._adapters, self._job = adapters(options.lora), "reply"
+        self._generation = _generation(options.model, config)
+        folders = set(self._adapters.values())
+        arguments = engine_arguments(options, config.model_type, folders, sees=self.sees)
+        self.engine = Engine(arguments, folders)
+        prompter.window = self.engine.window
+        self.window: int | None = prompter.window
+        self.history_tokens = options.history_tokens or min(history_tokens, prompter.window // 2)
+        vocabulary = config.get_text_config().vocab_size
+        self.detokenizers = DetokenizerFactory(prompter, self._generation, vocabulary)
+        self.call_syntax = self.detokenizers.call_syntax
 
     def open(self) -> "VllmModel":
         return self
 
     def for_gate(self) -> "VllmModel":
-        return dataclasses.replace(self, job="gate")
+        model = copy.copy(self)
+        model._job = "gate"
+        return model
 
     async def prefill(
         self,
@@ -73,7 +91,7 @@ class VllmModel:
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
         detokenizer = self.detokenizers.open(text, most, decode_options)
         ends = {"max_tokens": most, "stop_token_ids": sorted(self.detokenizers.stops)}
-        params = sampling_params(decode_options.decoding, self.generation)
+        params = sampling_params(decode_options.decoding, self._generation)
         sampling = dataclasses.asdict(params) | ends
         outputs = self.engine.generate(
             prompt, sampling, decode_options.grammar, self._lora, control
@@ -102,7 +120,7 @@ class VllmModel:
 
     @property
     def _lora(self) -> Path | None:
-        return self.adapters.get(self.job)
+        return self._adapters.get(self._job)
 
     async def _prompt(
         self, text: str, messages: Sequence[PromptMessage], control: JobControl
@@ -111,3 +129,10 @@ class VllmModel:
         prompt = await self.engine.prompt(tokens, pictures_in(messages), control.cache_salt)
         self.prompter.room_after(prompt.tokens)
         return prompt
+
+
+def _generation(name: str, config: Any) -> Any:
+    try:
+        return transformers.GenerationConfig.from_pretrained(name)
+    except OSError:
+        return transformers.GenerationConfig.from_model_config(config)
