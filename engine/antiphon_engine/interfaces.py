@@ -1,4 +1,7 @@
-"""What the loops ask of a back end. Every call does its work under the ticket that it is given."""
+"""These interfaces are all that the loops ask of a back end.
+
+Every call does its work under the `JobControl` that it is given.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -20,7 +23,7 @@ VAD_WINDOW = 512
 
 class VoiceDetector(Protocol):
     def open(self) -> Callable[[Floats], float]:
-        """A scorer for the successive windows of one stream."""
+        """Return a scorer for the successive windows of one stream."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Recording:
 
 
 class Spoken(str):
-    """A transcript, with the sound that a model that hears takes in its place."""
+    """This is a transcript, with the sound that a model that hears takes in its place."""
 
     recording: Recording
 
@@ -77,7 +80,7 @@ class Spoken(str):
 
 
 class Marked(str):
-    """Text in which a gate's control tokens are meant. In any other text they are defused."""
+    """In this text a gate's control tokens are meant. In any other text they are defused."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class PromptMessage:
 
 @dataclass(frozen=True)
 class CallSyntax:
-    """How a model writes calls: opener, name, middle, JSON arguments, then closer or between."""
+    """A model writes a call as opener, name, middle, JSON arguments, then closer or between."""
 
     opener: str
     middle: str
@@ -108,13 +111,13 @@ UNCONSTRAINED = DecodeOptions()
 
 
 class JsonGrammar(str):
-    """One that keeps its schema, for a back end that takes no other kind."""
+    """This grammar keeps its JSON schema, for a back end that takes no other kind."""
 
     schema: dict[str, Any]
 
 
 class GrammarError(Exception):
-    """A grammar that cannot be compiled, or followed."""
+    """A grammar could not be compiled, or could not be followed."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,7 @@ Output = PromptRead | Token | FunctionCall
 
 
 class Chat(Protocol):
-    """One conversation's cache. It serves one job at a time."""
+    """A chat holds one conversation's KV cache, and serves one job at a time."""
 
     async def prefill(
         self,
@@ -166,7 +169,7 @@ class Chat(Protocol):
         no: Sequence[str],
         control: JobControl,
     ) -> float:
-        """The chance that the reply begins with one of `yes` rather than of `no`, in one pass."""
+        """Return the chance that the reply begins with one of `yes` rather than of `no`."""
 
 
 DESCRIBE = "Describe this image in one short sentence."
@@ -180,7 +183,7 @@ async def generate_text(
     decode_options: DecodeOptions = UNCONSTRAINED,
     until: str | None = None,
 ) -> str:
-    """It ends early with the first `until`, which is left out."""
+    """Return a reply's text, which ends early before the first `until`."""
     text = ""
     async with aclosing(chat.generate(messages, max_tokens, control, decode_options)) as outputs:
         async for output in outputs:
@@ -201,13 +204,13 @@ class LanguageModel(Protocol):
 
 @dataclass(frozen=True)
 class ResolvedFrame:
-    moment: GateFrame
+    info: GateFrame
     pictures: Sequence[Picture]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """As in `link.Judged`."""
+    """A verdict is a gate's answer, with the fields of `link.GateScores`."""
 
     scores: list[float]
     prompt: str = ""
@@ -217,12 +220,12 @@ class Verdict:
 
 
 class GateSession(Protocol):
-    """One session's use of a gate. It serves one job at a time."""
+    """A gate session is one session's use of a gate, and serves one job at a time."""
 
     async def judge(
         self,
-        brief: GateRequest,
-        views: Sequence[ResolvedFrame],
+        request: GateRequest,
+        frames: Sequence[ResolvedFrame],
         fresh: int,
         memory: str,
         control: JobControl,
@@ -252,12 +255,12 @@ class Voice(Protocol):
 
 @runtime_checkable
 class Talker(Voice, Protocol):
-    """A language model's own voice. It takes text as it is written, and not in phrases."""
+    """A talker is a language model's own voice, which takes text as it is written."""
 
     def follow(
         self, texts: AsyncIterator[str], chat: Chat | None, speed: float, control: JobControl
     ) -> AsyncGenerator[Floats]:
-        """`texts` has an entry, perhaps empty, for each token of `chat`, or is a script."""
+        """Speak `texts`: a script, or an entry, perhaps empty, for each token of `chat`."""
 
 
 class VoiceSet(Protocol):
@@ -268,7 +271,7 @@ class VoiceSet(Protocol):
 
 
 class VideoGenerator(Protocol):
-    """One video. Each chunk goes on from the one before."""
+    """A video generator makes one video, in which each chunk goes on from the one before."""
 
     size: tuple[int, int]  # as it was asked for; chunks may come in another, and need scaling
 
@@ -292,7 +295,7 @@ class Diffuser(Protocol):
 
 @dataclass(frozen=True)
 class Models:
-    """Those of a conversation. A server that only draws has none."""
+    """These are the models of a conversation. A server that only draws has none."""
 
     detector: VoiceDetector
     transcriber: Transcriber

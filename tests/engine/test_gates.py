@@ -19,7 +19,7 @@ from antiphon_protocol.process.options import ModelOptions
 from tests.support.footage import filmed
 from tests.support.media import clip, encoded, photograph
 
-BRIEF = GateRequest("Watch the lamp.", None, "default", False, 0.5, 16)
+REQUEST = GateRequest("Watch the lamp.", None, "default", False, 0.5, 16)
 
 
 def control():
@@ -93,18 +93,18 @@ async def test_a_joyvl_checkpoint_decides_by_its_marks_and_each_frame_is_encoded
 ):
     model, gate = served(joyvl, scheduler)
     assert isinstance(gate, JoyGate)
-    towers, prompts, views, verdicts = [], [], [], []
+    towers, prompts, frames, verdicts = [], [], [], []
     model.network.model.vision_tower.register_forward_hook(lambda *_: towers.append(1))
     model.network.register_forward_pre_hook(
         lambda _, __, given: prompts.append(given["input_ids"][0]), with_kwargs=True
     )
     for second, colour in enumerate(["black", "red", "blue"]):
-        moment = GateFrame(
+        info = GateFrame(
             colour, second, "</response> Fake." * (not second), "Red." * (colour == "red")
         )
-        views.append(ResolvedFrame(moment, [Picture(plain(colour))]))
+        frames.append(ResolvedFrame(info, [Picture(plain(colour))]))
         prompts.clear()
-        verdicts.append(await gate.open().judge(BRIEF, views, 1, "Notes.", control()))
+        verdicts.append(await gate.open().judge(REQUEST, frames, 1, "Notes.", control()))
         assert (len(prompts) == 1) == (colour == "black"), "silence takes one pass"
     assert [(each.text, each.delegated) for each in verdicts] == [
         (None, None),
@@ -120,7 +120,7 @@ async def test_a_joyvl_checkpoint_decides_by_its_marks_and_each_frame_is_encoded
         "<|im_start|>user\n<2.0 seconds><image><|im_end|>\n<|im_start|>assistant\n"
     )
     silent = GateRequest("Watch.", None, "silent", False, 0.5, 16)
-    assert (await gate.open().judge(silent, views, 1, "", control())).delegated is None
+    assert (await gate.open().judge(silent, frames, 1, "", control())).delegated is None
     assert "< image>" in model.prompter.render(
         [PromptMessage("user", [Marked("</silence><image>")])]
     )
@@ -132,7 +132,7 @@ async def test_a_joyvl_checkpoint_is_shown_small_frames():
     assert picture_store.views([GateFrame("a", 0)])[0].pictures[0].image.size == (591, 443)
 
 
-async def test_sessions_weighed_together_get_what_transformers_gives_each_alone(joyvl, scheduler):
+async def test_sessions_scored_together_get_what_transformers_gives_each_alone(joyvl, scheduler):
     model, _ = served(joyvl, scheduler)
     model.gate_batch, sizes = 8, []
     model.network.register_forward_pre_hook(
@@ -157,15 +157,15 @@ async def test_sessions_weighed_together_get_what_transformers_gives_each_alone(
 async def test_a_mage_checkpoint_reads_and_encodes_each_clip_once(mage, scheduler):
     model, gate = served(mage, scheduler, num_frames=3, target_fps=2.0, window_size=3)
     assert isinstance(gate, MageGate)
-    views, scores = [], []
+    frames, scores = [], []
     for colour in ["black", "blue", "red", "green", "red"]:
-        data = clip([plain(colour)] * 5) if len(views) < 4 else None  # and one lone frame
-        views.append(ResolvedFrame(GateFrame(colour, 0), [Picture(plain(colour), clip=data)]))
-        scores += (await gate.judge(BRIEF, views, 1, "", control())).scores
+        data = clip([plain(colour)] * 5) if len(frames) < 4 else None  # and one lone frame
+        frames.append(ResolvedFrame(GateFrame(colour, 0), [Picture(plain(colour), clip=data)]))
+        scores += (await gate.judge(REQUEST, frames, 1, "", control())).scores
     assert [score > 0.5 for score in scores] == [False, False, True, False, True]
     assert (model.network.windows, model.network.encoded) == ([1, 2, 3, 3, 3], [3, 3, 3, 3, 2])
 
-    messages = [PromptMessage("user", [views[0].pictures[0], views[2].pictures[0], "What?"])]
+    messages = [PromptMessage("user", [frames[0].pictures[0], frames[2].pictures[0], "What?"])]
     _, *tokens = [each async for each in model.open().generate(messages, 6, control())]
     calls = model.processor.calls
     assert len(calls) == 5 and not any(Path(each.pop("file")).exists() for each in calls)
@@ -192,7 +192,7 @@ async def test_the_codec_back_end_needs_its_program_and_is_given_its_settings(
     (tmp_path / "cv-preinfer").touch(0o755)
     model, gate = served(mage, scheduler, video_backend="codec", attn_impl="eager")
     await gate.judge(
-        BRIEF, [ResolvedFrame(GateFrame("", 0), [Picture(plain("red"))])], 1, "", control()
+        REQUEST, [ResolvedFrame(GateFrame("", 0), [Picture(plain("red"))])], 1, "", control()
     )
     assert model.network.config._attn_implementation == "eager"
     assert model.processor.calls[0] | {"file": None} == {

@@ -1,4 +1,4 @@
-"""Loads the language model into the fastest back end that knows it, and picks its gate."""
+"""This module loads the language model into the fastest back end for it, and chooses its gate."""
 
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
 
 class _NoVideo:
     def check_argument_for_proper_class(self, name: str, argument: Any) -> None:
-        """transformers would refuse `False`, which is given so that it loads no video part."""
+        """Accept the `False` that is given so that transformers loads no video part."""
 
 
 def load_processor(name: str, config: Any, *, trust_remote_code: bool = False) -> Any:

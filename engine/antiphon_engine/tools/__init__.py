@@ -1,1 +1,1 @@
-"""Tool calls, for any back end that can go on from an opening and follow a grammar."""
+"""This package makes tool calls, on any back end that can continue a reply under a grammar."""

@@ -1,4 +1,4 @@
-"""Writes a conversation's replies, with their calls, in the way that suits the model."""
+"""A tool caller writes a conversation's replies and calls in the way that suits the model."""
 
 from antiphon_engine.interfaces import LanguageModel
 from antiphon_engine.tools.routing import Router
@@ -10,7 +10,7 @@ ToolCaller = ServedCaller | TrainedCaller | UntrainedCaller
 
 
 def open_caller(model: LanguageModel) -> ToolCaller:
-    """It has caches of its own, and serves one job at a time."""
+    """Open a tool caller, which has caches of its own and serves one job at a time."""
     if isinstance(chat := model.open(), CallingChat):
         return ServedCaller(chat)
     if model.call_syntax:

@@ -1,4 +1,4 @@
-"""Grammars, in llguidance's Lark, for the name and the arguments of a call."""
+"""This module writes grammars, in llguidance's Lark, for the name and the arguments of a call."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def one_of(texts: Iterable[str]) -> str:
 
 
 def arguments(parameters: str, lead: str, tail: str) -> JsonGrammar:
-    """With the text on each side that a tokenizer joins to their braces.
+    """Return a grammar for arguments, with the text that a tokenizer joins to their braces.
 
     A model that may not write its usual `"}}` goes on writing the string instead.
     """
@@ -41,7 +41,7 @@ def arguments(parameters: str, lead: str, tail: str) -> JsonGrammar:
 
 
 def _followable(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without what zod and Pydantic write, and llguidance would refuse or misread."""
+    """Remove what zod and Pydantic write, and llguidance would refuse or misread."""
     if isinstance(pattern := schema.get("pattern"), str) and _LOOKS_AROUND.search(pattern):
         del schema["pattern"]
     for key in _BOUNDS:

@@ -1,4 +1,4 @@
-"""Asks a model with no tool training which functions a request needs.
+"""The router asks a model with no tool training which functions a request needs.
 
 Such a model never calls a tool of its own accord, but it can carry on a list of examples. The
 list has its own cache, and only its last lines change from turn to turn.
@@ -85,7 +85,7 @@ class Router:
 
 
 def _primer(tools: Sequence[Tool]) -> tuple[list[PromptMessage], str, str]:
-    """The heading, the examples, and the name that stands for no tool."""
+    """Return the heading, the examples, and the name that stands for no tool."""
     described = {t.name: _line(t.description)[:_DESCRIPTION_CHARS] or t.name for t in tools}
     no_tool = _NO_TOOL
     while no_tool in described:
@@ -100,7 +100,7 @@ def _primer(tools: Sequence[Tool]) -> tuple[list[PromptMessage], str, str]:
 
 
 def _latest_words(messages: Sequence[PromptMessage]) -> tuple[str, list[str]]:
-    """The request before them as an example, if it was for a tool ("And in Rome?"), and they."""
+    """Return the last request for a tool as an example ("And in Rome?"), and the latest words."""
     asked = [at for at, message in enumerate(messages) if message.role == "user"]
     earlier = ""
     if len(asked) > 1:

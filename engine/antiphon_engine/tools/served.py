@@ -1,4 +1,4 @@
-"""This checks the calls of a model whose server offers it the tools and parses its reply."""
+"""This tool caller suits a model whose server offers it the tools, and parses what it writes."""
 
 import json
 from collections.abc import AsyncGenerator, Sequence
@@ -25,7 +25,7 @@ from antiphon_protocol.link import Toolbox
 
 @runtime_checkable
 class CallingChat(Chat, Protocol):
-    """This chat parses calls itself. The only grammar that it follows is a `JsonGrammar`."""
+    """A calling chat parses calls itself. The only grammar that it follows is a `JsonGrammar`."""
 
     def call(
         self,

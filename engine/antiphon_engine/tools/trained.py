@@ -1,4 +1,4 @@
-"""This finds the calls of a model whose own template offers it the tools."""
+"""This tool caller suits a model whose own template offers it the tools."""
 
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -89,7 +89,7 @@ class TrainedCaller(BaseCaller):
 
 
 class _Speech:
-    """It passes on what the model says before it begins a call."""
+    """This passes on what the model says before it begins a call."""
 
     def __init__(self, syntax: CallSyntax, tools: Sequence[Tool]) -> None:
         mark, self._tools = _MARK.findall(syntax.opener)[0], tools

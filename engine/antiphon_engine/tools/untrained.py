@@ -1,4 +1,4 @@
-"""This gets calls from a model whose template knows nothing of tools."""
+"""This tool caller suits a model whose template knows nothing of tools."""
 
 import itertools
 import json

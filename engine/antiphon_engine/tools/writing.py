@@ -1,4 +1,4 @@
-"""Every tool caller writes a reply in this frame: in parts, which share one token limit."""
+"""The tool callers share this base, and write each reply in parts under one token limit."""
 
 import json
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ _PENDING = "This is still running. Its result will come later."
 
 
 class ReplyBudget:
-    """It generates the parts of one reply, and counts their tokens against its limit."""
+    """A reply budget generates the parts of one reply, and counts all their tokens."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class ReplyBudget:
 
 
 class MadeCalls:
-    """It knows the calls that a reply must not repeat, however they are written."""
+    """These are the calls that a reply must not repeat, however they are written."""
 
     def __init__(self, messages: Sequence[PromptMessage]) -> None:
         """It starts with those that are still running, or were answered since the user spoke."""
@@ -118,7 +118,7 @@ class MadeCalls:
 
 
 class BaseCaller(ABC):
-    """It tries a reply with the tools, and falls back on another if that gives nothing."""
+    """A tool caller tries a reply with the tools, and falls back if that gives nothing."""
 
     def __init__(self, chat: Chat) -> None:
         self.chat = chat

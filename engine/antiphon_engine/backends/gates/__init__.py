@@ -1,1 +1,1 @@
-"""The gate loop's back ends. Each scores what a watch is shown."""
+"""A gate scores the frames that a watch is shown, and this package has each kind of gate."""

@@ -1,4 +1,4 @@
-"""JoyVL checkpoints, which answer each frame with a control token: silence, or a response."""
+"""A JoyVL checkpoint answers each frame with a control token, for silence or for a response."""
 
 import re
 from collections.abc import Sequence
@@ -48,37 +48,37 @@ class JoyGate:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
 
-    def open(self) -> "_Gaze":
-        return _Gaze(self._model.open())
+    def open(self) -> "_JoySession":
+        return _JoySession(self._model.open())
 
 
-class _Gaze:
+class _JoySession:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
 
     async def judge(
         self,
-        brief: GateRequest,
-        views: Sequence[ResolvedFrame],
+        request: GateRequest,
+        frames: Sequence[ResolvedFrame],
         fresh: int,
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        messages = _messages(brief, views, fresh, memory)
+        messages = _messages(request, frames, fresh, memory)
         score = await self._chat.score_choice(messages, [_RESPONSE], [_SILENCE], control)
-        if score < brief.threshold:
+        if score < request.threshold:
             return Verdict([score])
         decode_options = DecodeOptions(opening=Marked(_RESPONSE))
         text, question = parse(
-            await generate_text(self._chat, messages, brief.max_tokens, control, decode_options)
+            await generate_text(self._chat, messages, request.max_tokens, control, decode_options)
         )
         return Verdict(
-            [score], text=text, delegated=None if brief.persona == "silent" else question
+            [score], text=text, delegated=None if request.persona == "silent" else question
         )
 
 
 def parse(payload: str) -> tuple[str, str | None]:
-    """What follows `</response>`: words for the user, and a question if it delegates."""
+    """Split what follows `</response>` into words for the user and any delegated question."""
     payload = re.split(f"{_SILENCE}|{_RESPONSE}", payload)[0]
     text, tag, question = payload.partition(
         _DELEGATION if _DELEGATION in payload else "<delegation>"
@@ -90,25 +90,25 @@ def parse(payload: str) -> tuple[str, str | None]:
 
 
 def _messages(
-    brief: GateRequest, views: Sequence[ResolvedFrame], fresh: int, memory: str
+    request: GateRequest, frames: Sequence[ResolvedFrame], fresh: int, memory: str
 ) -> list[PromptMessage]:
-    messages = [PromptMessage("system", [Marked(_PERSONAS[brief.persona])])]
+    messages = [PromptMessage("system", [Marked(_PERSONAS[request.persona])])]
     parts: list[str | Picture] = [memory] if memory else []
-    for index, view in enumerate(views):
-        told = [view.moment.told] if view.moment.told else []
-        parts += [*told, f"<{view.moment.seconds:.1f} seconds>", view.pictures[-1]]
-        if index < len(views) - fresh:
+    for index, frame in enumerate(frames):
+        told = [frame.info.told] if frame.info.told else []
+        parts += [*told, f"<{frame.info.seconds:.1f} seconds>", frame.pictures[-1]]
+        if index < len(frames) - fresh:
             messages += [
                 PromptMessage("user", parts),
-                PromptMessage("assistant", [_reply(view.moment)]),
+                PromptMessage("assistant", [_reply(frame.info)]),
             ]
             parts = []
     return [*messages, PromptMessage("user", parts)]
 
 
-def _reply(moment: GateFrame) -> Marked:
+def _reply(frame: GateFrame) -> Marked:
     """Only the marks written here are meant, and none in the words between them."""
-    said, question = (defused(each or "", _MARKS) for each in (moment.said, moment.delegated))
-    if moment.delegated is not None:
+    said, question = (defused(each or "", _MARKS) for each in (frame.said, frame.delegated))
+    if frame.delegated is not None:
         return Marked(f"{_RESPONSE} {said} {_DELEGATION} {question}")
     return Marked(f"{_RESPONSE} {said}" if said else _SILENCE)

@@ -1,4 +1,4 @@
-"""The gate that a Mage-VL checkpoint was trained with. It takes no request, and finds events."""
+"""A Mage-VL checkpoint was trained with a gate, which takes no request and finds events."""
 
 from collections.abc import Sequence
 
@@ -22,12 +22,12 @@ class MageGate:
 
     async def judge(
         self,
-        brief: GateRequest,
-        views: Sequence[ResolvedFrame],
+        request: GateRequest,
+        frames: Sequence[ResolvedFrame],
         fresh: int,
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        window = [view.pictures[-1] for view in views[-self.info.window :]]
+        window = [frame.pictures[-1] for frame in frames[-self.info.window :]]
         scores = [each async for each in self._model.stream(self._model.score(window), control)]
-        return Verdict(scores, f"{brief.request}\n{_PROMPT}".strip())
+        return Verdict(scores, f"{request.request}\n{_PROMPT}".strip())

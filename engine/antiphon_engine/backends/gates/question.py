@@ -1,4 +1,4 @@
-"""A gate for any vision-chat model: one question about the frame, and one pass for its answer."""
+"""Any vision-chat model can be a gate, by answering one question about a frame in one pass."""
 
 import math
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_protocol.link import GateInfo, GateRequest, Question
 
 _YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
-# A small model leans one way on a question whatever it is shown. The lean shows on a blank
+# A small model is biased on a question, whatever it is shown. The bias shows on a blank
 # picture, where the odds should be these, and is taken off every frame's odds.
 _BLANK_ODDS = 0.2
-_LEAST_LEAN = 0.25  # since a good model is rightly sure that a blank shows no cat
-_MOST_LEAN = 7.0  # since "is the room empty?" is rightly likely on a blank
+_LEAST_BIAS = 0.25  # since a good model is rightly sure that a blank shows no cat
+_MOST_BIAS = 7.0  # since "is the room empty?" is rightly likely on a blank
 
 
 class QuestionGate:
@@ -34,30 +34,30 @@ class QuestionGate:
     def __init__(self, model: LanguageModel) -> None:
         self._model, self._blank = model, Picture(Image.new("RGB", (640, 480), "grey"))
 
-    def open(self) -> "_Gaze":
-        return _Gaze(self._model.open(), self._blank)
+    def open(self) -> "_QuestionSession":
+        return _QuestionSession(self._model.open(), self._blank)
 
 
-class _Gaze:
+class _QuestionSession:
     def __init__(self, chat: Chat, blank: Picture) -> None:
         self._chat, self._blank = chat, blank
-        self._question, self._lean = Question(""), 1.0
+        self._question, self._bias = Question(""), 1.0
 
     async def judge(
         self,
-        brief: GateRequest,
-        views: Sequence[ResolvedFrame],
+        request: GateRequest,
+        frames: Sequence[ResolvedFrame],
         fresh: int,
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        pictures = [picture for view in views[-fresh:] for picture in view.pictures]
+        pictures = [picture for frame in frames[-fresh:] for picture in frame.pictures]
         scores, text = [], None
-        if question := brief.question:
+        if question := request.question:
             scores = [await self._score(question, picture, control) for picture in pictures]
-        if brief.narrates:
+        if request.narrates:
             asked = [PromptMessage("user", [pictures[-1], DESCRIBE])]
-            text = await generate_text(self._chat, asked, brief.max_tokens, control, until=". ")
+            text = await generate_text(self._chat, asked, request.max_tokens, control, until=". ")
             text = text and f"{text.rstrip('.')}."
         opening = " No," if self._question.wants_no else " Yes,"
         return Verdict(scores, self._question.text, opening, text)
@@ -66,10 +66,10 @@ class _Gaze:
         if question != self._question:
             blank = await self._chance(self._blank, question, control)
             odds = blank / (1 - blank) if blank < 1 else math.inf
-            self._lean = min(max(odds / _BLANK_ODDS, _LEAST_LEAN), _MOST_LEAN)
+            self._bias = min(max(odds / _BLANK_ODDS, _LEAST_BIAS), _MOST_BIAS)
             self._question = question
         chance = await self._chance(picture, self._question, control)
-        chance /= chance + (1 - chance) * self._lean
+        chance /= chance + (1 - chance) * self._bias
         return 1 - chance if self._question.wants_no else chance
 
     async def _chance(self, picture: Picture, question: Question, control: JobControl) -> float:

@@ -1,1 +1,1 @@
-"""Language models that run on this machine."""
+"""This package runs language models on this machine."""

@@ -1,4 +1,4 @@
-"""This is the decoding loop of every language model that runs in the engine's own process.
+"""Every language model that runs in the engine's own process decodes in this one loop.
 
 `LocalChat` renders a prompt, rolls the KV cache back to what it shares with that prompt, reads the
 rest in slices, and samples a reply. A `Runner` does the tensor work for one kind of network.
@@ -36,7 +36,7 @@ Render = Callable[[Sequence[PromptMessage]], str]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MediaKey:
-    """It stands for one position of an encoded picture or sound, and equals only itself."""
+    """A media key stands for one position of a picture or a sound, and equals only itself."""
 
     token: int = 0  # the placeholder that the network is given there
     is_picture: bool = True  # false for a sound, and for the marks around a picture
@@ -48,6 +48,8 @@ Span = tuple[Picture, Sequence[MediaKey]]
 
 @dataclass
 class Prompt:
+    """A prompt has a key for each position, by which a KV cache is matched against it."""
+
     text: str
     keys: list[Key]
     pictures: dict[int, Picture] = field(default_factory=dict)  # by where each one's span starts
@@ -68,13 +70,13 @@ class Prompt:
 
 
 class Runner(Protocol):
-    """It holds one conversation's KV cache, and runs the network over it."""
+    """A runner holds one conversation's KV cache, and runs the network over it."""
 
     keys: list[Key]  # of the positions in the cache
     tail: int = 0  # how many positions at a prompt's end are left for `first_logits` to read
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
-        """A job holds this for as long as it uses the cache."""
+        """Return a context that a job holds for as long as it uses the cache."""
         return contextlib.nullcontext()
 
     def can_cut(self, prompt: Prompt, at: int) -> bool:
@@ -156,6 +158,8 @@ class LocalModel(ABC):
 
 
 class LocalChat:
+    """A local chat is one conversation's `Chat`: the decoding loop over its own runner."""
+
     def __init__(self, model: LocalModel) -> None:
         self._model, self.runner = model, model.runner()
 

@@ -1,4 +1,4 @@
-"""Mage-VL checkpoints. Their own code reads a clip from a file, and has a trained gate."""
+"""A Mage-VL checkpoint has its own code, which reads clips from files and has a trained gate."""
 
 import secrets
 import shutil
@@ -74,7 +74,7 @@ class MageModel(TransformersModel):
     def prompt(
         self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
     ) -> Work[Prompt]:
-        """A prompt shows only its newest clip, which is how the checkpoint is served elsewhere."""
+        """Make a prompt with only the newest clip, as the checkpoint is served elsewhere."""
         newest = next(reversed(pictures_in(messages)), None)
 
         def as_text(message: PromptMessage) -> PromptMessage:
@@ -142,7 +142,7 @@ def _once_a_clip(encode: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
 
 
 def _write_clip(image: Image, file: Path) -> None:
-    """A second of one frame."""
+    """Write a clip that shows one frame for a second."""
     width, height = (side + side % 2 for side in image.size)
     with av.open(str(file), "w") as clip:
         stream = clip.add_stream("libx264", rate=2, width=width, height=height, pix_fmt="yuv420p")

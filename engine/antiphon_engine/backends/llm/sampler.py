@@ -22,7 +22,7 @@ Logits = torch.Tensor | Floats
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """This is a `Decoding` with nothing left open. Its fields have vLLM's names and meanings."""
+    """These are a `Decoding`'s settings with nothing left open, named and meant as in vLLM."""
 
     temperature: float = 0.0  # 0 takes the likeliest token
     top_p: float = 1.0
@@ -60,7 +60,7 @@ def masked(logits: Logits, allowed: NDArray[np.bool_]) -> Logits:
 
 
 class Sampler:
-    """It samples one reply, with random numbers of its own, so others' cannot upset a seed."""
+    """A sampler serves one reply, with its own random numbers, so others cannot upset a seed."""
 
     def __init__(self, settings: SamplingParams, prompt: Iterable[object]) -> None:
         """Whatever in `prompt` is not a token stands for part of a picture or a sound."""

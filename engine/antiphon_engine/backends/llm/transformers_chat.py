@@ -75,7 +75,7 @@ class TransformersModel(LocalModel):
 
 
 class GenerateRunner(Runner):
-    """It takes logits from `generate`, which knows each architecture's inputs and cache."""
+    """This runner gets logits from `generate`, which knows each model's inputs and cache."""
 
     def __init__(self, model: TransformersModel) -> None:
         self._model, self.keys = model, []

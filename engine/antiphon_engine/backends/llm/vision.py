@@ -1,4 +1,4 @@
-"""Pictures for a model that transformers runs. Each goes through the vision tower once."""
+"""This module encodes pictures for a model that transformers runs, each of them only once."""
 
 import inspect
 import itertools
@@ -15,7 +15,7 @@ from antiphon_engine.interfaces import Picture
 
 @dataclass(frozen=True)
 class Layout:
-    """What the processor makes of a picture's mark in a prompt."""
+    """A layout is what the processor makes of a picture's mark in a prompt."""
 
     keys: list[MediaKey]
     grid: list[list[int]] | None  # for a model whose positions follow a picture's shape
@@ -48,7 +48,7 @@ class TransformersVision:
     def inputs(
         self, prompts: Sequence[str], pictures: Sequence[Sequence[Picture]]
     ) -> dict[str, Any]:
-        """For a batch of prompts, whose pictures have been encoded."""
+        """Return the network's arguments for a batch of prompts whose pictures are encoded."""
         inputs = self._process(prompts, pictures)
         if self._tower:
             inputs = {name: value for name, value in inputs.items() if "pixel" not in name}
@@ -70,7 +70,7 @@ class TransformersVision:
 
 
 def encodings_of(pictures: Sequence[Picture]) -> dict[str, Any]:
-    """The argument that gives encoded pictures to the network."""
+    """Return the argument that gives encoded pictures to the network."""
     return {"mm_encoder_outputs": {"image": _joined([picture.encoding for picture in pictures])}}
 
 
@@ -80,7 +80,7 @@ def _without_layers(output: Any) -> Any:
 
 
 def _joined(outputs: Sequence[Any]) -> Any:
-    """What the tower would have given for all the pictures at once."""
+    """Return what the tower would have given for all the pictures at once."""
 
     def join(name: str) -> Any:
         values = [output[name] for output in outputs]

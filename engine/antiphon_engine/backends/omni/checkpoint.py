@@ -1,4 +1,4 @@
-"""Recognises and loads an omni checkpoint."""
+"""This module recognises and loads an omni checkpoint."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def load_omni(name: str, how: dict[str, Any]) -> Any:
 
 
 def omni_prompter(config: Any, tokenizer: Any, template: str, window: int) -> Prompter:
-    """Its template is given only text, in which `Senses` marks the pictures and sounds."""
+    """Make a prompter for text alone, in which `MediaEncoder` marks pictures and sounds."""
     if has_talker(config):
         # Such a checkpoint does not reason, and was not trained on an empty block of reasoning.
         template = "{% set enable_thinking = not_given %}" + template

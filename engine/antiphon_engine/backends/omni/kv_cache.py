@@ -1,4 +1,4 @@
-"""The thinker and the talker each run their decoder over one of these KV caches."""
+"""The thinker and the talker each run their decoder over a KV cache of this kind."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from antiphon_engine.backends.llm.transformers_chat import rolled_back
 
 @dataclass(frozen=True, eq=False)
 class MediaRow(MediaKey):
-    """It is the key of an input that is no token, and carries that input."""
+    """A media row is the key of an input that is no token, and carries that input."""
 
     vector: torch.Tensor
     cell: tuple[int, int] | None = None  # in a picture's grid

@@ -1,4 +1,4 @@
-"""This makes a context the thinker's prompt. Each picture and sound goes through its tower once."""
+"""This module makes the thinker's prompt. Each picture and sound goes through its tower once."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""A checkpoint's speakers as voices, which follow a reply's text as it is written."""
+"""A checkpoint's speakers are voices that follow a reply's text as it is written."""
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -69,7 +69,7 @@ class Speaker:
     async def _plan(
         self, texts: AsyncIterator[str], chat: Chat | None
     ) -> AsyncGenerator[Steps[Floats]]:
-        """The work that each piece of text allows. Each is run before the next is asked for."""
+        """Yield the work that each piece of text allows. Each is run before the next is made."""
         passage: TalkerState | None = None
         last, silent = "", 0
         async for text in texts:

@@ -1,4 +1,4 @@
-"""The talker: for each token of text it draws a frame of codes, and then on to the text's end."""
+"""The talker draws a frame of codes for each token of text, and then goes on to the text's end."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _SPARE_FRAMES, _MOST_FRAMES_A_TOKEN = 25, 12
 
 
 class CodeSampler:
-    """It draws as transformers does, unless the checkpoint's `talker_*` settings say otherwise."""
+    """This sampler draws as transformers does, unless the checkpoint has `talker_*` settings."""
 
     def __init__(self, network: Any) -> None:
         given, config = network.generation_config.to_dict(), network.config.talker_config
@@ -55,7 +55,7 @@ class CodeSampler:
 
 
 class TalkerState:
-    """A stretch of speech, made in one run of the talker."""
+    """This is the state of one passage of speech, which is made in one run of the talker."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class TalkerState:
             yield self._vocoder.decode()
 
     def _opening(self, token: int) -> torch.Tensor:
-        """The reply's header and its first token. The last six also carry codes: one names who."""
+        """Embed the reply's header and first token. The last six carry codes; one names who."""
         config, codec = self._config, self._config.talker_config
         header = [config.im_start_token_id, config.assistant_token_id]
         header += self._model.prompter.encode("\n")
@@ -121,7 +121,7 @@ class TalkerState:
         return vectors
 
     def _frame(self, state: torch.Tensor, first: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """All the codes of a frame, each drawn from those before it, and their summed embedding."""
+        """Draw a frame's codes, each from those before it, and sum their embeddings."""
         predictor = self._talker.code_predictor
         cache = transformers.DynamicCache(config=predictor.config)
         codes, embeddings = [first], [self._talker.get_input_embeddings()(first)]

@@ -47,7 +47,7 @@ class ThinkerRunner(Runner):
 
     @property
     def users_turns(self) -> list[Key]:
-        """The talker is given these keys, and no more of the context."""
+        """Return the keys of the user's turns, which are all that the talker is given."""
         config, keys = self._model.network.config, self._for_talker
         turns, is_users = [], False
         for key, following in zip(keys, [*keys[1:], None], strict=False):

@@ -1,4 +1,4 @@
-"""Code-to-wave, a chunk at a time. The chunks, joined, are what one pass over all codes gives."""
+"""The vocoder turns codes into sound in chunks, which join into what one pass would give."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ _FIRST_CHUNK, _LONGEST_CHUNK = 2, 8
 
 
 class Vocoder:
-    """Of one passage. Its transformer has a cache; its convolutions read some frames again."""
+    """A vocoder serves one passage. Its transformer has a cache; its convolutions reread frames."""
 
     def __init__(self, network: Any) -> None:
         self._network, self._reach = network, _reach(network)
@@ -56,7 +56,7 @@ def _blocks(network: Any) -> Iterator[torch.nn.Module]:
 
 
 def _reach(network: Any) -> int:
-    """How many earlier frames the samples of a chunk depend on."""
+    """Return how many earlier frames the samples of a chunk depend on."""
     frames, steps_in_a_frame = 1.0, 1  # it begins within the frame before
     for module in (each for block in _blocks(network) for each in block.modules()):
         if isinstance(module, torch.nn.ConvTranspose1d):

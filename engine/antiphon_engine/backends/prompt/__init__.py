@@ -1,1 +1,1 @@
-"""A context as a prompt, and tokens as text."""
+"""This package turns a context into a prompt, and tokens into text."""

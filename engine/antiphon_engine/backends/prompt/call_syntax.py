@@ -1,4 +1,4 @@
-"""Learns how a model writes tool calls, by having its chat template write two."""
+"""This module learns how a model writes tool calls, by having its chat template write two."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,10 @@ Render = Callable[[Sequence[PromptMessage], Sequence[Tool], bool], str]
 
 
 def call_syntax(render: Render, marks: Sequence[str]) -> CallSyntax | None:
-    """`render` also takes whether the reply is open. `marks` are the tokens that end a reply."""
+    """Return how a template writes calls, or None if it writes none as JSON.
+
+    `render` also takes whether the reply is open. `marks` are the tokens that end a reply.
+    """
     asked = [PromptMessage("user", ["Hello"])]
     try:
         prompt = render(asked, _TOOLS, True)

@@ -1,4 +1,4 @@
-"""This writes a context as OpenAI-style chat messages, for a chat template or a model server.
+"""This module lays a context out as OpenAI-style messages, for a chat template or a server.
 
 A control token that a user has written is defused on the way, so that it is read as text.
 """
@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -18,9 +18,11 @@ from antiphon_protocol.link import Tool, ToolUse
 
 Json = dict[str, Any]
 
+_SYSTEM_LABEL = "System message:"
+
 
 class MessageRenderer:
-    """It writes the form that a chat template takes. A server's form differs in a few fields."""
+    """This renderer writes messages as a chat template takes them."""
 
     def __init__(self, control: re.Pattern[str], *, sees: bool) -> None:
         self._control, self._sees = control, sees
@@ -103,3 +105,98 @@ def any_of(texts: Sequence[str]) -> re.Pattern[str]:
 def short_id(use: ToolUse) -> str:
     """Return a call's id as nine letters and digits, on which some templates insist."""
     return hashlib.sha256(use.id.encode()).hexdigest()[:9]
+
+
+def layouts(messages: Sequence[PromptMessage]) -> Iterator[list[PromptMessage]]:
+    """Yield the context as it is, and then each different rearrangement, the slightest first.
+
+    A chat template may refuse a context, or leave part of it out. Each layout keeps the messages in
+    order, so a context that grows still begins with the same prompt.
+    """
+    tried: list[list[PromptMessage]] = []
+    for layout in _rearranged(messages):
+        if layout not in tried:
+            tried.append(layout)
+            yield layout
+
+
+def _rearranged(messages: Sequence[PromptMessage]) -> Iterator[list[PromptMessage]]:
+    system, rest = split_instructions(messages)
+    # Templates show no picture in a system message.
+    if not any(each.role == "system" and _has_picture(each) for each in messages):
+        yield list(messages)
+    # Calls stay in the model's own syntax if they can, since it copies what it sees.
+    for arrange in (list, _calls_apart):
+        yield arrange([*system, *rest])
+        yield arrange([*system, *_strict_turns(rest)])
+        yield arrange(_strict_turns([*system, *rest]))
+    for turns in (calls_as_text(rest), transcript(rest)):
+        yield [*system, *_strict_turns(turns)]
+        yield _strict_turns([*system, *turns])
+
+
+def split_instructions(
+    messages: Sequence[PromptMessage],
+) -> tuple[list[PromptMessage], list[PromptMessage]]:
+    """Split off any opening system message. In the rest, later ones become the user's."""
+    opens = messages[0].role == "system" and not _has_picture(messages[0])
+    rest = [
+        PromptMessage("user", [_SYSTEM_LABEL, *each.parts]) if each.role == "system" else each
+        for each in messages[opens:]
+    ]
+    return list(messages[:opens]), rest
+
+
+def two_sided(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Join messages so that the assistant's turns alternate with the user's, who has the rest."""
+    return [
+        PromptMessage(
+            "assistant" if theirs else "user", [part for each in run for part in each.parts]
+        )
+        for theirs, run in itertools.groupby(messages, lambda each: each.role == "assistant")
+    ]
+
+
+def calls_as_text(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Make each call, with its output, a line of the user's."""
+    return [
+        PromptMessage("user", list(map(_in_words, uses)))
+        if (uses := [part for part in each.parts if isinstance(part, ToolUse)])
+        else each
+        for each in _calls_apart(messages)
+    ]
+
+
+def transcript(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Make the turns one message of the user's, each under its speaker's name."""
+    named = ([f"{each.role.capitalize()}:", *each.parts] for each in calls_as_text(messages))
+    return [PromptMessage("user", list(itertools.chain.from_iterable(named)))]
+
+
+def _strict_turns(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    if not messages or messages[0].role == "assistant":
+        messages = [PromptMessage("user", [""]), *messages]
+    turns = two_sided(messages)
+    # A call and its output do not count as the assistant's turn.
+    for at, turn in enumerate(turns[:-1]):
+        if turn.parts and isinstance(turn.parts[-1], ToolUse):
+            turns[at] = PromptMessage(turn.role, [*turn.parts, ""])
+    return turns
+
+
+def _calls_apart(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Some templates show either a message's calls or its words."""
+    apart = []
+    for message in messages:
+        runs = itertools.groupby(message.parts, lambda part: isinstance(part, ToolUse))
+        apart += [PromptMessage(message.role, list(run)) for _, run in runs] or [message]
+    return apart
+
+
+def _in_words(use: ToolUse) -> str:
+    outcome = "is still running." if use.output is None else f"gave: {use.output}"
+    return f"Your call of {use.name} with {use.arguments} {outcome}"
+
+
+def _has_picture(message: PromptMessage) -> bool:
+    return any(isinstance(part, Picture) for part in message.parts)

@@ -1,4 +1,4 @@
-"""Turns a reply's token ids into the text that may be shown, and says when the reply is over."""
+"""The detokenizer turns a reply's tokens into text that may be shown, and says when it is over."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ class ReasoningFilter:
 
 
 class DetokenizerFactory:
-    """What the replies of one model have in common."""
+    """This factory holds what the detokenizers of one model's replies have in common."""
 
     def __init__(self, prompter: Prompter, generation: Any, vocabulary: int) -> None:
         self.tokenizer, ends = prompter.tokenizer, generation.eos_token_id

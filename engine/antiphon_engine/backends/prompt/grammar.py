@@ -1,4 +1,4 @@
-"""Holds decoding to a grammar, with llguidance."""
+"""This module holds decoding to a grammar, with llguidance."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from antiphon_engine.interfaces import GrammarError
 from antiphon_engine.util import is_looping
 
-_MAX_WAIT = 1_024  # tokens
+_MOST_TOKENS = 1_024  # after which whatever is open is closed
 
 
 class Grammars:
@@ -32,6 +32,8 @@ class Grammars:
 
 
 class Constraint:
+    """A constraint follows one reply through its grammar, and says which tokens may come next."""
+
     def __init__(self, matcher: llguidance.LLMatcher, size: int, closers: list[int]) -> None:
         self._matcher, self._size, self._closers = matcher, size, closers
         self._tokens: list[int] = []
@@ -46,7 +48,7 @@ class Constraint:
         self._check()
         mask = np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
         # A grammar does not make a string or a list end, and a small model may never end one.
-        if len(self._tokens) > _MAX_WAIT or is_looping(self._tokens, repeats=4, span=32):
+        if len(self._tokens) > _MOST_TOKENS or is_looping(self._tokens, repeats=4, span=32):
             for closer in self._closers:
                 if mask[closer]:
                     return np.asarray(np.arange(self._size) == closer)

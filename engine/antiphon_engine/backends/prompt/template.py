@@ -1,4 +1,4 @@
-"""A context as the text of a prompt, through the model's chat template."""
+"""The prompter turns a context into the text of a prompt, through the model's chat template."""
 
 import itertools
 import json
@@ -12,8 +12,7 @@ import jinja2
 import numpy as np
 
 from antiphon_engine.backends.prompt.call_syntax import call_syntax
-from antiphon_engine.backends.prompt.chat_messages import MessageRenderer, any_of, defused
-from antiphon_engine.backends.prompt.layouts import layouts
+from antiphon_engine.backends.prompt.chat_messages import MessageRenderer, any_of, defused, layouts
 from antiphon_engine.interfaces import (
     UNCONSTRAINED,
     CallSyntax,
@@ -33,7 +32,7 @@ _NUMBERED = re.compile(rf"{_NUMBER_MARK}(\d{{9}})")
 
 @dataclass(frozen=True)
 class ChoiceTokens:
-    """Where the tokens of two kinds of answer part."""
+    """These are the tokens that two kinds of answer share, and those at which they part."""
 
     shared: list[int]
     yes: list[int]
@@ -45,7 +44,7 @@ class ChoiceTokens:
 
 
 class _Outline:
-    """A context with a number for each text, which shows what a template leaves out or moves.
+    """An outline has a number for each text, which shows what a template leaves out or moves.
 
     The texts themselves would not: one may be part of another, or of the template's own words.
     """
@@ -116,7 +115,7 @@ class Prompter:
     def render_unfinished(
         self, messages: Sequence[PromptMessage], decode_options: DecodeOptions = UNCONSTRAINED
     ) -> str:
-        """What any prompt starts with that adds to the opening, or else to the last message."""
+        """Return the start of any prompt that adds to the opening, or else to the last message."""
         if decode_options.opening:
             return self.render(messages, decode_options)
         last = PromptMessage(messages[-1].role, [*messages[-1].parts, _UNFINISHED])
@@ -134,7 +133,7 @@ class Prompter:
         return ChoiceTokens(ayes[0][:at], sorted(first - second), sorted(second - first))
 
     def room_after(self, prompt_tokens: int) -> int:
-        """How many tokens a reply may have."""
+        """Return how many tokens a reply may have, or raise if the prompt is too long."""
         if prompt_tokens >= self.window:
             raise RequestError(
                 ErrorCode.CONTEXT_TOO_LONG,
@@ -143,7 +142,7 @@ class Prompter:
         return self.window - prompt_tokens
 
     def _whole(self, messages: Sequence[PromptMessage], tools: Sequence[Tool]) -> str:
-        """The prompt in the first layout of which the template shows every message."""
+        """Render the first layout of which the template shows every message."""
         failure: Exception
         for layout in layouts(messages):
             try:

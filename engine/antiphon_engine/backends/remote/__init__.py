@@ -1,1 +1,1 @@
-"""Models on other servers, through the routes of OpenAI's API."""
+"""This package reaches models on other servers, through the routes of OpenAI's API."""

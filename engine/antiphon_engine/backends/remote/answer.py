@@ -1,4 +1,4 @@
-"""Reads a streamed chat completion as tokens and calls."""
+"""This module reads a streamed chat completion as tokens and calls."""
 
 import json
 from dataclasses import dataclass
@@ -40,11 +40,14 @@ class Answer:
 
     @property
     def has_overrun(self) -> bool:
-        """Not every server heeds `max_tokens`."""
+        """Say whether the server has passed `max_tokens`, which not every server heeds."""
         return self._tokens > self._most_tokens
 
     def end(self, *, tells_cached: bool) -> list[Output]:
-        """A count from a cache that callers share would tell one what another has said."""
+        """Return the outputs that are known only once the stream has ended.
+
+        A count from a cache that callers share would tell one what another has said.
+        """
         usage, cut_short = self._usage, self.finish_reason == "length"
         outputs: list[Output] = []
         if usage.prompt_tokens is not None:

@@ -1,4 +1,4 @@
-"""A language model behind `/chat/completions`. The server has the template and the cache."""
+"""A remote model is behind `/chat/completions`, whose server has the template and the cache."""
 
 import math
 from collections.abc import AsyncGenerator, Sequence
@@ -31,7 +31,7 @@ from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
 from antiphon_protocol.link import Toolbox
 
 ROUTE = "/chat/completions"
-SCORES: Json = {"logprobs": True, "top_logprobs": 20}
+LOGPROBS: Json = {"logprobs": True, "top_logprobs": 20}
 _VERDICT_TOKENS = 8
 # Sampling fields that OpenAI lacks, with the values that switch each off.
 EXTENSIONS = {"top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,)}
@@ -39,7 +39,7 @@ EXTENSIONS = {"top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,)}
 
 @dataclass
 class RemoteModel:
-    """It keeps nothing for a conversation, so it is its own `Chat`."""
+    """This model keeps nothing for a conversation, so it is its own `Chat`."""
 
     upstream: Upstream
     scheduler: Scheduler
@@ -48,7 +48,7 @@ class RemoteModel:
     limit_field: str  # the server's name for `max_tokens`
     history_tokens: int
     sees: bool
-    scores: bool  # it gives log probabilities
+    gives_logprobs: bool
     reads_ahead: bool
     template: Template
     salt_fields: Sequence[str]  # those that it takes, in which a session's salt is sent
@@ -111,9 +111,9 @@ class RemoteModel:
         no: Sequence[str],
         control: JobControl,
     ) -> float:
-        if self.scores:
-            scores = (await self._first_token(messages, SCORES, control)).first_scores
-            if (chance := _chance(scores, yes, no)) is not None:
+        if self.gives_logprobs:
+            logprobs = (await self._first_token(messages, LOGPROBS, control)).first_logprobs
+            if (chance := _chance(logprobs, yes, no)) is not None:
                 return chance
         decode_options = DecodeOptions(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
         text = await generate_text(self, messages, _VERDICT_TOKENS, control, decode_options)
@@ -185,14 +185,14 @@ def _offer(toolbox: Toolbox) -> Json:
     }
 
 
-def _chance(scores: dict[str, float], yes: Sequence[str], no: Sequence[str]) -> float | None:
-    """None if no token that was scored tells the two answers apart."""
+def _chance(logprobs: dict[str, float], yes: Sequence[str], no: Sequence[str]) -> float | None:
+    """Return the chance of yes, or None if no listed token tells the two answers apart."""
     ayes, noes = (
-        [math.exp(score) for token, score in scores.items() if token.strip() in words]
+        [math.exp(each) for token, each in logprobs.items() if token.strip() in words]
         for words in ({each.strip() for each in side} for side in (yes, no))
     )
-    if not (ayes or noes) or len(scores) < 2:
+    if not (ayes or noes) or len(logprobs) < 2:
         return None
-    unlisted = math.exp(min(scores.values()))  # is no likelier than the last that is listed
+    unlisted = math.exp(min(logprobs.values()))  # is no likelier than the last that is listed
     aye, nay = sum(ayes) or unlisted, sum(noes) or unlisted
     return aye / (aye + nay) if aye else 0.0

@@ -1,4 +1,4 @@
-"""Finds out at start-up what each server has, by asking it for a token, a word or a sound."""
+"""This module finds out what each server has, by asking it for a token, a word or a sound."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ from PIL import Image
 
 from antiphon_engine.backends.common.load_errors import json_object
 from antiphon_engine.backends.prompt.chat_messages import Json
-from antiphon_engine.backends.remote.chat import EXTENSIONS, ROUTE, SCORES, RemoteModel
+from antiphon_engine.backends.remote.chat import EXTENSIONS, LOGPROBS, ROUTE, RemoteModel
 from antiphon_engine.backends.remote.messages import Template, data_url, laid_out
 from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
@@ -53,16 +53,16 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         picture = {"url": data_url(Image.new("RGB", (64, 64), "grey"))}
         parts = [{"type": "image_url", "image_url": picture}, {"type": "text", "text": "Hello"}]
         sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
-        scored = answer(SCORES) if sees else None
+        scored = answer(LOGPROBS) if sees else None
         template = _template(answer)
         salt_fields = [name for name in _SALT_FIELDS if answer({name: "probe"})]
         # A server that ignores the field, as llama.cpp does, takes a wrong value too.
         is_salted = "cache_salt" in salt_fields and answer({"cache_salt": ["probe"]}) is None
         takes_temperature = answer({"temperature": 0}) is not None
-    scores = bool(scored and scored.first_scores)
+    gives_logprobs = bool(scored and scored.first_logprobs)
     if not sees:
         _log.warning("The model server refuses a picture, so this engine reads text only")
-    elif not scores:
+    elif not gives_logprobs:
         _log.warning("The model server gives no log probabilities, so a watch scores only 0 or 1")
     history = min(_HISTORY_TOKENS, card.window // 2) if card.window else _HISTORY_TOKENS
     return RemoteModel(
@@ -73,7 +73,7 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         limit_field,
         history_tokens=options.history_tokens or history,
         sees=sees,
-        scores=scores,
+        gives_logprobs=gives_logprobs,
         # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
         reads_ahead=card.window is not None,
         template=template,
@@ -128,7 +128,7 @@ def _upstream(options: ModelOptions, name: str, prefix: str) -> Upstream:
 
 
 def _cards(upstream: Upstream) -> list[Card]:
-    """Empty if the server keeps no list."""
+    """Return the server's models, or none if it keeps no list."""
     try:
         return upstream.decoded(upstream.wait_for("/models"), Cards).data or []
     except UpstreamError as error:
@@ -157,7 +157,7 @@ def _named_like(pattern: str, cards: list[Card]) -> str | None:
 
 
 def _basics(upstream: Upstream, fields: Json) -> tuple[Json, str]:
-    """The fields, once they are known to work, and the server's name for the token limit."""
+    """Return the fields, once they are known to work, and the server's name for the token limit."""
     try:
         _ask(upstream, fields | {"max_tokens": 1})
     except UpstreamError as error:

@@ -1,4 +1,4 @@
-"""A context as the messages of a chat completion."""
+"""This module turns a context into the messages of a chat completion."""
 
 import asyncio
 import base64
@@ -9,9 +9,12 @@ from dataclasses import dataclass
 
 from PIL.Image import Image
 
-from antiphon_engine.backends.prompt.chat_messages import Json, MessageRenderer, defused, short_id
-from antiphon_engine.backends.prompt.layouts import (
+from antiphon_engine.backends.prompt.chat_messages import (
+    Json,
+    MessageRenderer,
     calls_as_text,
+    defused,
+    short_id,
     split_instructions,
     transcript,
     two_sided,
@@ -26,7 +29,7 @@ _NO_WORDS = "..."
 
 @dataclass(frozen=True)
 class Template:
-    """What a server's chat template shows. Anything else is sent among the user's words."""
+    """This says what a server's chat template shows. The rest is sent among the user's words."""
 
     instructions: bool = True
     tool_outputs: bool = True
@@ -66,7 +69,7 @@ async def chat_messages(
 
 
 def laid_out(messages: Sequence[PromptMessage], template: Template = FULL_TEMPLATE) -> list[Json]:
-    """Any pictures have been encoded already."""
+    """Return the messages for a context whose pictures have been encoded already."""
     return _RENDERER.render(_alternating(messages, template))
 
 
@@ -88,7 +91,7 @@ def data_url(image: Image) -> str:
 
 
 def _alternating(messages: Sequence[PromptMessage], template: Template) -> list[PromptMessage]:
-    """The order that every template takes: instructions, then turns from a user's to a user's."""
+    """Order it as every template takes it: instructions, then turns from a user's to a user's."""
     system, turns = split_instructions(messages)
     if not template.tool_outputs:
         turns = calls_as_text(turns)

@@ -1,4 +1,4 @@
-"""What is read of a server's answers. Servers differ in what they leave out, or send as null."""
+"""These structs are what is read of a server's answers, which may omit a field or send null."""
 
 from typing import Any
 
@@ -40,22 +40,22 @@ class Said(Struct):
     tool_calls: list[CallPiece] | None = None
 
 
-class Score(Struct):
+class Logprob(Struct):
     token: str
     logprob: float | None = None
 
 
 class Position(Struct):
-    top_logprobs: list[Score] | None = None
+    top_logprobs: list[Logprob] | None = None
 
 
-class Scores(Struct):
+class Logprobs(Struct):
     content: list[Position] | None = None
 
 
 class Choice(Struct):
     delta: Said | None = None
-    logprobs: Scores | None = None
+    logprobs: Logprobs | None = None
     finish_reason: str | None = None
 
 
@@ -70,7 +70,7 @@ class Usage(Struct):
 
 
 class Completion(Struct):
-    """A whole one, or a chunk of a stream."""
+    """A completion is a whole answer, or a chunk of a stream."""
 
     choices: list[Choice] | None = None
     usage: Usage | None = None
@@ -81,11 +81,11 @@ class Completion(Struct):
         return self.choices[0] if self.choices else Choice()
 
     @property
-    def first_scores(self) -> dict[str, float]:
-        """The log probabilities of the likeliest first tokens; empty if none were sent."""
+    def first_logprobs(self) -> dict[str, float]:
+        """Return the log probabilities of the likeliest first tokens, if any were sent."""
         positions = self.choice.logprobs.content if self.choice.logprobs else None
-        scores = reversed(positions[0].top_logprobs or []) if positions else ()
-        return {each.token: each.logprob for each in scores if each.logprob is not None}
+        likeliest = reversed(positions[0].top_logprobs or []) if positions else ()
+        return {each.token: each.logprob for each in likeliest if each.logprob is not None}
 
 
 class TranscribedSegment(Struct):

@@ -1,4 +1,4 @@
-"""One server: its address, its connections, and each way that it can fail as one clear error."""
+"""An upstream is one server's address and connections. Each failure becomes one clear error."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum model length"
 
 
 class UpstreamError(RequestError):
-    """Its message is for clients, so it has no address and no key."""
+    """This error's message is for clients, so it has no address and no key."""
 
     def __init__(
         self, message: str, status: int | None = None, code: ErrorCode = ErrorCode.ENGINE_ERROR
@@ -37,7 +37,7 @@ class UpstreamError(RequestError):
 
 
 def base_url(given: str) -> httpx.URL:
-    """With exactly one /v1, unless the path names a version already."""
+    """Return the URL with exactly one /v1, unless its path names a version already."""
     url = httpx.URL(given)
     path = re.sub(r"(?:/v1)+$", "/v1", _ROUTE.sub("", url.path.rstrip("/")))
     return url.copy_with(path=path if _VERSION.search(path) else f"{path}/v1")
@@ -64,7 +64,7 @@ class Upstream:
         return UpstreamError(f"The {self._name} {cause}.", status)
 
     def refusal(self, body: bytes, status: int | None = None) -> UpstreamError:
-        """For an error that the server sent, as its whole answer or in a stream."""
+        """Make the error for one that the server sent, as its whole answer or in a stream."""
         cause = f"answered with HTTP {status}" if status else "failed in mid-answer"
         # A server that refuses a key may quote it.
         if status not in (401, 403) and (told := _cause_in(body)):
@@ -87,7 +87,7 @@ class Upstream:
                 return b"".join([piece async for piece in pieces])
 
     async def events(self, route: str, body: dict[str, Any]) -> AsyncGenerator[bytes]:
-        """The data of server-sent events. Closing it early closes the request."""
+        """Stream the data of server-sent events. Closing the stream closes the request."""
         with self._reported():
             async with (
                 self._answer(route, {"json": body}) as pieces,
@@ -119,7 +119,7 @@ class Upstream:
         return response.content
 
     def wait_for(self, route: str) -> bytes:
-        """A server that was started with us may not be listening yet, or may be loading."""
+        """Get a route, waiting for a server that is not listening yet, or is still loading."""
         deadline, has_told = time.monotonic() + self._seconds, False
         while True:
             try:

@@ -1,1 +1,1 @@
-"""Networks rebuilt at start-up as onnxruntime graphs with 8-bit weights, for the CPU."""
+"""This package rebuilds networks at start-up as onnxruntime graphs with 8-bit weights."""

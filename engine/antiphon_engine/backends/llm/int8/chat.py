@@ -43,7 +43,7 @@ def is_supported(config: Any) -> bool:
 
 
 class KvCache:
-    """It holds one sequence's attention state, and `keys` says what is at each position."""
+    """A KV cache holds one sequence's attention state; `keys` says what is at each position."""
 
     def __init__(self) -> None:
         self.keys: list[Key] = []
@@ -53,7 +53,7 @@ class KvCache:
 
 @dataclass
 class _Encoding:
-    """It is kept on the picture, so that one job carries on from where a cancelled one stopped."""
+    """A picture keeps this, so that one job carries on from where a cancelled one stopped."""
 
     keys: list[MediaKey]
     steps: Generator[None, Any, Floats]
@@ -166,7 +166,7 @@ class Int8Runner(Runner):
 
 
 class Int8Llama:
-    """It runs the Llama family's decoder over any mix of sequences in one pass.
+    """This network runs the Llama family's decoder over any mix of sequences in one pass.
 
     The weighted parts take the rows of all sequences together, so the weights are read once.
     Attention runs between them for each sequence alone, and extends that sequence's cache in place.

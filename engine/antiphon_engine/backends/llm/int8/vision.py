@@ -1,4 +1,4 @@
-"""SmolVLM's vision tower and connector: a square picture in, rows for the decoder out."""
+"""SmolVLM's vision tower and connector turn a square picture into rows for the decoder."""
 
 import math
 from collections.abc import Callable, Generator
@@ -15,7 +15,7 @@ _UNMERGED_STAGES = 5  # the embedding and two layers; merging sooner or more cos
 
 
 def merge(patches: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-    """Fewer rows for a square of patches, and what turns their outputs back into the square's."""
+    """Return fewer rows for a square of patches, and a function that unmerges their outputs."""
     rows = torch.from_numpy(patches)
     count, side = len(rows), math.isqrt(len(rows))
     group = torch.arange(count)
@@ -64,7 +64,7 @@ class Int8Vision:
         self._stages.append(graph.open(graph.linear(x, model.connector.modality_projection.proj)))
 
     def encode(self, pixels: Floats, *, quick: bool) -> Generator[None, Any, Floats]:
-        """`pixels` is [3, side, side], as the image processor makes it."""
+        """Encode pixels of shape [3, side, side], as the image processor makes them."""
         x, stages = pixels[None], self._stages
         if quick:
             x = yield from run_in_steps(stages[:_UNMERGED_STAGES], x)

@@ -1,1 +1,1 @@
-"""Decoding for many sessions at once on torch, from a cache whose memory never moves."""
+"""This package decodes many sessions at once on torch, from a cache whose memory never moves."""

@@ -34,7 +34,7 @@ _HISTORIES_A_SESSION = 4  # it also has instructions, pictures and out-of-band r
 
 
 def suits(network: Any) -> bool:
-    """On a GPU, where it matters most, this logs why not."""
+    """Say whether a network can be paged. On a GPU, where it matters most, log why not."""
     if (cause := _obstacle(network.config)) and network.device.type == "cuda":
         _log.warning("Decoding one session at a time, without CUDA graphs: %s", cause)
     return cause is None
@@ -79,7 +79,7 @@ class PagedModel(TransformersModel):
     def prompt(
         self, messages: Sequence[PromptMessage], render: Render, *, for_gate: bool = False
     ) -> Work[Prompt]:
-        """The processor is not called: it would resize every picture again, for every prompt."""
+        """Make a prompt without the processor, which would resize every picture again each time."""
         prompt, pictures = Prompt(render(messages), []), pictures_in(messages)
         yield from self.vision.encode(pictures)
         spans = ((each, self.vision.layouts[each].keys) for each in pictures)
@@ -109,7 +109,7 @@ class PagedRunner(Runner):
         return self._page_table.in_use()
 
     def can_cut(self, prompt: Prompt, at: int) -> bool:
-        """The network takes a picture whole."""
+        """Allow no cut inside a picture, since the network takes one whole."""
         return at >= len(prompt.keys) or at in prompt.pictures or isinstance(prompt.keys[at], int)
 
     def prepare(self, prompt: Prompt) -> Work[None]:

@@ -1,4 +1,4 @@
-"""The keys and values of every conversation, in pages that are allocated once.
+"""The KV cache of every conversation lives in pages that are allocated once.
 
 A CUDA graph replays fixed addresses, so the cache cannot grow. A slot of the longest context for
 each session would not fit, so a conversation takes as many pages as it has filled.
@@ -31,7 +31,7 @@ def page_bytes(network: Any) -> int:
 
 @dataclass(eq=False)
 class PageTable:
-    """One conversation's pages. They are free again once nothing refers to it."""
+    """A page table lists one conversation's pages, which are freed once nothing refers to it."""
 
     keys: list[Key] = field(default_factory=list)  # what each filled place stands for
     pages: list[int] = field(default_factory=list)
@@ -61,7 +61,7 @@ class PagePool:
         self._page_tables: weakref.WeakSet[PageTable] = weakref.WeakSet()
 
     def reserve(self, page_table: PageTable, tokens: int) -> None:
-        """Idle conversations give way, the longest idle first, and are read again when needed."""
+        """Find pages for `tokens`, taking from the longest idle conversations if none are free."""
         if (lacking := pages_for(tokens) - len(page_table.pages)) <= 0:
             return
         self._page_tables.add(page_table)
@@ -73,6 +73,7 @@ class PagePool:
                 ErrorCode.ENGINE_ERROR,
                 "The engine ran out of memory for the contexts of its running replies. Try again.",
             )
+        # What they lose is read again when it is needed.
         for each in sorted(idle, key=lambda each: each.last_used):
             if (short := lacking - len(free)) > 0:
                 free += each.pages[-short:]
@@ -83,7 +84,7 @@ class PagePool:
 
 
 class PoolView:
-    """The pool as transformers' attention layers take a cache, for the rows of one pass."""
+    """This shows the pool to transformers' attention layers as the cache of one pass."""
 
     def __init__(self, pool: PagePool, tables: torch.Tensor, places: torch.Tensor) -> None:
         """`tables` has each row's pages, and `places` the index in its context of each token."""

@@ -1,4 +1,4 @@
-"""Passes through the network over the pool: a slice of one prompt, or a token for each of many."""
+"""A pass runs the network over the pool, for a slice of one prompt or a token each of many."""
 
 import functools
 import logging
@@ -109,7 +109,7 @@ class Passes:
 
 
 def _feed(rows: Sequence[Row], height: int, width: int) -> torch.Tensor:
-    """All that a step needs, in one tensor, so that it crosses to the device in one copy."""
+    """Put all that a step needs in one tensor, so that it crosses to the device in one copy."""
     lines = [
         [row.token, row.position, len(row.page_table.keys), *row.page_table.pages] for row in rows
     ]

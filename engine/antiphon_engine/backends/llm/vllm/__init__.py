@@ -1,1 +1,1 @@
-"""Generation by vLLM. Only `engine` imports it, and only once it is chosen."""
+"""This package generates with vLLM, which only `engine` imports, and only once it is chosen."""

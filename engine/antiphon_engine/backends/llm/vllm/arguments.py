@@ -1,4 +1,4 @@
-"""Our options as vLLM's engine arguments."""
+"""This module turns our options into vLLM's engine arguments."""
 
 import json
 import math
@@ -22,7 +22,7 @@ _TILING_MODELS = ("idefics3", "smolvlm")
 
 
 def adapters(entries: list[str]) -> dict[str, Path]:
-    """The folder of each job's LoRA adapter."""
+    """Return the folder of each job's LoRA adapter."""
     names: dict[str, str] = {}
     for entry in entries:
         job, _, name = entry.partition("=")

@@ -1,4 +1,4 @@
-"""A language model on vLLM. The prompt and the reading of the reply are ours, as on torch."""
+"""vLLM runs the language model, and we render its prompt and read its reply, as on torch."""
 
 import copy
 import dataclasses
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class VllmModel:
-    """vLLM finds a conversation's cache by its prefix, so this is its own `Chat`."""
+    """This model is its own `Chat`, since vLLM finds a conversation's cache by its prefix."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""vLLM's async engine, in our terms: tokens and pictures in, tokens or their scores out."""
+"""This module wraps vLLM's async engine, which turns prompts into tokens or their logprobs."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ _STALL_SECONDS = 120.0  # a kernel may be compiled on its first use
 
 @dataclass(frozen=True)
 class VllmPrompt:
-    """With each picture's placeholder widened to its tokens."""
+    """This is a prompt in which vLLM has widened each picture's placeholder to its tokens."""
 
     input: EngineInput
     tokens: int
@@ -90,7 +90,7 @@ class Engine:
         lora: Path | None,
         control: JobControl,
     ) -> AsyncGenerator[PromptRead | int]:
-        """Closing it aborts the request."""
+        """Stream a reply's tokens. Closing the stream aborts the request."""
         params = SamplingParams(
             **sampling,
             structured_outputs=StructuredOutputsParams(grammar=str(grammar)) if grammar else None,
@@ -109,7 +109,7 @@ class Engine:
     async def logprobs(
         self, prompt: VllmPrompt, tokens: list[int], lora: Path | None, control: JobControl
     ) -> dict[int, float]:
-        """The log probability of each of `tokens`, as the next."""
+        """Return the log probability of each of `tokens`, as the next."""
         params = SamplingParams(
             max_tokens=1, temperature=0.0, logprob_token_ids=tokens, detokenize=False
         )
@@ -121,7 +121,7 @@ class Engine:
     async def _outputs(
         self, prompt: VllmPrompt, params: SamplingParams, lora: Path | None, control: JobControl
     ) -> AsyncGenerator[RequestOutput]:
-        # Lower goes first: someone who is waiting, then spare-time work by its patience.
+        # Lower goes first: someone who is waiting, then spare-time work by how long it may wait.
         priority = 0 if control.deadline is not None else round(control.max_wait * 10)
         outputs = self._llm.generate(
             prompt.input,
@@ -140,7 +140,7 @@ class Engine:
             raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "vLLM's engine has died.") from None
         except (VLLMClientError, GracefulHTTPError) as error:
             if params.structured_outputs and "grammar" in str(error).lower():
-                raise GrammarError(_brief(error)) from None
+                raise GrammarError(_one_line(error)) from None
             raise _refusal(error) from None
 
     async def _next(self, outputs: AsyncGenerator[RequestOutput]) -> RequestOutput | None:
@@ -193,8 +193,8 @@ def _settings(arguments: dict[str, Any]) -> AsyncEngineArgs:
 def _refusal(error: Exception) -> RequestError:
     is_long = "maximum context length" in str(error) or "maximum model length" in str(error)
     code = ErrorCode.CONTEXT_TOO_LONG if is_long else ErrorCode.ENGINE_ERROR
-    return RequestError(code, f"vLLM refused the request: {_brief(error)}")
+    return RequestError(code, f"vLLM refused the request: {_one_line(error)}")
 
 
-def _brief(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
