@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from antiphon_engine.loading.load import load_diffuser
+from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.scheduling.tasks import SessionTasks
 from antiphon_protocol.errors import CommandError, RequestError
@@ -23,7 +24,9 @@ DISTILLED = {"pyramid_num_inference_steps_list": [2, 2, 2], "is_amplify_first_ch
 
 
 def load(folder, scheduler, **options):
-    return load_diffuser(folder, ModelOptions(device="cpu", **options), scheduler)
+    return load_diffuser(
+        plan_models(ModelOptions(diffusion=folder, device="cpu", **options)), scheduler
+    )
 
 
 def control():

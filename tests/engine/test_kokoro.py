@@ -11,6 +11,7 @@ from antiphon_engine.backends.onnx.runtime import open_graph
 from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber, load_voices
+from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import Resampler
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.errors import CommandError
@@ -44,7 +45,7 @@ async def spoken(voice, phrase):
 async def test_whisper_understands_it(voices, scheduler, name, language, words):
     voice = Kokoro(kokoro_files(f"{voices}/{name}.bin"), scheduler)
     audio = Resampler(voice.rate, 16_000).convert(np.pad(await spoken(voice, f"{words}."), 7_000))
-    transcriber = load_transcriber(ModelOptions(preset="cpu", device="cpu"), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu", device="cpu")), scheduler)
     heard = await transcriber.transcribe(
         Segment(audio, [voice.language]), JobControl(SessionLock(), 0)
     )
@@ -64,7 +65,9 @@ def test_in_steps_it_makes_the_sound_of_the_whole_graph(voices):
 
 async def test_a_phrase_too_long_for_the_graph_loses_nothing(tmp_path, scheduler):
     file = tone_voices(tmp_path, {"af_tone": 0.5}) / "voices/af_tone.bin"
-    voice = load_voices([f"marin={file}"], scheduler).choose("marin", None)
+    voice = load_voices(plan_models(ModelOptions(voice=[f"marin={file}"])), scheduler).choose(
+        "marin", None
+    )
     phonemes = len(voice.phonemes(phrase := "hello " * 150))
     assert phonemes > 510 and len(await spoken(voice, phrase)) > 1_200 * phonemes
     assert not len(await spoken(voice, "…"))
@@ -78,4 +81,4 @@ def test_a_voice_that_cannot_be_used_says_why(tmp_path, name, cause):
     folder = tone_voices(tmp_path, {"jf_alpha": 0.5}) / "voices"
     (folder / "af_short.bin").write_bytes(bytes(100))
     with pytest.raises(CommandError, match=cause):
-        load_voices([f"{folder}/{name}.bin"], None)
+        load_voices(plan_models(ModelOptions(voice=[f"{folder}/{name}.bin"])), None)

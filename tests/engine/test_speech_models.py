@@ -13,6 +13,7 @@ from antiphon_engine.backends.common.hub import voice_file
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
+from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import Resampler, from_bytes
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
@@ -68,7 +69,7 @@ def test_whisper_follows_transformers_on_the_full_window(
 
 @pytest.mark.slow
 async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
-    transcriber = load_transcriber(ModelOptions(preset="cpu"), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
 
     async def words(pcm):
         return (
@@ -85,7 +86,7 @@ async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
 
 @pytest.mark.slow
 async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for_a_loop(scheduler):
-    transcriber = load_transcriber(ModelOptions(preset="cpu"), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
 
     async def words(pcm, **hints):
         segment = Segment(at_16k(pcm), **hints)
@@ -99,7 +100,7 @@ async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for
 
 @pytest.mark.slow
 async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler):
-    transcriber = load_transcriber(ModelOptions(preset="cpu"), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
     listen, sizes = transcriber._network.listen, []
 
     def stuck_when_short(mel, window):

@@ -13,6 +13,7 @@ from antiphon_engine.backends.common.load_errors import loading
 from antiphon_engine.interfaces import Heard, Sound, Token, Verdict
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.loading.load import load_diffuser, load_transcriber
+from antiphon_engine.loading.plan import plan_models
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
@@ -39,7 +40,7 @@ def test_a_model_with_no_tokenizer_files_is_not_loaded(tmp_path, kind):
 def test_nor_is_a_whisper(tmp_path):
     folder = without_tokenizer(random_models.whisper(tmp_path))
     with pytest.raises(CommandError, match=NO_TOKENIZER), loading("speech recogniser", folder):
-        load_transcriber(ModelOptions(asr=folder, plain=True), None)
+        load_transcriber(plan_models(ModelOptions(asr=folder, plain=True)), None)
 
 
 @pytest.mark.slow
@@ -47,7 +48,7 @@ def test_nor_is_a_pipeline(tmp_path, stable_diffusion):
     folder = shutil.copytree(stable_diffusion, tmp_path / "copy")
     transformers.CLIPTokenizer().save_pretrained(without_tokenizer(folder / "tokenizer"))
     with pytest.raises(CommandError, match=NO_TOKENIZER):
-        load_diffuser(str(folder), ModelOptions(device="cpu"), None)
+        load_diffuser(plan_models(ModelOptions(diffusion=str(folder), device="cpu")), None)
 
 
 @pytest.mark.slow

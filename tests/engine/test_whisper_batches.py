@@ -11,6 +11,7 @@ from antiphon_engine.backends.asr.whisper import Whisper, full_window, short_win
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
+from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.engine.test_speech_models import at_16k
@@ -97,7 +98,7 @@ async def test_sessions_share_steps_and_each_is_heard_as_if_alone(scheduler):
 @pytest.mark.gpu
 @needs_gpu
 async def test_by_default_a_gpu_batches_in_half_precision(tiny, scheduler):
-    transcriber, steps = load_transcriber(ModelOptions(asr=tiny), scheduler), []
+    transcriber, steps = load_transcriber(plan_models(ModelOptions(asr=tiny)), scheduler), []
     transcriber._network._model.proj_out.register_forward_hook(lambda *a: steps.append(a[-1]))
     await together(transcriber, [Segment(hiss(seconds)) for seconds in (1, 2, 3)])
     assert max(map(len, steps)) > 1

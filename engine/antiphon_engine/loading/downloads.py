@@ -1,61 +1,47 @@
-"""Fetches every file that a configuration will load, and loads none."""
+"""Fetches every file that the model plan will load, and loads none."""
 
-import functools
 import importlib.util
 import logging
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hardware import with_preset
-from antiphon_engine.backends.common.load_errors import cause
-from antiphon_protocol.errors import CommandError
+from antiphon_engine.backends.common.load_errors import loading
+from antiphon_engine.loading.plan import PlannedModel, plan_models
 from antiphon_protocol.process.options import ModelOptions
 
 
 def download_all(options: ModelOptions) -> None:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    for kind, name, fetch in _needs(with_preset(options)):
-        try:
-            place = fetch(name)
-        except Exception as error:
-            raise CommandError(
-                f"Cannot download the {kind} '{name}': {cause(error, name)}."
-            ) from error
-        print(f"The {kind} {name} is at {place}", flush=True)
+    voices: set[str] = set()  # one may be there under several aliases
+    for model in plan_models(with_preset(options)).models:
+        if model.backend == "remote" or (model.role == "voice" and model.name in voices):
+            continue
+        voices |= {model.name} if model.role == "voice" else set()
+        with loading(model.role, model.name, verb="download"):
+            place = _fetch(model, with_code=options.trust_remote_code)
+        print(f"The {model.role} {model.name} is at {place}", flush=True)
 
 
-def _needs(options: ModelOptions) -> Iterator[tuple[str, str, Callable[[str], object]]]:
-    only_draws = not options.remote_url and hub.is_pipeline(options.model)
-    if pipeline := options.model if only_draws else options.diffusion:
-        yield "diffusion model", pipeline, functools.partial(_pipeline, options)
-        for entry in options.diffusion_lora:
-            yield "adapter", entry.rpartition("=")[2], hub.adapter_file
-    if only_draws:
-        return
-    if not options.tts_url:
-        for voice in dict.fromkeys(entry.rpartition("=")[2] for entry in options.voice):
-            yield "voice", voice, _voice
-    if not options.asr_url:
-        yield "speech recogniser", options.asr, hub.model_folder
-    if not options.remote_url:
-        with_code = options.trust_remote_code
-        yield "model", options.model, functools.partial(hub.model_folder, with_code=with_code)
-    for entry in options.lora:
-        yield "adapter", entry.rpartition("=")[2], hub.adapter_folder
+def _fetch(model: PlannedModel, *, with_code: bool) -> object:
+    name = model.name
+    match model.role, model.backend:
+        case "voice", backend:
+            file = hub.kokoro_files(name).styles if backend == "kokoro" else hub.voice_file(name)
+            file.stat()
+            return file
+        case "adapter", "diffusers":
+            return hub.adapter_file(name)
+        case "adapter", _:
+            return hub.adapter_folder(name)
+        case "diffusion model", _:
+            return name if Path(name).is_dir() else _fetch_pipeline(name, with_code=with_code)
+    return hub.model_folder(name, with_code=with_code and model.role == "model")
 
 
-def _voice(voice: str) -> Path:
-    file = hub.kokoro_files(voice).styles if hub.is_kokoro(voice) else hub.voice_file(voice)
-    file.stat()
-    return file
-
-
-def _pipeline(options: ModelOptions, name: str) -> object:
-    if Path(name).is_dir():
-        return name
+def _fetch_pipeline(name: str, *, with_code: bool) -> object:
     if not importlib.util.find_spec("diffusers"):
         raise ValueError("it needs pip install '.[diffusion]'")
     import diffusers
 
-    return diffusers.DiffusionPipeline.download(name, trust_remote_code=options.trust_remote_code)
+    return diffusers.DiffusionPipeline.download(name, trust_remote_code=with_code)

@@ -1,4 +1,4 @@
-"""Downloads and loads every loop's model."""
+"""Loads each model of the plan into its back end, downloading any that is not here."""
 
 import gc
 import importlib.util
@@ -15,7 +15,6 @@ from antiphon_engine.backends.asr.whisper import Whisper
 from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common import hub
-from antiphon_engine.backends.common.hub import is_pipeline
 from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
 from antiphon_engine.backends.llm.int8 import chat as int8
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
@@ -28,7 +27,13 @@ from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
 from antiphon_engine.loading.language import choose_gate, load_config, load_language_model
-from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
+from antiphon_engine.loading.plan import (
+    ModelPlan,
+    choose_backend,
+    choose_device,
+    is_tuned,
+    plan_models,
+)
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
@@ -41,46 +46,47 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
         enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     hub.go_offline_if_cut_off(options)
-    only_draws = not options.remote_url and is_pipeline(options.model)
+    plan = plan_models(options)
+    only_draws = not plan.in_role("model")
     if only_draws and options.diffusion:
         raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
-    name = options.model if only_draws else options.diffusion
-    diffuser = load_diffuser(name, options, scheduler) if name else None
-    models = None if only_draws else load_models(options, scheduler)
+    diffuser = load_diffuser(plan, scheduler) if plan.in_role("diffusion model") else None
+    models = None if only_draws else load_models(plan, scheduler)
     runtime.dismiss_torch_helpers()
     gc.collect()  # the float weights are in cycles
     gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
     return models, diffuser
 
 
-def load_diffuser(name: str, options: ModelOptions, scheduler: Scheduler) -> Diffuser:
+def load_diffuser(plan: ModelPlan, scheduler: Scheduler) -> Diffuser:
     if not importlib.util.find_spec("diffusers"):
         raise CommandError("A diffusion model needs: pip install '.[diffusion]'.")
     from antiphon_engine.backends.diffusion.diffuser import Pipeline
     from antiphon_engine.backends.diffusion.setup import set_up
 
-    with loading("diffusion model", name):
+    (model,) = plan.in_role("diffusion model")
+    with loading(model.role, name := model.name):
         if name.endswith((".safetensors", ".ckpt")) or (
-            Path(name).is_dir() and not is_pipeline(name)
+            Path(name).is_dir() and not hub.is_pipeline(name)
         ):
             raise ValueError("expected a folder with a model_index.json")
-        return Pipeline(set_up(name, options, choose_device(options)), scheduler)
+        return Pipeline(set_up(name, plan.options, choose_device(plan.options)), scheduler)
 
 
-def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
-    backend, remote = choose_backend(options, choose_device(options)), None
-    with loading("model", options.model):
-        if backend == "remote":
+def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
+    options, remote = plan.options, None
+    choose_backend(options, choose_device(options))  # to refuse what cannot run, before any wait
+    (model,), (asr,) = plan.in_role("model"), plan.in_role("speech recogniser")
+    with loading(model.role, model.name):
+        if model.backend == "remote":
             remote, config = connecting.connect_model(options, scheduler), None
         else:
-            config = load_config(options.model, options)
+            config = load_config(model.name, options)
         hears, talks = (False, False) if remote else (is_omni(config), has_talker(config))
-    is_int8 = backend == "remote" or (backend == "torch" and int8.is_supported(config))
-    with loading("speech recogniser", options.asr):
-        if (
-            not options.asr_url
-            and (kind := load_config(options.asr, options).model_type) != "whisper"
-        ):
+    is_int8 = model.backend == "remote" or (model.backend == "torch" and int8.is_supported(config))
+    with loading(asr.role, asr.name):
+        kind = "whisper" if asr.backend == "remote" else load_config(asr.name, options).model_type
+        if kind != "whisper":
             raise ValueError(f"it is a {kind} model, and --asr takes a Whisper")
 
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
@@ -90,10 +96,10 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     if options.tts_url:
         voices = connecting.connect_voices(options, scheduler)
     else:
-        voices = None if talks else load_voices(options.voice, scheduler)
-    with loading("speech recogniser", options.asr):
-        transcriber = load_transcriber(options, scheduler)
-    with loading("model", options.model):
+        voices = None if talks else load_voices(plan, scheduler)
+    with loading(asr.role, asr.name):
+        transcriber = load_transcriber(plan, scheduler)
+    with loading(model.role, model.name):
         language = remote or load_language_model(options, scheduler)
         gate = choose_gate(options, language)
         if voices is None:
@@ -102,30 +108,29 @@ def load_models(options: ModelOptions, scheduler: Scheduler) -> Models:
     return Models(detector, transcriber, language, voices, gate, hears=hears)
 
 
-def load_voices(entries: list[str], scheduler: Scheduler) -> Voices:
+def load_voices(plan: ModelPlan, scheduler: Scheduler) -> Voices:
     named: dict[str, Voice] = {}
     loaded: dict[str, Voice] = {}
-    for entry in entries:
-        alias, _, voice = entry.rpartition("=")
-        with loading("voice", voice):
-            if voice not in loaded and hub.is_kokoro(voice):
-                loaded[voice] = Kokoro(hub.kokoro_files(voice), scheduler)
-            elif voice not in loaded:
-                loaded[voice] = Piper(hub.voice_file(voice), scheduler)
-        name = alias or Path(voice).stem
-        if named.setdefault(name, loaded[voice]) is not loaded[voice]:
-            raise CommandError(f"Two voices are named '{name}'; tell them apart with ALIAS=VOICE.")
-        named.setdefault(Path(voice).stem, loaded[voice])
+    for voice in plan.in_role("voice"):
+        with loading(voice.role, name := voice.name):
+            if name not in loaded and voice.backend == "kokoro":
+                loaded[name] = Kokoro(hub.kokoro_files(name), scheduler)
+            elif name not in loaded:
+                loaded[name] = Piper(hub.voice_file(name), scheduler)
+        alias = voice.alias or Path(name).stem
+        if named.setdefault(alias, loaded[name]) is not loaded[name]:
+            raise CommandError(f"Two voices are named '{alias}'; tell them apart with ALIAS=VOICE.")
+        named.setdefault(Path(name).stem, loaded[name])
     return Voices(named)
 
 
-def load_transcriber(options: ModelOptions, scheduler: Scheduler) -> Transcriber:
-    if options.asr_url:
-        return connecting.connect_transcriber(options)
-    device = choose_device(options)
+def load_transcriber(plan: ModelPlan, scheduler: Scheduler) -> Transcriber:
+    (asr,), device = plan.in_role("speech recogniser"), plan.device
+    if asr.backend == "remote":
+        return connecting.connect_transcriber(plan.options)
     dtype = torch.float16 if device == "cuda" else torch.float32
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(options.asr, dtype=dtype)
-    processor = transformers.WhisperProcessor.from_pretrained(options.asr)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(asr.name, dtype=dtype)
+    processor = transformers.WhisperProcessor.from_pretrained(asr.name)
     require_vocabulary(processor.tokenizer)
-    network = Int8Whisper(model) if is_tuned(options) else TorchWhisper(model.to(device))
+    network = Int8Whisper(model) if asr.backend == "int8" else TorchWhisper(model.to(device))
     return Whisper(network, processor, model.generation_config, scheduler, device)

@@ -1,14 +1,22 @@
-"""Which device and back end do the work, and the options that it takes as JSON."""
+"""Decides which models a configuration names, and on which device and back end each runs.
+
+`load.py` and `downloads.py` both read the plan. Making one checks nothing against this machine, so
+that one with no GPU can download for one that has.
+"""
 
 import importlib.util
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 
+from antiphon_engine.backends.common import hub
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 
-Backend = Literal["torch", "vllm", "remote"]
+# Messages call a model by its role. "model" is the language model, as in --model.
+ModelRole = Literal["model", "speech recogniser", "voice", "diffusion model", "adapter"]
+Backend = Literal["torch", "vllm", "remote", "int8", "piper", "kokoro", "diffusers"]
 
 _OWN_OPTIONS: dict[Backend, tuple[str, ...]] = {
     "remote": ("remote_url", "remote_args"),
@@ -22,35 +30,74 @@ _OWN_OPTIONS: dict[Backend, tuple[str, ...]] = {
 }
 
 
-def choose_device(options: ModelOptions) -> str:
-    if options.device == "cpu":
-        return "cpu"
-    if torch.cuda.is_available():
-        return "cuda"
-    if options.device == "cuda":
-        raise CommandError("Cannot use --device cuda: torch finds no CUDA device.")
-    return "cpu"
+@dataclass(frozen=True)
+class PlannedModel:
+    role: ModelRole
+    name: str  # on the hub or a remote server, or a path
+    backend: Backend
+    alias: str = ""  # from ALIAS=NAME
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    """The plan lists every model that an engine needs, in the order in which they are loaded."""
+
+    options: ModelOptions  # for each back end's own settings
+    device: str  # of the torch models
+    models: list[PlannedModel]
+
+    def in_role(self, role: ModelRole) -> list[PlannedModel]:
+        return [model for model in self.models if model.role == role]
+
+
+def plan_models(options: ModelOptions) -> ModelPlan:
+    device, models = _wanted_device(options), []
+
+    def add(role: ModelRole, entry: str, backend: Backend) -> None:
+        alias, _, name = entry.rpartition("=") if role in ("voice", "adapter") else ("", "", entry)
+        models.append(PlannedModel(role, name, backend, alias))
+
+    only_draws = not options.remote_url and hub.is_pipeline(options.model)
+    if pipeline := options.model if only_draws else options.diffusion:
+        add("diffusion model", pipeline, "diffusers")
+        for entry in options.diffusion_lora:
+            add("adapter", entry, "diffusers")
+    if not only_draws:
+        for entry in options.voice:
+            add("voice", entry, "remote" if options.tts_url else _voice_backend(entry))
+        whisper: Backend = "int8" if is_tuned(options) else "torch"
+        add("speech recogniser", options.asr, "remote" if options.asr_url else whisper)
+        local: Backend = "vllm" if _wanted_backend(options, device) == "vllm" else "torch"
+        add("model", options.model, "remote" if options.remote_url else local)
+        for entry in options.lora:
+            add("adapter", entry, "vllm")
+    return ModelPlan(options, device, models)
+
+
+def _voice_backend(entry: str) -> Backend:
+    """Tells from a voice's name which module of `backends/tts` runs it."""
+    return "kokoro" if hub.is_kokoro(entry.rpartition("=")[2]) else "piper"
 
 
 def is_tuned(options: ModelOptions) -> bool:
-    return choose_device(options) == "cpu" and not options.plain
+    """Returns whether models that have an int8 form are to run in it, on onnxruntime."""
+    return _wanted_device(options) == "cpu" and not options.plain
+
+
+def choose_device(options: ModelOptions) -> str:
+    """Returns the device for the torch models, or raises if this machine lacks it."""
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise CommandError("Cannot use --device cuda: torch finds no CUDA device.")
+    return _wanted_device(options)
 
 
 def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = False) -> Backend:
-    """`needs_torch` is for a model with parts of its own, which only that back end can run."""
-    needs_torch = needs_torch or options.gate == "mage"
-    given = {
-        name: b for b, names in _OWN_OPTIONS.items() for name in names if getattr(options, name)
-    }
-    has_vllm = importlib.util.find_spec("vllm") is not None
-    if options.backend != "auto":
-        backend: Backend = options.backend
-    elif given:
-        backend = next(iter(given.values()))
-    else:
-        suits = device == "cuda" and has_vllm and not (options.plain or needs_torch)
-        backend = "vllm" if suits else "torch"
-    for name, owner in given.items():
+    """Returns the language model's back end, or raises if the options do not suit it.
+
+    `needs_torch` is for a model with parts of its own, which only that back end can run.
+    """
+    backend = _wanted_backend(options, device, needs_torch=needs_torch)
+    for name, owner in _given(options).items():
         if owner != backend:
             raise CommandError(
                 f"--{name.replace('_', '-')} is for --backend {owner}, not {backend}."
@@ -59,8 +106,27 @@ def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = Fa
         raise CommandError("--backend remote needs --remote-url, such as http://HOST:PORT/v1.")
     if backend == "remote" and options.chat_template:
         raise CommandError("A remote server applies its own template; leave out --chat-template.")
-    if backend == "vllm" and not has_vllm:
+    if backend == "vllm" and not importlib.util.find_spec("vllm"):
         raise CommandError("The vLLM back end needs: pip install '.[vllm]'.")
-    if backend != "torch" and needs_torch:
+    if backend != "torch" and (needs_torch or options.gate == "mage"):
         raise CommandError(f"'{options.model}' runs only with --backend torch.")
     return backend
+
+
+def _wanted_device(options: ModelOptions) -> str:
+    if options.device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return options.device
+
+
+def _wanted_backend(options: ModelOptions, device: str, *, needs_torch: bool = False) -> Backend:
+    if options.backend != "auto":
+        return options.backend
+    suits_vllm = device == "cuda" and not (options.plain or needs_torch or options.gate == "mage")
+    default: Backend = "vllm" if suits_vllm and importlib.util.find_spec("vllm") else "torch"
+    return next(iter(_given(options).values()), default)
+
+
+def _given(options: ModelOptions) -> dict[str, Backend]:
+    """Maps each option that was given, and that only one back end takes, to that back end."""
+    return {n: owner for owner, names in _OWN_OPTIONS.items() for n in names if getattr(options, n)}

@@ -1,4 +1,4 @@
-"""Says in one sentence why a model did not load."""
+"""Says in one sentence why a model, or a JSON option for it, did not load."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,22 +19,22 @@ _NO_TOKENIZER = "its tokenizer files, such as tokenizer.json, are missing or emp
 
 
 def require_vocabulary(tokenizer: Any) -> None:
-    """With no files to read, transformers makes a tokenizer of control tokens and a space."""
+    """Refuses the tokenizer of control tokens and a space that transformers makes of no files."""
     if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) < 2:
         raise ValueError(_NO_TOKENIZER)
 
 
 @contextlib.contextmanager
-def loading(kind: str, name: str) -> Iterator[None]:
+def loading(kind: str, name: str, *, verb: str = "load") -> Iterator[None]:
     try:
         yield
     except CommandError:
         raise
     except Exception as error:
-        raise CommandError(f"Cannot load the {kind} '{name}': {cause(error, name)}.") from error
+        raise CommandError(f"Cannot {verb} the {kind} '{name}': {_cause(error, name)}.") from error
 
 
-def cause(error: Exception, name: str) -> str:
+def _cause(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"
