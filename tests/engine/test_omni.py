@@ -16,6 +16,7 @@ from antiphon_engine.backends.omni.vocoder import Vocoder
 from antiphon_engine.interfaces import Models, Picture, PromptMessage, Recording, Spoken, Token
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.loading.load import load_models
+from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import from_bytes
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.session.session import Session
@@ -280,4 +281,4 @@ async def test_a_checkpoint_with_no_talker_still_hears(tmp_path, scheduler):
 async def test_the_earlier_omni_is_refused(tmp_path, scheduler):
     transformers.Qwen2_5OmniConfig().save_pretrained(tmp_path)
     with pytest.raises(CommandError, match=r"Qwen2\.5-Omni is not supported; use Qwen3-Omni"):
-        load_models(ModelOptions(model=str(tmp_path)), scheduler)
+        load_models(plan_models(ModelOptions(model=str(tmp_path))), scheduler)
