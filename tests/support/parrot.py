@@ -13,13 +13,21 @@ from PIL import Image
 
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Heard, Models, PromptRead, Sound, Token, Verdict
+from antiphon_protocol.errors import CommandError
 from antiphon_protocol.link import DiffusionInfo, GateInfo, VideoInfo
 from tests.support.fakes import LoudnessDetector
 
-_PATHS = [Path(__file__).with_name("parrot_site"), Path(__file__).parents[2]]
+_PATHS = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
 PARROT = os.environ | {
-    "PYTHONPATH": os.pathsep.join(filter(None, [*map(str, _PATHS), os.environ.get("PYTHONPATH")]))
+    "ANTIPHON_TEST_LOADER": f"{__name__}:load_all",
+    "PYTHONPATH": os.pathsep.join(filter(None, _PATHS)),
 }
+
+
+def load_all(options, scheduler):
+    if options.model == "unloadable":
+        raise CommandError("There is no such model.")
+    return Parrot(scheduler).models(), Painter() if options.diffusion else None
 
 
 def tone(seconds):

@@ -1,4 +1,4 @@
-"""`antiphon engine`."""
+"""Declares `antiphon engine` and `antiphon download`. It must stay quick to import."""
 
 import importlib.util
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOp
 _NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
 
 
-def require_engine() -> None:
+def _require_engine() -> None:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         raise CommandError(
             f"The engine needs {missing[0]}: install Antiphon with its 'engine' extra."
@@ -20,7 +20,7 @@ def require_engine() -> None:
 
 
 def run(launch: Launch, on_warm: Callable[[], None]) -> None:
-    require_engine()
+    _require_engine()
     import asyncio
     import signal
 
@@ -48,13 +48,13 @@ engine = Subcommand(
 )
 
 
-def _run(options: ModelOptions) -> None:
-    require_engine()
+def _download(options: ModelOptions) -> None:
+    _require_engine()
     from antiphon_engine.loading.downloads import download_all
 
     download_all(options)
 
 
 download = Subcommand(
-    "Fetch the models, so that they start with no network.", (ModelOptions,), _run
+    "Fetch the models, so that they start with no network.", (ModelOptions,), _download
 )

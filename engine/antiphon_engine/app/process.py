@@ -1,5 +1,7 @@
-"""The engine from start to end: bind, load, warm up, serve."""
+"""Runs an engine from start to end: it binds, loads, warms up and serves."""
 
+import os
+import pkgutil
 import signal
 from collections.abc import Callable
 
@@ -8,11 +10,17 @@ from antiphon_engine.app.warm_up import warm_up, warm_up_drawing
 from antiphon_engine.backends.common.hardware import capacity, with_preset
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.interfaces import Diffuser, Models
-from antiphon_engine.loading.load import load_all
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol import link
 from antiphon_protocol.process.launch import Launch
 from antiphon_protocol.process.options import EngineOptions
+
+# Tests name a MODULE:FUNCTION here to stand in for `load_all`, whose imports alone take seconds.
+# It is not an option, so no flag or config file can set it.
+if _test_loader := os.environ.get("ANTIPHON_TEST_LOADER"):
+    load_all = pkgutil.resolve_name(_test_loader)
+else:
+    from antiphon_engine.loading.load import load_all
 
 
 async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
