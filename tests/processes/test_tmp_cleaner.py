@@ -100,7 +100,8 @@ async def test_a_link_that_cannot_be_made_again_gets_a_new_engine(root, gone):
 @pytest.mark.parametrize("model", ["parrot", "unloadable"])
 async def test_a_ray_actors_process_tells_how_it_fares_with_no_file(root, monkeypatch, model):
     monkeypatch.setattr(tempfile, "tempdir", str(root))
-    monkeypatch.setenv("PYTHONPATH", PARROT["PYTHONPATH"])
+    for name in ("PYTHONPATH", "ANTIPHON_TEST_LOADER"):
+        monkeypatch.setenv(name, PARROT[name])
     options = engine_options(ModelOptions(model=model), f"ipc://{root}/link", 0)
     process = EngineProcess(Launch(options, LogOptions()))
     assert not process.is_warm and not list(root.glob("antiphon-*"))
