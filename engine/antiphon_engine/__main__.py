@@ -1,4 +1,4 @@
-"""An engine started by another process, which writes a `Launch` to its standard input."""
+"""Runs an engine for another process, which writes a `Launch` to its standard input."""
 
 import os
 import signal
@@ -9,7 +9,6 @@ from functools import partial
 import msgspec
 
 from antiphon_engine.app.commands import run
-from antiphon_engine.scheduling.crash_marker import add_line
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.launch import CrashReport, Launch
 
@@ -21,14 +20,19 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
+def _tell_parent(launch: Launch, line: bytes = b"") -> None:
+    """Adds a line to the crash marker, after the mapped page, which a step may still be writing."""
+    with launch.open_crash_marker() as file:
+        file.write(b"\n" + line)
+
+
 if __name__ == "__main__":
     launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    assert launch.crash_marker
     try:
-        run(launch, on_warm=partial(add_line, launch.crash_marker))
+        run(launch, on_warm=partial(_tell_parent, launch))
     except CommandError as error:
-        add_line(launch.crash_marker, msgspec.json.encode(CrashReport(cause=str(error))))
+        _tell_parent(launch, msgspec.json.encode(CrashReport(cause=str(error))))
         sys.exit(CommandError.EXIT_STATUS)
     except KeyboardInterrupt:
         pass

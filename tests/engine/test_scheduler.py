@@ -149,7 +149,7 @@ async def test_cancelling_and_closing_at_random_moments_is_safe(scheduler, seed)
             session.handle(command)
             await asyncio.sleep(rng.choice([0, 0.001, 0.01, 0.1]) * rng.random())
         await session.close()
-        watch.freed.add(session._work._lock)
+        watch.freed.add(session._tasks._lock)
 
     async def caller(number):
         for count in range(6):
@@ -198,7 +198,7 @@ async def test_a_failed_job_is_reported_and_the_session_goes_on(scheduler):
 async def test_a_gate_starts_no_step_while_a_turn_is_expected_unless_it_is_overdue(
     scheduler, monkeypatch
 ):
-    monkeypatch.setattr("antiphon_engine.scheduling.scheduler._COURTESY_SECONDS", 600)
+    monkeypatch.setattr("antiphon_engine.scheduling.scheduler._URGENT_HOLD_SECONDS", 600)
     scheduler.expect_urgent()
 
     async def run(**control):

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import signal
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from antiphon_engine.app.link_server import EngineServer, bound_socket
 from antiphon_engine.app.warm_up import warm_up, warm_up_drawing
@@ -26,9 +27,8 @@ else:
 async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
     options = with_preset(launch.options)
     with bound_socket(options.bind, launch.keys) as socket:
-        scheduler = Scheduler()
-        if launch.crash_marker:
-            scheduler.crash_marker.keep_in(launch.crash_marker)
+        with launch.open_crash_marker() if launch.crash_marker else nullcontext() as marker:
+            scheduler = Scheduler(marker)
         try:
             models, diffuser = load_all(options, scheduler)
             if diffuser:

@@ -3,18 +3,24 @@
 Work is a generator, advanced on its device's worker. It yields `None` to end a step, a `Batched`
 to end a step and ask for a call that others may share, and any other value to send it to the
 reader. Cancelling only marks the work: its worker closes it between steps, under the lock.
+
+A session starts its coroutines through `SessionTasks`, and they hand their steps to `stream`.
 """
 
 import asyncio
+import contextlib
+import mmap
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
-from antiphon_engine.scheduling.crash_marker import CrashMarker
+import msgspec
+
 from antiphon_engine.scheduling.job_control import SPARE_TIME_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.scheduling.oom import recover
+from antiphon_protocol.process.launch import CrashReport
 
 _T = TypeVar("_T")
 
@@ -23,14 +29,15 @@ LARGEST_BATCH = 16
 # work stays out of that gap, since its step would cost far more than the gap does.
 HANDOVER_SECONDS = 0.01
 # Background work waits for longer: through any handover, and while a speaker may be about to pause.
-_COURTESY_SECONDS = 0.06
+_URGENT_HOLD_SECONDS = 0.06
 _AWAITED_SECONDS = 0.5  # with its deadline this near, someone is waiting for a step
 _REACTION_SECONDS = 0.002
+_MARKER_BYTES, _MOST_MARKED_SESSIONS = 8_192, 64
 
 
 @dataclass(frozen=True)
 class Batched:
-    """`call` maps arguments to results, and must change nothing if it raises."""
+    """A step yields this to ask for a shared `call`, which must change nothing if it raises."""
 
     call: Callable[[Sequence[Any]], Sequence[Any]]
     argument: Any
@@ -62,7 +69,7 @@ class _End:
 
 
 def choose(tasks: Sequence[ScheduledSteps]) -> list[ScheduledSteps]:
-    """The tasks of the next step: one, or a batch. `tasks` is oldest first."""
+    """Returns the tasks of the next step: one, or a batch. `tasks` is oldest first."""
     free = [task for task in tasks if not task.control.lock.locked]
     if cancelled := [task for task in free if task.cancelled]:
         return cancelled[:1]
@@ -78,7 +85,7 @@ def choose(tasks: Sequence[ScheduledSteps]) -> list[ScheduledSteps]:
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, crash_marker: IO[bytes] | None = None) -> None:
         self._loop = asyncio.get_running_loop()
         self._changed = threading.Condition()
         self._tasks: list[ScheduledSteps] = []
@@ -87,18 +94,18 @@ class Scheduler:
         self._task_ended = asyncio.Event()
         self._stopping = False
         self._urgent_until = 0.0
-        self.crash_marker = CrashMarker()
+        self.crash_marker = CrashMarker(crash_marker)
 
     async def stream(
         self, steps: Steps[_T], control: JobControl, device: str = "cpu", step_limit: float = 30.0
     ) -> AsyncGenerator[_T]:
-        """The outputs of `steps`, which run ahead of the reader until it closes the stream."""
+        """Yields the outputs of `steps`, which run ahead of the reader until it stops reading."""
         task = ScheduledSteps(control, steps, device, step_limit)
         with self._changed:
             self._tasks.append(task)
             if device not in self._workers:
                 worker = threading.Thread(
-                    target=self._work, args=[device], name=device, daemon=True
+                    target=self._run_worker, args=[device], name=device, daemon=True
                 )
                 self._workers[device] = worker
                 worker.start()
@@ -113,16 +120,16 @@ class Scheduler:
             self.wake()
 
     def wake(self) -> None:
-        """Call after cancelling or resuming a ticket."""
+        """Has the workers choose again. Call it after cancelling or resuming a job."""
         with self._changed:
             self._changed.notify_all()
 
     def expect_urgent(self) -> None:
-        """Work that a user will wait for is likely to come in a moment."""
-        self._urgent_until = time.monotonic() + _COURTESY_SECONDS
+        """Holds background steps back, as one that a user will wait for is likely to come soon."""
+        self._urgent_until = time.monotonic() + _URGENT_HOLD_SECONDS
 
     async def settle(self, lock: SessionLock) -> None:
-        """Wait until a session has no work left, after which its state may be freed."""
+        """Waits until a session has no work left, after which its state may be freed."""
         while any(task.control.lock is lock for task in self._tasks.copy()):
             self._task_ended.clear()
             await self._task_ended.wait()
@@ -132,7 +139,7 @@ class Scheduler:
         return len(self._tasks)
 
     def running_step(self) -> tuple[float, float, list[str]]:
-        """The age, the limit and the sessions of the step that is nearest to its limit."""
+        """Returns the age, the limit and the sessions of the step that is nearest to its limit."""
         now = time.monotonic()
         steps = [(now - began, limit, who) for began, limit, who in self._running.copy().values()]
         return max(steps, key=lambda step: step[0] / step[1], default=(0.0, 1.0, []))
@@ -145,9 +152,9 @@ class Scheduler:
         for task in self._tasks:  # one may have a thread waiting on it
             task.steps.close()
 
-    def _work(self, device: str) -> None:
+    def _run_worker(self, device: str) -> None:
         spare_from = 0.0
-        while batch := self._take(device, spare_from):
+        while batch := self._next_batch(device, spare_from):
             sessions = [task.control.lock.session for task in batch]
             self._running[device] = (began := time.monotonic(), batch[0].step_limit, sessions)
             with self.crash_marker.working_for(sessions):
@@ -171,7 +178,7 @@ class Scheduler:
         self._loop.call_soon_threadsafe(self._loop.call_soon, reacted.set)
         reacted.wait(_REACTION_SECONDS)
 
-    def _take(self, device: str, spare_from: float) -> list[ScheduledSteps]:
+    def _next_batch(self, device: str, spare_from: float) -> list[ScheduledSteps]:
         with self._changed:
             while not self._stopping:
                 batch = choose([task for task in self._tasks if task.device == device])
@@ -237,3 +244,83 @@ class Scheduler:
 
     def _send(self, task: ScheduledSteps, output: Any) -> None:
         self._loop.call_soon_threadsafe(task.outputs.put_nowait, output)
+
+
+@dataclass(eq=False)
+class SessionTask(Generic[_T]):
+    """A task pairs a running coroutine with the control that its model steps run under."""
+
+    task: asyncio.Task[_T]
+    control: JobControl
+
+    def cancel(self) -> None:
+        # The mark comes first: no further step may run while the task unwinds.
+        self.control.cancelled = True
+        if not self.task.cancelling():  # a second cancel would cut its cleaning up short
+            self.task.cancel()
+
+
+class SessionTasks:
+    """The group starts a session's coroutines, whose steps all take one lock, and ends them."""
+
+    def __init__(self, scheduler: Scheduler, session: str = "", cache_salt: str = "") -> None:
+        self._scheduler, self._cache_salt = scheduler, cache_salt
+        self._lock = SessionLock(session)
+        self._jobs: set[SessionTask[Any]] = set()
+
+    def start(
+        self,
+        run: Callable[[JobControl], Coroutine[Any, Any, _T]],
+        deadline: float | None = None,
+        max_wait: float = SPARE_TIME_MAX_WAIT,
+    ) -> SessionTask[_T]:
+        control = JobControl(self._lock, deadline, max_wait, cache_salt=self._cache_salt)
+        job = SessionTask(asyncio.create_task(run(control)), control)
+        self._jobs.add(job)
+        job.task.add_done_callback(lambda _: self._jobs.discard(job))
+        return job
+
+    def expect_urgent(self) -> None:
+        self._scheduler.expect_urgent()
+
+    def set_paused(self, control: JobControl, paused: bool) -> None:
+        if control.paused != paused:
+            control.paused = paused
+            self._scheduler.wake()
+
+    async def close(self) -> None:
+        """Cancels everything, and returns once no step of it is running or will run."""
+        tasks = [job.task for job in self._jobs]
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._scheduler.settle(self._lock)
+
+
+class CrashMarker:
+    """The marker names the sessions being served, in a file that a parent reads after a crash."""
+
+    def __init__(self, file: IO[bytes] | None) -> None:
+        self._sessions: list[str] = []
+        self._mutex = threading.Lock()
+        if file:
+            file.truncate(_MARKER_BYTES)
+        self._page = mmap.mmap(file.fileno(), _MARKER_BYTES) if file else None
+
+    @contextlib.contextmanager
+    def working_for(self, sessions: Sequence[str]) -> Iterator[None]:
+        with self._mutex:
+            self._sessions += sessions
+            self._write()
+        try:
+            yield
+        finally:
+            with self._mutex:
+                for session in sessions:
+                    self._sessions.remove(session)
+                self._write()
+
+    def _write(self) -> None:
+        if self._page:
+            report = CrashReport(self._sessions[:_MOST_MARKED_SESSIONS])
+            self._page[:] = msgspec.json.encode(report).ljust(_MARKER_BYTES)

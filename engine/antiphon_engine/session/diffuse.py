@@ -1,4 +1,4 @@
-"""The diffuse loop of one session: pictures, and videos a chunk at a time."""
+"""Runs one session's diffuse loop, which draws pictures, and videos a chunk at a time."""
 
 import asyncio
 import io
@@ -14,8 +14,8 @@ from antiphon_engine.interfaces import Diffuser, VideoGenerator
 from antiphon_engine.media import containers
 from antiphon_engine.media.mp4 import Mp4Stream
 from antiphon_engine.scheduling.job_control import BACKGROUND_MAX_WAIT, JobControl
-from antiphon_engine.scheduling.tasks import SessionTask, SessionTasks
-from antiphon_engine.session.job_table import JobTable
+from antiphon_engine.scheduling.scheduler import SessionTask, SessionTasks
+from antiphon_engine.session.jobs import JobTable
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.util import Pixels
 from antiphon_protocol import link
@@ -24,7 +24,7 @@ from antiphon_protocol.sampling import Encoding, Sampling
 
 @dataclass
 class _Video:
-    film: VideoGenerator
+    generator: VideoGenerator
     drawing: SessionTask[Pixels] | None = None
     # In order, each with the number of its frames to keep; None ends the stream.
     chunks: asyncio.Queue[tuple[SessionTask[Pixels], int] | None] = field(
@@ -33,15 +33,12 @@ class _Video:
 
 
 class Drawings:
+    """This runs one session's jobs on the diffusion model, and sends their files."""
+
     def __init__(
-        self,
-        diffuser: Diffuser,
-        picture_store: PictureStore,
-        work: SessionTasks,
-        job_table: JobTable,
+        self, diffuser: Diffuser, pictures: PictureStore, tasks: SessionTasks, table: JobTable
     ) -> None:
-        self._diffuser, self._picture_store, self._job_table = diffuser, picture_store, job_table
-        self._work = work
+        self._diffuser, self._pictures, self._tasks, self._table = diffuser, pictures, tasks, table
         self._videos: dict[int, _Video] = {}
 
     def handle(self, command: link.DrawingCommand) -> None:
@@ -58,10 +55,10 @@ class Drawings:
                 video.chunks.put_nowait(None)
 
     async def close(self) -> None:
-        await self._work.close()
+        await self._tasks.close()
 
     def _draw(self, command: link.Draw) -> None:
-        picture, mask = map(self._picture_store.image, (command.picture, command.mask))
+        picture, mask = map(self._pictures.image, (command.picture, command.mask))
 
         async def run(control: JobControl) -> None:
             for index in range(command.count):
@@ -70,17 +67,16 @@ class Drawings:
                 data = await asyncio.to_thread(_encoded, image, command.encoding)
                 self._send(command, data, f"{image.width}x{image.height}")
 
-        self._job_table.track(command.job, self._start(run))
+        self._table.track(command.job, self._start(run))
 
     def _start_video(self, command: link.StartVideo) -> None:
-        film = self._diffuser.film(
-            _seeded(command.sampling), self._picture_store.image(command.picture)
-        )
-        self._videos[command.job] = video = _Video(film)
+        picture = self._pictures.image(command.picture)
+        generator = self._diffuser.film(_seeded(command.sampling), picture)
+        self._videos[command.job] = video = _Video(generator)
 
         async def encode(_: JobControl) -> None:
-            """One chunk is encoded while the next is drawn."""
-            stream = Mp4Stream(film.size, command.fps, lossless=command.lossless)
+            """Encodes one chunk while the next is drawn."""
+            stream = Mp4Stream(generator.size, command.fps, lossless=command.lossless)
             while chunk := await video.chunks.get():
                 drawing, frames = chunk
                 await asyncio.wait([drawing.task])
@@ -93,23 +89,23 @@ class Drawings:
             if drawing := self._videos.pop(command.job).drawing:
                 drawing.cancel()
 
-        self._job_table.track(command.job, self._start(encode), forget)
+        self._table.track(command.job, self._start(encode), forget)
 
     def _next_chunk(self, command: link.NextChunk, video: _Video) -> None:
         async def draw(control: JobControl) -> Pixels:
-            pixels = await video.film.chunk(command.blend, control)
-            self._job_table.report(link.ChunkDrawn(command.session, command.job))
+            pixels = await video.generator.chunk(command.blend, control)
+            self._table.report(link.ChunkDrawn(command.session, command.job))
             return pixels
 
         video.drawing = self._start(draw)
         video.chunks.put_nowait((video.drawing, command.frames))
 
     def _start(self, run: Callable[[JobControl], Coroutine[Any, Any, Any]]) -> SessionTask[Any]:
-        return self._work.start(run, None, BACKGROUND_MAX_WAIT)
+        return self._tasks.start(run, None, BACKGROUND_MAX_WAIT)
 
     def _send(self, command: link.Draw | link.StartVideo, data: bytes, size: str = "") -> None:
         for part in containers.parts(command.session, command.job, data, size):
-            self._job_table.report(part)
+            self._table.report(part)
 
 
 def _seeded(sampling: Sampling, index: int = 0) -> Sampling:

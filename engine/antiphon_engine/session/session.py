@@ -1,17 +1,15 @@
-"""One call's state in the engine. It connects the parts, and keeps input in its order."""
+"""Connects the parts that serve one call in the engine, and keeps its input in order."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 
 from antiphon_engine.interfaces import Diffuser, Models
-from antiphon_engine.listen.listener import Hearing
+from antiphon_engine.listen.listener import Listener
 from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Scheduler
-from antiphon_engine.scheduling.tasks import SessionTasks
+from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
 from antiphon_engine.session.diffuse import Drawings
-from antiphon_engine.session.job_table import JobTable
-from antiphon_engine.session.jobs import JobDispatcher
+from antiphon_engine.session.jobs import JobDispatcher, JobTable
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_protocol import limits, link
 
@@ -29,23 +27,22 @@ class Session:
         cache_salt: str = "",
     ) -> None:
         self._id, self._report, self._crash_marker = session_id, report, scheduler.crash_marker
-        self._work = work = SessionTasks(scheduler, session_id, cache_salt)
-        self._picture_store = picture_store = PictureStore(models.gate if models else None)
+        self._tasks = tasks = SessionTasks(scheduler, session_id, cache_salt)
+        self._pictures = pictures = PictureStore(models.gate if models else None)
         self._job_table = job_table = JobTable(session_id, report)
-        self._jobs = JobDispatcher(models, picture_store, work, job_table) if models else None
-        self._hearing = (
-            Hearing(session_id, models, work, self._heard, picture_store.sounds) if models else None
-        )
+        self._jobs = JobDispatcher(models, pictures, tasks, job_table) if models else None
+        sounds, heard = pictures.sounds, self._heard
+        self._listener = Listener(session_id, models, tasks, heard, sounds) if models else None
         # A lock of its own, or a long step on another device would hold up this session's speech.
         apart = SessionTasks(scheduler, session_id)
-        self._drawings = Drawings(diffuser, picture_store, apart, job_table) if diffuser else None
+        self._drawings = Drawings(diffuser, pictures, apart, job_table) if diffuser else None
         self._inputs: asyncio.Queue[link.InputCommand] = asyncio.Queue()  # bounded by credit
-        # Pictures are decoded beside the hearing. What must come after one waits here behind it.
+        # Pictures are decoded beside the listener. What must come after one waits here behind it.
         self._ordered: asyncio.Queue[link.Show | link.SessionReport] = asyncio.Queue()
         self._unreported = self._held_turn_events = 0
         self._consumed = 0
-        work.start(self._read_inputs)
-        work.start(self._read_pictures)
+        tasks.start(self._read_inputs)
+        tasks.start(self._read_pictures)
 
     def handle(self, command: link.SessionCommand) -> None:
         try:
@@ -56,14 +53,13 @@ class Session:
             self._job_table.fail(job, error)
 
     async def close(self) -> None:
-        parts = (self._work, self._drawings)
-        await asyncio.gather(*(part.close() for part in parts if part))
+        await asyncio.gather(*(part.close() for part in (self._tasks, self._drawings) if part))
 
     def _dispatch(self, command: link.SessionCommand) -> None:
         if isinstance(command, link.InputCommand):
             self._inputs.put_nowait(command)
         elif isinstance(command, link.Forget):
-            self._picture_store.forget(command.ids)
+            self._pictures.forget(command.ids)
         elif isinstance(command, link.Cancel):
             self._job_table.cancel(command.job)
         elif isinstance(command, link.DrawingCommand) and self._drawings:
@@ -72,7 +68,7 @@ class Session:
             self._jobs.handle(command)
 
     async def _read_inputs(self, _: JobControl) -> None:
-        listener = self._hearing.listener if self._hearing else None
+        listener = self._listener
         while True:
             try:
                 async with asyncio.timeout(listener.max_wait if listener else None):
@@ -90,8 +86,8 @@ class Session:
 
     async def _hear(self, command: link.InputCommand) -> None:
         try:
-            if self._hearing:
-                await self._hearing.take(command)
+            if self._listener:
+                await self._listener.handle(command)
         except Exception:
             _log.exception("Sound could not be read")
             if isinstance(command, link.Recording):
@@ -126,7 +122,7 @@ class Session:
         self._return_credit(show.credit)  # now, since the gateway holds back sound without it
         try:
             with self._crash_marker.working_for([self._id]):  # a decoder may crash
-                return await self._picture_store.add(show)
+                return await self._pictures.add(show)
         except Exception:
             _log.exception("A picture could not be read")
             return link.MediaRead(self._id, show.id, error="It cannot be read")

@@ -20,7 +20,7 @@ from antiphon_engine.interfaces import (
 )
 from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.tasks import SessionTasks
+from antiphon_engine.scheduling.scheduler import SessionTasks
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.phrases import PhraseSplitter
 from antiphon_engine.text.speakable import speakable
@@ -113,13 +113,13 @@ class ReplyStream:
         self,
         command: link.Generate,
         voices: VoiceSet,
-        work: SessionTasks,
+        tasks: SessionTasks,
         report: Callable[[link.JobEvent], None],
     ) -> None:
         self._request, self._address = command.request, (command.session, command.job)
         speech = command.request.speech
         self._voice = voices.choose(speech.voice, speech.language) if speech else voices.all[0]
-        self._work, self._report = work, report
+        self._tasks, self._report = tasks, report
         self._credit = limits.OUTPUT_CREDIT_BYTES
         self._milestones = [time.monotonic()]  # start, first token, first phrase
         self._runs_dry: float | None = None  # when the listener will have played all there is
@@ -147,7 +147,7 @@ class ReplyStream:
 
     def add_credit(self, size: int, control: JobControl) -> None:
         self._credit += size
-        self._work.set_paused(control, self._credit <= 0)
+        self._tasks.set_paused(control, self._credit <= 0)
 
     async def _texts(self, outputs: AsyncIterator[Output]) -> AsyncGenerator[str]:
         """The text of each token. Any other output is reported on the way."""

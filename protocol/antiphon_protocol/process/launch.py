@@ -1,4 +1,7 @@
-"""What passes between an engine and the process that starts it."""
+"""Defines what passes between an engine and the process that starts it."""
+
+import os
+from typing import IO
 
 from msgspec import Struct
 
@@ -7,7 +10,7 @@ from antiphon_protocol.process.options import EngineOptions, LogOptions
 
 
 class Launch(Struct):
-    """The first line of the engine's standard input."""
+    """The parent writes this as the first line of the engine's standard input."""
 
     options: EngineOptions
     logs: LogOptions
@@ -17,6 +20,11 @@ class Launch(Struct):
     crash_marker: int | str | None = None
     index: int = 0  # of the `count` engines that share this machine's devices
     count: int = 1
+
+    def open_crash_marker(self) -> IO[bytes]:
+        marker = self.crash_marker
+        assert marker
+        return open(os.dup(marker) if isinstance(marker, int) else marker, "a+b")
 
 
 class CrashReport(Struct):
