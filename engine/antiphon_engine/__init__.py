@@ -1,4 +1,4 @@
-"""The engine process: media, models and caches. Its modules are private."""
+"""The engine process holds the media, the models and their caches. Its modules are private."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""How far two sequences agree: tokens, words or characters."""
+"""Names the array types, and compares sequences of tokens, words or characters."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,13 +17,13 @@ def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def partial_mark(text: str, marks: Iterable[str]) -> int:
-    """How many characters at the end of `text` may be the start of one of `marks`."""
+    """Returns how many characters at the end of `text` may be the start of one of `marks`."""
     sizes = (size for mark in marks for size in range(len(mark)) if text.endswith(mark[:size]))
     return max(sizes, default=0)
 
 
 def is_looping(tokens: Sequence[int], *, repeats: int, span: int) -> bool:
-    """Whether the end is one run said `repeats` times or more, over at least `span` tokens."""
+    """Returns whether the end is one run said `repeats` times or more, over `span` or more."""
     for period in range(1, min(len(tokens) // repeats, 64) + 1):
         length = max(period * repeats, span)
         if length <= len(tokens) and tokens[-length:-period] == tokens[period - length :]:

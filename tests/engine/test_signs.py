@@ -6,9 +6,8 @@ import re
 import pytest
 
 from antiphon_engine.backends.tts.piper import espeak_phonemes
-from antiphon_engine.speak.phrases import PhraseSplitter
+from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_engine.text.signs import audible
-from antiphon_engine.text.speakable import speakable
 
 # In each sentence, ⟦written¦spoken⟧ marks a part that changes.
 SENTENCES = [

@@ -3,8 +3,7 @@ import random
 import pytest
 
 from antiphon_engine.backends.tts.voices import Voices
-from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.text.speakable import speakable
+from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 
 
 def said(text):

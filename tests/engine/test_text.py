@@ -3,8 +3,7 @@ import random
 import pytest
 
 from antiphon_engine.backends.prompt.detokenizer import ReasoningFilter
-from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.text.speakable import speakable
+from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_engine.util import is_looping
 
 

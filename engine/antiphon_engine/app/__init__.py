@@ -1,1 +1,1 @@
-"""The engine's commands, its start, and its end of the link."""
+"""These modules declare the engine's commands, start it, and serve its end of the link."""

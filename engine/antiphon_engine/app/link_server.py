@@ -1,4 +1,4 @@
-"""The engine's end of the link: a ROUTER socket, and the sessions of each gateway on it."""
+"""Serves the engine's end of the link: a ROUTER socket, and the sessions of each gateway on it."""
 
 import asyncio
 import contextlib
@@ -54,13 +54,13 @@ class EngineServer:
         self._leaves_at: float | None = None
 
     def leave(self, seconds: float) -> None:
-        """Have the gateways move their sessions, and then stop. Asked twice, stop at once."""
+        """Has the gateways move their sessions, and then stops. Asked twice, it stops at once."""
         self._leaves_at = time.monotonic() + (seconds if self._leaves_at is None else 0)
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             reader = tasks.create_task(self._read())
-            await self._keep_house()
+            await self._supervise()
             reader.cancel()
 
     async def _read(self) -> None:
@@ -145,8 +145,8 @@ class EngineServer:
         for session_id in list(gateway.sessions):
             self._close(gateway, session_id)
 
-    async def _keep_house(self) -> None:
-        """Returns when the engine should stop."""
+    async def _supervise(self) -> None:
+        """Drops silent gateways and ends a hung process. Returns when the engine should stop."""
         while True:
             leaves_at = self._leaves_at  # a second ago, so every gateway has been told by now
             await asyncio.sleep(1)
@@ -164,7 +164,7 @@ class EngineServer:
 
 
 class _OneKey:
-    """A CURVE server would otherwise admit anyone who knows its public key."""
+    """This admits one key, where a CURVE server would admit anyone who knows its public key."""
 
     def __init__(self, public: bytes) -> None:
         self._public = public
@@ -190,7 +190,6 @@ def bound_socket(address: str, keys: LinkKeys | None) -> Iterator[zmq.asyncio.So
         try:
             socket.bind(address)
         except zmq.ZMQError as error:
-            raise CommandError(
-                f"Cannot bind {address}: {zmq.strerror(error.errno or 0)}."
-            ) from None
+            cause = zmq.strerror(error.errno or 0)
+            raise CommandError(f"Cannot bind {address}: {cause}.") from None
         yield socket

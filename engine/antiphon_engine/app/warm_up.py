@@ -1,10 +1,8 @@
-"""One throwaway turn through every loop, by the path that clients use. Each result is checked."""
+"""Runs one throwaway turn through every loop, by the clients' path, and checks each result."""
 
 import asyncio
-import io
 import math
 import time
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -12,6 +10,7 @@ from PIL import Image
 from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Diffuser, Models, Talker, Voice
 from antiphon_engine.listen.segmenter import SURE_SCORE
 from antiphon_engine.media.pcm import Resampler, to_bytes
+from antiphon_engine.media.pictures import encoded
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_engine.session.session import Session
@@ -21,24 +20,16 @@ from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import CommandError, ErrorCode
 from antiphon_protocol.sampling import Sampling
 
-_Report = TypeVar("_Report")
+_Reports = asyncio.Queue[link.SessionReport]
 _ID = "warm-up"
 _GREETING = (link.ContextMessage("user", ("Say hello.",)),)
 
 
 async def warm_up(models: Models, scheduler: Scheduler) -> None:
-    reports: asyncio.Queue[link.SessionReport] = asyncio.Queue()
+    reports: _Reports = asyncio.Queue()
 
-    async def next_report(kind: type[_Report]) -> _Report:
-        while not isinstance(report := await reports.get(), kind):
-            pass
-        return report
-
-    async def run(job: link.Generate | link.RunGate, part: str) -> list[link.JobReport]:
-        session.handle(job)
-        told = [await next_report(link.JobReport)]
-        while not isinstance(ended := told[-1], link.Ended):
-            told.append(await next_report(link.JobReport))
+    async def run(job: link.Generate | link.RunGate, part: str) -> list[link.SessionReport]:
+        told, ended = await _run_job(session, reports, job)
         if ended.outcome != "done":
             raise CommandError(f"The {part} loaded, but does not run. {ended.message}")
         return told
@@ -49,12 +40,13 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
     session = Session(_ID, models, scheduler, reports.put_nowait)
     try:
         if models.language.sees:
-            session.handle(link.Show(_ID, "frame", "frame", data=_frame()))
+            frame = encoded(Image.radial_gradient("L").resize((640, 480)), "JPEG", 75)
+            session.handle(link.Show(_ID, "frame", "frame", data=frame))
         # A talker may stop too soon for a turn.
         speech = to_bytes(samples).ljust(2 * voice.rate, b"\0")
         session.handle(link.Audio(_ID, AudioFormat(rate=voice.rate), data=speech))
         session.handle(link.Commit(_ID))
-        while not (heard := await next_report(link.Transcript)).final:
+        while not (isinstance(heard := await reports.get(), link.Transcript) and heard.final):
             pass
         if heard.failure:
             raise CommandError("The speech recogniser loaded, but does not run; see the log above.")
@@ -72,15 +64,25 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
                 raise CommandError("The model loaded, but its replies are empty.")
 
         if models.gate:
-            brief = link.GateRequest(
+            watch = link.GateRequest(
                 "Watch for rain.", link.Question("Is it raining?"), "default", False, 1.0, 8
             )
-            told = await run(link.RunGate(_ID, 2, brief, (link.GateFrame("frame", 0),)), "gate")
+            told = await run(link.RunGate(_ID, 2, watch, (link.GateFrame("frame", 0),)), "gate")
             scores = [s for each in told if isinstance(each, link.GateScores) for s in each.scores]
             if not (scores and all(map(math.isfinite, scores))):
                 raise CommandError("The gate loaded, but its score for a frame is not a number.")
     finally:
         await session.close()
+
+
+async def _run_job(
+    session: Session, reports: _Reports, job: link.SessionCommand
+) -> tuple[list[link.SessionReport], link.Ended]:
+    session.handle(job)
+    told = []
+    while not isinstance(report := await reports.get(), link.Ended):
+        told.append(report)
+    return [*told, report], report
 
 
 async def _question(voice: Voice) -> Floats:
@@ -95,15 +97,15 @@ async def _question(voice: Voice) -> Floats:
 
 
 def _is_clear_speech(samples: Floats, voice: Voice, models: Models) -> bool:
-    """Words are owed only for half a second of English, of which the voice detector is sure."""
+    """Returns whether the voice detector is sure of half a second of English in the samples."""
     score, heard = models.detector.open(), Resampler(voice.rate, HEARING_RATE).convert(samples)
     windows = heard[: len(heard) - len(heard) % VAD_WINDOW].reshape(-1, VAD_WINDOW)
     sure = sum(score(window) >= SURE_SCORE for window in windows)
     return voice.language in ("en", "") and sure * VAD_WINDOW >= HEARING_RATE / 2
 
 
-def _is_answer(reports: list[link.JobReport]) -> bool:
-    """A reply that ran out of tokens counts, since a model that reasons has no words so soon."""
+def _is_answer(reports: list[link.SessionReport]) -> bool:
+    """Returns whether a reply had words, or ran out of tokens, as one that reasons will."""
     return any(
         each.cut_short if isinstance(each, link.Ended) else isinstance(each, link.Words)
         for each in reports
@@ -111,22 +113,14 @@ def _is_answer(reports: list[link.JobReport]) -> bool:
 
 
 async def warm_up_drawing(diffuser: Diffuser, scheduler: Scheduler) -> None:
-    """Small and short, since a whole picture may take minutes."""
-    reports: asyncio.Queue[link.SessionReport] = asyncio.Queue()
+    """Draws a small picture in two steps, since a whole picture may take minutes."""
+    reports: _Reports = asyncio.Queue()
     session = Session(_ID, None, scheduler, reports.put_nowait, diffuser)
     sampling = Sampling(width=256, height=256, num_inference_steps=2)
     try:
-        session.handle(link.Draw(_ID, 0, "a picture", sampling))
-        while not isinstance(ended := await reports.get(), link.Ended):
-            pass
+        _, ended = await _run_job(session, reports, link.Draw(_ID, 0, "a picture", sampling))
     finally:
         await session.close()
     # A pipeline may refuse these settings and still serve its own.
     if ended.code is ErrorCode.ENGINE_ERROR:
         raise CommandError(f"The diffusion model loaded, but does not run. {ended.message}")
-
-
-def _frame() -> bytes:
-    file = io.BytesIO()
-    Image.radial_gradient("L").resize((640, 480)).save(file, "JPEG")
-    return file.getvalue()

@@ -1,1 +1,1 @@
-"""The listen loop: audio in; turns and transcripts out."""
+"""The listen loop turns audio into turns and transcripts."""

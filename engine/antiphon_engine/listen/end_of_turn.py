@@ -1,4 +1,4 @@
-"""`semantic_vad`: how much silence ends a turn, given the words before it."""
+"""Decides for `semantic_vad` how much silence ends a turn, given the words before it."""
 
 import re
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _ASKS = re.compile(r"\b(?:wh(?:at|o|om|ere|ich|en|y)|how)\b")
 
 
 def silence_ms(heard: Heard | None, eagerness: Eagerness) -> int:
-    """With nothing heard yet, the least that it can come to."""
+    """Returns the silence that ends the turn: with nothing heard yet, the least it can be."""
     waits = _WAITS.get(eagerness, _WAITS["medium"])
     if heard is None:
         return waits.question

@@ -1,4 +1,4 @@
-"""Samples to and from the bytes of each encoding."""
+"""Converts sound: between samples and the bytes of each encoding, and between rates and speeds."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ _LAWS = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
 
 
 def from_bytes(data: bytes, encoding: Encoding) -> Floats:
-    """Part of a sample at the end is dropped."""
+    """Decodes samples, dropping any part of one at the end."""
     if encoding == "audio/pcm_f32le":
         samples: Floats = np.nan_to_num(np.frombuffer(data, "<f4", len(data) // 4)).clip(-1, 1)
         return samples
@@ -38,40 +38,13 @@ def to_bytes(samples: Floats, encoding: Encoding = "audio/pcm") -> bytes:
     return bytes(_compression(encoding)[levels.view("<u2")])
 
 
-# G.711 has no state, so FFmpeg is asked once for every value.
-
-
-@functools.cache
-def _expansion(encoding: Encoding) -> NDArray[Any]:
-    (frame,) = _codec(encoding, "r").decode(av.Packet(bytes(range(256))))
-    return np.array(frame.to_ndarray()[0])
-
-
-@functools.cache
-def _compression(encoding: Encoding) -> NDArray[np.uint8]:
-    levels = np.arange(1 << 16, dtype=np.uint16).view(np.int16)
-    frame = av.AudioFrame.from_ndarray(levels[None], format="s16", layout="mono")
-    frame.sample_rate = 8_000
-    return np.frombuffer(b"".join(map(bytes, _codec(encoding, "w").encode(frame))), np.uint8)
-
-
-def _codec(encoding: Encoding, mode: Any) -> Any:
-    codec: Any = av.CodecContext.create(_LAWS[encoding], mode)
-    codec.sample_rate, codec.layout, codec.format = 8_000, "mono", "s16"
-    return codec
-
-
 class Resampler:
     def __init__(self, source_rate: int, target_rate: int) -> None:
         self.source_rate = source_rate
         self._filter = av.AudioResampler("flt", "mono", target_rate)
 
     def convert(self, samples: Floats) -> Floats:
-        if not len(samples):
-            return samples
-        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate = self.source_rate
-        return self._through(frame)
+        return self._through(mono_frame(samples, self.source_rate)) if len(samples) else samples
 
     def flush(self) -> Floats:
         return self._through(None)
@@ -84,6 +57,7 @@ class Resampler:
 async def at_speed(
     chunks: AsyncGenerator[Floats], rate: int, speed: float
 ) -> AsyncGenerator[Floats]:
+    """Changes the pace of speech at the same pitch, for a voice that has only one pace."""
     tempo = None if speed == 1 else _Tempo(rate, speed)
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
@@ -91,6 +65,12 @@ async def at_speed(
                 yield samples
     if tempo and len(samples := tempo.convert(None)):
         yield samples
+
+
+def mono_frame(samples: NDArray[Any], rate: int, format: str = "flt") -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(samples[None], format=format, layout="mono")
+    frame.sample_rate = rate
+    return frame
 
 
 class _Tempo:
@@ -107,14 +87,32 @@ class _Tempo:
         ).configure()
 
     def convert(self, samples: Floats | None) -> Floats:
-        """`None` ends the stream."""
-        frame = None
-        if samples is not None:
-            frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-            frame.sample_rate = self._rate
-        self._graph.push(frame)
+        """Returns the samples that are ready. `None` ends the stream."""
+        self._graph.push(None if samples is None else mono_frame(samples, self._rate))
         pieces = [np.zeros(0, np.float32)]
         with contextlib.suppress(BlockingIOError, EOFError):
             while True:
                 pieces.append(self._graph.pull().to_ndarray()[0])
         return np.concatenate(pieces, dtype=np.float32)
+
+
+# G.711 has no state, so FFmpeg is asked once for every value.
+
+
+@functools.cache
+def _expansion(encoding: Encoding) -> NDArray[Any]:
+    (frame,) = _codec(encoding, "r").decode(av.Packet(bytes(range(256))))
+    return np.array(frame.to_ndarray()[0])
+
+
+@functools.cache
+def _compression(encoding: Encoding) -> NDArray[np.uint8]:
+    levels = np.arange(1 << 16, dtype=np.uint16).view(np.int16)
+    frame = mono_frame(levels, 8_000, "s16")
+    return np.frombuffer(b"".join(map(bytes, _codec(encoding, "w").encode(frame))), np.uint8)
+
+
+def _codec(encoding: Encoding, mode: Any) -> Any:
+    codec: Any = av.CodecContext.create(_LAWS[encoding], mode)
+    codec.sample_rate, codec.layout, codec.format = 8_000, "mono", "s16"
+    return codec

@@ -1,4 +1,4 @@
-"""Decodes what clients show."""
+"""Decodes the pictures and clips that clients send, and tells a changed scene from a still one."""
 
 import bisect
 import contextlib
@@ -13,50 +13,21 @@ from antiphon_engine.media.containers import open_inline
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits
 
+LONGEST_SIDE = 1_024
+FRAMES_OF_A_CLIP = 3
+_THUMBNAIL = (16, 12)
+_JPEG_SIDE = 512
+_LARGE_PIXELS = 10_000_000  # more than a 4K frame
+
 _GRID = (80, 60)  # of a 640 by 480 frame, a cell is 8 pixels square
 _LEAST_CHANGE, _SURE_CHANGE = 8, 16  # of 255, in one cell
 _NOISE_PEAK = 7.5  # times the mean change: 6 deviations, which noise does not reach in any cell
 _LEAST_DRIFT = 1.02  # a smaller gain moves no cell by the least change
 _MOST_DRIFT = 1.25  # two thirds of a stop: a cloud or auto-exposure, but not a light switch
-LONGEST_SIDE = 1_024
-FRAMES_OF_A_CLIP = 3
-
-_LOOK = (16, 12)
-_STILL_SIDE = 512
-_LARGE_PIXELS = 10_000_000  # more than a 4K frame
-
-
-class SceneSignature:
-    def __init__(self, image: Image.Image) -> None:
-        self._image, self._cells = image, _cells(image)
-        self._luma = self._cells[..., 0]
-
-    def differs_from(self, other: "SceneSignature") -> bool:
-        """Drifting light is no change: each new look at a doubtful scene risks a false alert."""
-        if not _differ(self._cells, other._cells):
-            return False
-        dark, light = sorted([self, other], key=lambda scene: float(scene._luma.mean()))
-        gain = min(float(np.median((light._luma + 1) / (dark._luma + 1))), _MOST_DRIFT)
-        if gain < _LEAST_DRIFT:
-            return True
-        # Pixels are brightened, and not cells, so that highlights clip as they do in the camera.
-        return _differ(_cells(dark._image.point(lambda level: level * gain)), light._cells)
-
-
-def _cells(image: Image.Image) -> Floats:
-    """In JPEG's own channels, since its coarse steps of colour grow nearly twofold in RGB."""
-    return np.asarray(image.resize(_GRID, Image.Resampling.BOX).convert("YCbCr"), np.float32)
-
-
-def _differ(before: Floats, after: Floats) -> bool:
-    return any(
-        change.max() > np.clip(_NOISE_PEAK * change.mean(), _LEAST_CHANGE, _SURE_CHANGE)
-        for change in np.abs(after - before).transpose(2, 0, 1)
-    )
 
 
 class MediaError(Exception):
-    """The cause, in words for the sender."""
+    """The media cannot be read, and the message tells its sender why."""
 
 
 def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
@@ -69,28 +40,13 @@ def decode_picture(data: bytes, *, as_mask: bool = False) -> Image.Image:
 
 
 def is_large(data: bytes) -> bool:
-    """Whether decoding this picture takes much memory, which a small file may."""
+    """Returns whether decoding this picture takes much memory, which a small file may."""
     with _opened(data) as image:
         return image.width * image.height > _LARGE_PIXELS
 
 
-@contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
-    try:
-        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image:
-            _check_pixels(*image.size, limits.PICTURE_PIXELS)
-            image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
-            yield image
-    except UnidentifiedImageError:
-        raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
-    except Image.DecompressionBombError:
-        raise MediaError(f"It has more than {limits.PICTURE_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise MediaError(f"The picture is damaged: {error}") from None
-
-
 def decode_clip(data: bytes) -> list[Image.Image]:
-    """A few frames spread over the clip, the last among them, without repeats of a still scene."""
+    """Returns a few frames spread over the clip, up to its last, with no repeats of a scene."""
     try:
         with open_inline(data, "mov,matroska") as clip:
             if not clip.streams.video:
@@ -107,8 +63,8 @@ def decode_clip(data: bytes) -> list[Image.Image]:
     return kept
 
 
-def look(image: Image.Image) -> bytes:
-    return image.resize(_LOOK, Image.Resampling.BOX).tobytes()
+def thumbnail(image: Image.Image) -> bytes:
+    return image.resize(_THUMBNAIL, Image.Resampling.BOX).tobytes()
 
 
 def shrunk(images: list[Image.Image], most_pixels: int) -> list[Image.Image]:
@@ -118,12 +74,48 @@ def shrunk(images: list[Image.Image], most_pixels: int) -> list[Image.Image]:
     return images
 
 
-def still(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    small = image.copy()
-    small.thumbnail((_STILL_SIDE, _STILL_SIDE))
-    small.save(file, "JPEG", quality=85)
+def small_jpeg(image: Image.Image) -> bytes:
+    (small := image.copy()).thumbnail((_JPEG_SIDE, _JPEG_SIDE))
+    return encoded(small, "JPEG", 85)
+
+
+def encoded(image: Image.Image, format: str, quality: int) -> bytes:
+    image.save(file := io.BytesIO(), format, quality=quality)
     return file.getvalue()
+
+
+class SceneSignature:
+    """A signature is a coarse grid of a frame's colours, by which two frames are compared."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image, self._cells = image, _cells(image)
+        self._luma = self._cells[..., 0]
+
+    def differs_from(self, other: "SceneSignature") -> bool:
+        """Compares two scenes. Drifting light is no change, as each change risks a false alert."""
+        if not _differ(self._cells, other._cells):
+            return False
+        dark, light = sorted([self, other], key=lambda scene: float(scene._luma.mean()))
+        gain = min(float(np.median((light._luma + 1) / (dark._luma + 1))), _MOST_DRIFT)
+        if gain < _LEAST_DRIFT:
+            return True
+        # Pixels are brightened, and not cells, so that highlights clip as they do in the camera.
+        return _differ(_cells(dark._image.point(lambda level: level * gain)), light._cells)
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "GIF"]) as image:
+            _check_pixels(*image.size, limits.PICTURE_PIXELS)
+            image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+            yield image
+    except UnidentifiedImageError:
+        raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
+    except Image.DecompressionBombError:
+        raise MediaError(f"It has more than {limits.PICTURE_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise MediaError(f"The picture is damaged: {error}") from None
 
 
 def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[av.VideoFrame]:
@@ -146,7 +138,7 @@ def _spread(clip: av.container.InputContainer, stream: av.VideoStream) -> list[a
 
 
 def _evenly(times: list[int]) -> set[int]:
-    """Frames' numbers from 1, by time: at a variable rate, a long still scene has few frames."""
+    """Picks frames' numbers, from 1, by time: at a variable rate a still scene has few frames."""
     if len(times) < 2:
         return set()
     times = sorted(times)
@@ -161,13 +153,13 @@ def _check_pixels(width: int, height: int, limit: int) -> None:
 
 
 def _mask(image: Image.Image) -> Image.Image:
-    """White where it is to be painted: its transparent part if it has one, or else its white."""
+    """Returns white where to paint: the transparent part if there is one, or else the white."""
     alpha = image.convert("RGBA").getchannel("A")
     return _flattened(image if alpha.getextrema()[0] == 255 else ImageOps.invert(alpha))
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """RGB of a bounded size, with anything transparent laid on white."""
+    """Returns RGB of a bounded size, with anything transparent laid on white."""
     if image.mode == "I;16":
         image = image.point(lambda level: level / 257)
     if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
@@ -176,3 +168,15 @@ def _flattened(image: Image.Image) -> Image.Image:
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     return image
+
+
+def _cells(image: Image.Image) -> Floats:
+    """Averages in JPEG's own channels, as its coarse steps of colour grow nearly twofold in RGB."""
+    return np.asarray(image.resize(_GRID, Image.Resampling.BOX).convert("YCbCr"), np.float32)
+
+
+def _differ(before: Floats, after: Floats) -> bool:
+    return any(
+        change.max() > np.clip(_NOISE_PEAK * change.mean(), _LEAST_CHANGE, _SURE_CHANGE)
+        for change in np.abs(after - before).transpose(2, 0, 1)
+    )

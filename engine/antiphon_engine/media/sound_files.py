@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 from antiphon_engine.media.containers import UnseekableFile, open_inline
+from antiphon_engine.media.pcm import mono_frame
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -22,7 +23,7 @@ _BIT_RATE = 64_000
 
 
 def decode_sound(data: bytes, rate: int) -> Iterator[Floats]:
-    """Mono, a second at a time."""
+    """Yields a file's sound in mono, a second at a time."""
     seconds = 0.0
     try:
         for frame in _resampled(data, rate):
@@ -53,7 +54,7 @@ def _resampled(data: bytes, rate: int) -> Iterator[av.AudioFrame]:
 
 
 def _decoded(file: av.container.InputContainer) -> Iterator[av.AudioFrame]:
-    """As a player does, it skips what is not sound: tags between joined files, or a cut-off end."""
+    """Skips what is not sound, as a player does: tags between joined files, or a cut-off end."""
     has_sound, fault = False, None
     for packet in file.demux(file.streams.audio[0]):
         try:
@@ -82,9 +83,8 @@ class Compressor:
 
     def add(self, pcm: bytes, *, last: bool) -> bytes:
         if pcm:
-            frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
-            frame.sample_rate, frame.pts = self._rate, self._samples
-            self._samples += frame.samples
+            frame = mono_frame(np.frombuffer(pcm, "<i2"), self._rate, "s16")
+            frame.pts, self._samples = self._samples, self._samples + frame.samples
             self._file.mux(self._stream.encode(frame))
         if last:
             self._file.mux(self._stream.encode(None))

@@ -1,9 +1,9 @@
-"""Whose work a job is, and how soon it is needed: all that the scheduler chooses by."""
+"""Says whose a job is and how soon it is needed, which is all that the scheduler chooses by."""
 
 import time
 from dataclasses import dataclass, field
 
-# Seconds that work with no deadline waits between steps, under load. The least patient goes first.
+# Seconds that work with no deadline waits between steps, under load. The shortest goes first.
 SPARE_TIME_MAX_WAIT = 2.0
 BACKGROUND_MAX_WAIT = 2.5  # gates, drawing and HTTP requests take turns
 NOTE_MAX_WAIT = 3.5
@@ -13,7 +13,7 @@ _FAIR_SECONDS = 0.5
 
 @dataclass(eq=False)
 class SessionLock:
-    """Held through each step of a session. Guarded by the scheduler's own mutex."""
+    """This lock is held through each step of a session, and guarded by the scheduler's mutex."""
 
     session: str = ""
     locked: bool = False
@@ -21,6 +21,8 @@ class SessionLock:
 
 @dataclass(eq=False)
 class JobControl:
+    """A job's priority is set here, and here it is paused or cancelled."""
+
     lock: SessionLock
     deadline: float | None  # on the monotonic clock; None for work that takes spare time
     max_wait: float = SPARE_TIME_MAX_WAIT
@@ -33,7 +35,7 @@ class JobControl:
 
     @property
     def takes_spare_time(self) -> bool:
-        """A long prompt does too, or every other call would wait for it."""
+        """A job with no deadline takes spare time. So does a long prompt, or all would wait."""
         return self.deadline is None or self.spent > _FAIR_SECONDS
 
     @property

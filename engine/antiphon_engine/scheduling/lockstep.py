@@ -17,7 +17,7 @@ class _Abandoned(BaseException):
 def lockstep(
     call: Callable[[Callable[[_T], None]], object], executor: Executor | None = None
 ) -> Generator[_T]:
-    """`call` has its own thread, but runs only while the generator is being advanced or closed."""
+    """Runs `call` on its own thread, but only while the generator is being advanced or closed."""
     reports: queue.SimpleQueue[tuple[_T] | Exception | None] = queue.SimpleQueue()
     go_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
 

@@ -1,4 +1,4 @@
-"""What becomes of a step that runs out of memory."""
+"""Recovers from a step that runs out of memory."""
 
 import gc
 import logging
@@ -20,7 +20,7 @@ def is_shortage(error: BaseException) -> bool:
 
 
 def recover(error: Exception, device: str) -> Exception:
-    """Free what a step held when it ran out, and give the error that its job should end with."""
+    """Frees what a step held when it ran out, and returns the error that its job ends with."""
     if not is_shortage(error):
         return error
     _log.warning("Out of memory on %s: %s", device, str(error).partition("\n")[0])

@@ -5,7 +5,7 @@ from antiphon_engine.scheduling.scheduler import Scheduler, Steps
 
 
 async def resumed(control: JobControl, scheduler: Scheduler) -> None:
-    # The scheduler starts no step for a paused ticket, even an empty one.
+    # The scheduler starts no step for a paused job, even an empty one.
     if control.paused:
         async for _ in scheduler.stream(_no_steps(), control, "pauses"):
             pass

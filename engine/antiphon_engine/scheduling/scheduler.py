@@ -173,7 +173,7 @@ class Scheduler:
             del batch, ends, task, control  # an idle worker must not keep a closed session alive
 
     def _let_readers_react(self) -> None:
-        """A token may finish a phrase, and speaking it should not queue behind the next token."""
+        """Waits a moment, so that speaking a finished phrase does not queue behind a token."""
         reacted = threading.Event()
         self._loop.call_soon_threadsafe(self._loop.call_soon, reacted.set)
         reacted.wait(_REACTION_SECONDS)

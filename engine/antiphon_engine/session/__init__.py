@@ -1,1 +1,1 @@
-"""One session's pictures and jobs."""
+"""A session holds one call's state in the engine: its input, pictures and jobs."""

@@ -1,25 +1,23 @@
 """Runs one session's diffuse loop, which draws pictures, and videos a chunk at a time."""
 
 import asyncio
-import io
 import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from PIL.Image import Image
 
 from antiphon_engine.interfaces import Diffuser, VideoGenerator
 from antiphon_engine.media import containers
-from antiphon_engine.media.mp4 import Mp4Stream
+from antiphon_engine.media.pictures import encoded
 from antiphon_engine.scheduling.job_control import BACKGROUND_MAX_WAIT, JobControl
 from antiphon_engine.scheduling.scheduler import SessionTask, SessionTasks
 from antiphon_engine.session.jobs import JobTable
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.util import Pixels
 from antiphon_protocol import link
-from antiphon_protocol.sampling import Encoding, Sampling
+from antiphon_protocol.sampling import Sampling
 
 
 @dataclass
@@ -58,13 +56,14 @@ class Drawings:
         await self._tasks.close()
 
     def _draw(self, command: link.Draw) -> None:
+        encoding = command.encoding
         picture, mask = map(self._pictures.image, (command.picture, command.mask))
 
         async def run(control: JobControl) -> None:
             for index in range(command.count):
                 sampling = _seeded(command.sampling, index)
                 image = await self._diffuser.draw(command.prompt, sampling, picture, mask, control)
-                data = await asyncio.to_thread(_encoded, image, command.encoding)
+                data = await asyncio.to_thread(encoded, image, encoding.format, encoding.quality)
                 self._send(command, data, f"{image.width}x{image.height}")
 
         self._table.track(command.job, self._start(run))
@@ -76,7 +75,7 @@ class Drawings:
 
         async def encode(_: JobControl) -> None:
             """Encodes one chunk while the next is drawn."""
-            stream = Mp4Stream(generator.size, command.fps, lossless=command.lossless)
+            stream = containers.Mp4Stream(generator.size, command.fps, lossless=command.lossless)
             while chunk := await video.chunks.get():
                 drawing, frames = chunk
                 await asyncio.wait([drawing.task])
@@ -111,9 +110,3 @@ class Drawings:
 def _seeded(sampling: Sampling, index: int = 0) -> Sampling:
     seed = secrets.randbits(63) if sampling.seed is None else sampling.seed + index
     return msgspec.structs.replace(sampling, seed=seed)
-
-
-def _encoded(image: Image, encoding: Encoding) -> bytes:
-    file = io.BytesIO()
-    image.save(file, encoding.format, quality=encoding.quality)
-    return file.getvalue()

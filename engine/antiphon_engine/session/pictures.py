@@ -1,4 +1,4 @@
-"""A session's pictures, by the id that the gateway gave each, and the contexts that name them."""
+"""Keeps a session's pictures by the gateway's ids, and resolves the contexts that name them."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -37,11 +37,11 @@ class PictureStore:
             scene = SceneSignature(images[-1])
             if len(images) == 1 and not self._is_new(scene):
                 return link.MediaRead(show.session, show.id, unchanged=True)
-            self._scene, read.look = (show.id, scene), pictures.look(images[-1])
+            self._scene, read.look = (show.id, scene), pictures.thumbnail(images[-1])
             if self._most_pixels:
                 images = await asyncio.to_thread(pictures.shrunk, images, self._most_pixels)
             if show.wants_still:
-                read.still = await asyncio.to_thread(pictures.still, images[-1])
+                read.still = await asyncio.to_thread(pictures.small_jpeg, images[-1])
         if show.kind == "clip" and self._keeps_clips:
             self._pictures[show.id] = [Picture(images[-1], clip=show.data)]
         else:

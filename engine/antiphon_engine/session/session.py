@@ -96,7 +96,7 @@ class Session:
             self._return_credit(command.credit)
 
     def _heard(self, report: link.SessionReport) -> None:
-        """Speech stops a reply at once, but a turn is answered with the pictures sent before it."""
+        """Reports speech at once, to stop a reply, but a turn after the pictures sent before it."""
         if isinstance(report, link.SpeechBegan | link.Partial) and not self._held_turn_events:
             self._report(report)
         else:

@@ -1,1 +1,1 @@
-"""The generate and talk loops: a context in; words and their sound out."""
+"""The generate and talk loops turn a context into words and their sound."""

@@ -5,7 +5,7 @@ Such a voice reads text several times faster than it speaks, so the pace is an e
 
 import re
 
-from antiphon_engine.text.speakable import speakable
+from antiphon_engine.speak.phrases import speakable
 
 _SYLLABIC = "\u3040-\u9fff\uac00-\ud7af"  # Chinese, Japanese and Korean
 _WORD = re.compile(rf"\s*(?:[{_SYLLABIC}]|[^\s{_SYLLABIC}]+)")
@@ -14,7 +14,7 @@ _PAUSE = re.compile(r"[.,;:!?。，；！？]$")
 
 
 class Captions:
-    """What it gives, joined, is exactly the text."""
+    """The captions give out a reply's text in pieces that, joined, are exactly that text."""
 
     def __init__(self, speed: float) -> None:
         self._speed, self._text = speed, ""
@@ -28,7 +28,7 @@ class Captions:
         self._ended = True
 
     def during(self, seconds: float) -> tuple[str, float]:
-        """The words that begin in the next stretch of sound, and about how long they last."""
+        """Returns the words that begin in the next `seconds`, and about how long they last."""
         self._lead += seconds
         end, lasting = 0, 0.0
         for word in _WORD.finditer(self._text):

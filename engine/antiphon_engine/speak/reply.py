@@ -1,4 +1,4 @@
-"""The generate and talk loops of one job: a context in; words, and their sound, out."""
+"""Generates one reply from a context, and streams its words and their sound."""
 
 import math
 import re
@@ -22,8 +22,7 @@ from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import SessionTasks
 from antiphon_engine.speak.captions import Captions
-from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.text.speakable import speakable
+from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_engine.tools.caller import ToolCaller
 from antiphon_engine.tools.writing import ReplyBudget
 from antiphon_engine.util import Floats, partial_mark
@@ -34,78 +33,6 @@ _NEXT_PHRASE_SECONDS = 0.6  # allowed for writing and speaking it
 _HURRY_SECONDS = 0.4  # with no more than this left to play, the words so far are spoken
 _GRACE_SECONDS = 1.0  # a gap in a reply is worse than a longer wait for another
 _READING_SECONDS = 0.02  # for each character of a text reply
-
-
-async def until_stop(
-    outputs: AsyncGenerator[Output], stops: Sequence[str]
-) -> AsyncGenerator[Output]:
-    """Each token waits for the next if it may have begun a stop, so that the count stays right."""
-    held: Token | None = None
-    async with aclosing(outputs):
-        async for output in outputs:
-            if not isinstance(output, Token):
-                yield output
-                continue
-            if held:
-                yield Token("")
-            text, held = (held.text if held else "") + output.text, None
-            if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
-                yield Token(text[: min(found)])
-                return
-            if partial_mark(text, stops):
-                held = Token(text, output.cut_short)
-            else:
-                yield Token(text, output.cut_short)
-    if held:
-        yield held
-
-
-def _outputs(
-    caller: ToolCaller,
-    messages: Sequence[PromptMessage],
-    request: link.Request,
-    control: JobControl,
-) -> AsyncGenerator[Output]:
-    if request.script is not None:
-        return _recite(request.script)
-    toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
-    if request.schema and not (toolbox and toolbox.required):
-        answer = ReplyBudget(caller.chat, messages, most, control, decoding).json(request.schema)
-        if toolbox:
-            return _calls_or(answer, caller.generate(messages, toolbox, most, control, decoding))
-        return answer
-    if request.opening:
-        decode_options = DecodeOptions(opening=request.opening, decoding=decoding)
-        return caller.chat.generate(messages, most, control, decode_options)
-    return caller.generate(messages, toolbox, most, control, decoding)
-
-
-async def _calls_or(
-    answer: AsyncGenerator[Output], attempt: AsyncGenerator[Output]
-) -> AsyncGenerator[Output]:
-    """The calls of `attempt`, or `answer` if it makes none. Its words fit no schema, so they go."""
-    async with aclosing(attempt), aclosing(answer):
-        outputs = [output async for output in attempt]
-        if any(isinstance(output, FunctionCall) for output in outputs):
-            for output in outputs:
-                yield Token("", output.cut_short) if isinstance(output, Token) else output
-        else:
-            async for output in answer:
-                yield output
-
-
-def _check_language(speech: link.Speech | None, voice: Voice) -> None:
-    # A talker, and a speech server's voice, go by the language of the text.
-    if not (speech and speech.needs_language) or isinstance(voice, Talker):
-        return
-    if voice.language not in ("", speech.language):
-        message = f"language: No voice speaks {speech.language!r}; load one with --voice."
-        raise RequestError(ErrorCode.UNSUPPORTED_LANGUAGE, message)
-
-
-async def _recite(script: str) -> AsyncGenerator[Output]:
-    for word in re.findall(r"\s*\S+", script):
-        yield Token(word)
 
 
 class ReplyStream:
@@ -132,7 +59,7 @@ class ReplyStream:
         request, voice = self._request, self._voice
         _check_language(request.speech, voice)
         outputs = _outputs(caller, messages, request, control)
-        outputs = until_stop(outputs, request.stops) if request.stops else outputs
+        outputs = _until_stop(outputs, request.stops) if request.stops else outputs
         async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:
             if (speech := request.speech) is None:
                 await self._write(texts, control)
@@ -150,7 +77,7 @@ class ReplyStream:
         self._tasks.set_paused(control, self._credit <= 0)
 
     async def _texts(self, outputs: AsyncIterator[Output]) -> AsyncGenerator[str]:
-        """The text of each token. Any other output is reported on the way."""
+        """Yields the text of each token. Any other output is reported on the way."""
         begun = False
         async for output in outputs:
             if isinstance(output, PromptRead):
@@ -262,3 +189,75 @@ class ReplyStream:
     def _reach(self, milestone: int) -> None:
         if len(self._milestones) == milestone:
             self._milestones.append(time.monotonic())
+
+
+async def _until_stop(
+    outputs: AsyncGenerator[Output], stops: Sequence[str]
+) -> AsyncGenerator[Output]:
+    """Ends a reply before its first stop sequence. A token that may begin one is held back."""
+    held: Token | None = None
+    async with aclosing(outputs):
+        async for output in outputs:
+            if not isinstance(output, Token):
+                yield output
+                continue
+            if held:
+                yield Token("")  # so that the count of tokens stays right
+            text, held = (held.text if held else "") + output.text, None
+            if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
+                yield Token(text[: min(found)])
+                return
+            if partial_mark(text, stops):
+                held = Token(text, output.cut_short)
+            else:
+                yield Token(text, output.cut_short)
+    if held:
+        yield held
+
+
+def _outputs(
+    caller: ToolCaller,
+    messages: Sequence[PromptMessage],
+    request: link.Request,
+    control: JobControl,
+) -> AsyncGenerator[Output]:
+    if request.script is not None:
+        return _recite(request.script)
+    toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
+    if request.schema and not (toolbox and toolbox.required):
+        answer = ReplyBudget(caller.chat, messages, most, control, decoding).json(request.schema)
+        if toolbox:
+            return _calls_or(answer, caller.generate(messages, toolbox, most, control, decoding))
+        return answer
+    if request.opening:
+        decode_options = DecodeOptions(opening=request.opening, decoding=decoding)
+        return caller.chat.generate(messages, most, control, decode_options)
+    return caller.generate(messages, toolbox, most, control, decoding)
+
+
+async def _calls_or(
+    answer: AsyncGenerator[Output], attempt: AsyncGenerator[Output]
+) -> AsyncGenerator[Output]:
+    """Yields the calls of `attempt`, whose words fit no schema, or `answer` if it makes none."""
+    async with aclosing(attempt), aclosing(answer):
+        outputs = [output async for output in attempt]
+        if any(isinstance(output, FunctionCall) for output in outputs):
+            for output in outputs:
+                yield Token("", output.cut_short) if isinstance(output, Token) else output
+        else:
+            async for output in answer:
+                yield output
+
+
+def _check_language(speech: link.Speech | None, voice: Voice) -> None:
+    # A talker, and a speech server's voice, go by the language of the text.
+    if not (speech and speech.needs_language) or isinstance(voice, Talker):
+        return
+    if voice.language not in ("", speech.language):
+        message = f"language: No voice speaks {speech.language!r}; load one with --voice."
+        raise RequestError(ErrorCode.UNSUPPORTED_LANGUAGE, message)
+
+
+async def _recite(script: str) -> AsyncGenerator[Output]:
+    for word in re.findall(r"\s*\S+", script):
+        yield Token(word)

@@ -1,1 +1,1 @@
-"""Text normalisation: what is written, as it is to be said."""
+"""Text normalisation rewrites what is written as it is to be said."""

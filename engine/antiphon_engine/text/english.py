@@ -9,12 +9,13 @@ import re
 from num2words import num2words
 
 from antiphon_engine.text import signs
+from antiphon_engine.text.signs import NUMBER
 
-MONTHS = (
+_MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
     *("September", "October", "November", "December"),
 )
-MONTH = "|".join([*MONTHS, *(rf"{name[:3]}\.?" for name in MONTHS if name != "May"), r"Sept\.?"])
+MONTH = "|".join([*_MONTHS, *(rf"{name[:3]}\.?" for name in _MONTHS if name != "May"), r"Sept\.?"])
 ABBREVIATIONS = {
     "Mr": "Mister",
     "Mrs": "Missus",
@@ -97,7 +98,6 @@ _MEASURED = "long|tall|high|wide|deep|thick|away|apart|above|below"
 _FRACTIONS = {"1/2": "one half", "1/3": "one third", "2/3": "two thirds", "1/4": "one quarter"}
 _FRACTIONS |= {"3/4": "three quarters", "24/7": "twenty-four seven"}
 
-_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _YEAR = r"(?:1[1-9]|20)\d\d"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _DAY_OF_MONTH = rf"(?:{_DAY} (?:{MONTH})|(?:{MONTH}) {_DAY})"
@@ -106,9 +106,7 @@ _ENDED = r"(?![\w/]|[.,:-]\d)"
 
 
 def written_out(text: str) -> str:
-    for pattern, replacement in _RULES:
-        text = pattern.sub(replacement, text)
-    return signs.named(text, "en")
+    return signs.written_out(text, "en", _RULES)
 
 
 def _money(found: re.Match[str]) -> str:
@@ -123,12 +121,12 @@ def _money(found: re.Match[str]) -> str:
 
 
 def _date(month: int, day: str, year: str | None) -> str:
-    said = f"{MONTHS[month - 1]} {num2words(int(day), to='ordinal')}"
+    said = f"{_MONTHS[month - 1]} {num2words(int(day), to='ordinal')}"
     return f"{said}, {_year(year)}" if year else said
 
 
 def _slashed_date(found: re.Match[str]) -> str:
-    """Month first, unless that cannot be."""
+    """Reads a date month first, unless that cannot be."""
     first, second = int(found[1]), int(found[2])
     month, day = (first, second) if first <= 12 else (second, first)
     real = month <= 12 and day <= calendar.monthrange(2000, month)[1]
@@ -136,7 +134,7 @@ def _slashed_date(found: re.Match[str]) -> str:
 
 
 def _month(name: str) -> int:
-    return [each[:3] for each in MONTHS].index(name[:3]) + 1
+    return [each[:3] for each in _MONTHS].index(name[:3]) + 1
 
 
 def _year(digits: str) -> str:
@@ -201,11 +199,11 @@ _REWRITES: signs.Rewrites = [
     *signs.READINGS,
     (rf"{_ALONE}(\d\d?)(?::([0-5]\d))?{_HALF_DAY}", _time),
     (rf"{_ALONE}([01]?\d|2[0-3]):([0-5]\d)(){_ENDED}", _time),
-    (rf"{_SIGN}({_NUMBER}) ⁓ (?={_NUMBER})", r"\2 to \1"),
-    (rf"{_SIGN} ?(?P<amount>{_NUMBER}){_SCALE}", _money),
-    (rf"{_ALONE}(?P<amount>{_NUMBER}){_SCALE} ?{_SIGN}", _money),
-    (rf"{_ALONE}({_NUMBER}) ?[mM](?= (?:{_COUNTED})\b)", r"\1 million"),
-    (rf"{_ALONE}({_NUMBER})(?!m\b(?!/s| (?:{_MEASURED})\b)) ?(° [CF]|{UNIT})(?![\w/'’])", _measure),
+    (rf"{_SIGN}({NUMBER}) ⁓ (?={NUMBER})", r"\2 to \1"),
+    (rf"{_SIGN} ?(?P<amount>{NUMBER}){_SCALE}", _money),
+    (rf"{_ALONE}(?P<amount>{NUMBER}){_SCALE} ?{_SIGN}", _money),
+    (rf"{_ALONE}({NUMBER}) ?[mM](?= (?:{_COUNTED})\b)", r"\1 million"),
+    (rf"{_ALONE}({NUMBER})(?!m\b(?!/s| (?:{_MEASURED})\b)) ?(° [CF]|{UNIT})(?![\w/'’])", _measure),
     (rf"{_ALONE}({_YEAR})s\b", lambda found: re.sub("ys$", "ies", f"{_year(found[1])}s")),
     (
         rf"\b((?i:in|since|from|until|by|of|year|and|to)|{MONTH}) ({_YEAR}){_ENDED}(?! [a-z]+s\b)",

@@ -1,4 +1,4 @@
-"""Reads signs: which one an ASCII character stands for, and what a voice should call it.
+"""Reads signs: it tells which one an ASCII character stands for, and what a voice should call it.
 
 A sign whose meaning is not certain is called by its plain name, such as "dash".
 """
@@ -9,7 +9,11 @@ import unicodedata
 from collections.abc import Callable, Sized
 from decimal import Decimal
 
-Rewrites = list[tuple[str, str | Callable[[re.Match[str]], str]]]
+_Replacement = str | Callable[[re.Match[str]], str]
+Rewrites = list[tuple[str, _Replacement]]
+Rules = list[tuple[re.Pattern[str], _Replacement]]
+
+SENTENCE_STOPS = ".?!。？！"
 
 # espeak is silent on most of these in some languages, and reads the rest badly.
 _LANGUAGES = ("en", "de", "es", "fr", "it", "pt")
@@ -56,8 +60,8 @@ _VARIANT = re.compile(
 )
 
 _CURRENCY = "[$€£¥₹]"
-_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
-_AMOUNT = rf"[-−]?{_CURRENCY}?{_NUMBER}"
+NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+_AMOUNT = rf"[-−]?{_CURRENCY}?{NUMBER}"
 _LETTER = r"(?<![\w'’])[a-z]\d?\b(?!['’])"  # a variable
 _WORD_START = r"(?<![^\W\u3040-\u9fff])"  # Chinese and Japanese put no space before a number
 _OPERATOR = r"[-−+×÷^=≠<>≤≥]"
@@ -157,15 +161,10 @@ _RULES = [(re.compile(pattern), replacement) for pattern, replacement in READING
 _CANDIDATE = re.compile(r"\d+/\d+/\d+|[^\w\s]|_")
 
 
-def written_out(text: str, language: str) -> str:
-    """Returns the text with its signs in words, for a language that has no rules of its own."""
-    for pattern, replacement in _RULES:
+def written_out(text: str, language: str, rules: Rules = _RULES) -> str:
+    """Returns the text with its signs in words. The default rules do for any language."""
+    for pattern, replacement in rules:
         text = pattern.sub(replacement, text)
-    return named(text, language)
-
-
-def named(text: str, language: str) -> str:
-    """Returns the text with a word for each sign that has one in this language."""
     return _replaced(text, lambda sign: _WORDS.get(sign, {}).get(language))
 
 

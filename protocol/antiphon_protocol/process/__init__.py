@@ -1,1 +1,1 @@
-"""What each of Antiphon's processes needs to start: options, keys and logs."""
+"""Each of Antiphon's processes needs these to start: options, keys and logs."""

@@ -1,4 +1,4 @@
-"""The CURVE keys that guard a tcp:// link, as `antiphon keys` writes them."""
+"""Reads the CURVE keys that guard a tcp:// link, as `antiphon keys` writes them."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""One form of log for every process. Each line names the session that it is about."""
+"""Gives every process one form of log, in which each line names the session that it is about."""
 
 import contextlib
 import logging

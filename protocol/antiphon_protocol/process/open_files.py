@@ -1,4 +1,4 @@
-"""A call is a socket, and the usual limit on open files is 1,024, or 256 on macOS."""
+"""Raises the limit on open files, usually 1,024 or on macOS 256, since each call is a socket."""
 
 import contextlib
 import sys

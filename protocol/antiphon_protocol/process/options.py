@@ -1,4 +1,4 @@
-"""How a package declares a subcommand, and the options that the gateway and the engine share.
+"""Defines a subcommand, and the options that the gateway and the engine share.
 
 Each field of an options struct is a flag, an `ANTIPHON_*` variable and a config key.
 """
@@ -16,7 +16,7 @@ from antiphon_protocol.process.presets import PRESETS
 
 @dataclass(frozen=True)
 class Subcommand:
-    """Its module must be quick to import: `antiphon --help` loads them all."""
+    """A package declares a subcommand in a module that is quick to import, as --help loads all."""
 
     summary: str
     options: tuple[type[Struct], ...]
@@ -28,17 +28,17 @@ def about(description: str, **bounds: Any) -> Meta:
 
 
 def with_aliases(description: str, *aliases: str, **bounds: Any) -> Meta:
-    """For a flag that another server has under another name."""
+    """Describes a flag that another server has under another name."""
     return Meta(description=description, extra={"aliases": aliases}, **bounds)
 
 
 def needing(other: str, description: str, **bounds: Any) -> Meta:
-    """For a flag that does nothing without another option, given as NAME or as NAME=VALUE."""
+    """Describes a flag that does nothing without another option, given as NAME or as NAME=VALUE."""
     return Meta(description=description, extra={"needs": other}, **bounds)
 
 
 def unless(other: str, description: str) -> Meta:
-    """For a flag that does nothing with another option."""
+    """Describes a flag that does nothing with another option."""
     return Meta(description=description, extra={"unless": other})
 
 

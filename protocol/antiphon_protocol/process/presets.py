@@ -1,4 +1,4 @@
-"""The models for each size of machine."""
+"""Names the models for each size of machine."""
 
 from dataclasses import dataclass
 

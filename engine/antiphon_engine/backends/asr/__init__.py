@@ -1,1 +1,1 @@
-"""Speech recognisers, and the voice detector."""
+"""These back ends detect speech and transcribe it."""

@@ -1,4 +1,4 @@
-"""Silero VAD: how likely it is that each 32 ms of audio is speech."""
+"""Scores, with Silero VAD, how likely it is that each 32 ms of audio is speech."""
 
 import importlib.metadata
 from collections.abc import Callable

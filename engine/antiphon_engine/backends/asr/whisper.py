@@ -1,4 +1,9 @@
-"""Transcribes with Whisper on a short window, and on the full one when that goes wrong."""
+"""Transcribes with Whisper on a short window, and on the full one when that goes wrong.
+
+Whisper was trained on speech padded to 30 seconds, and its attention leans on that padding: cut
+it off, and the model mishears and repeats itself. But the padding is all the same silence, so a
+short window has an even sample of it, each frame weighted in attention by the number it replaces.
+"""
 
 import abc
 import math
@@ -13,9 +18,10 @@ from numpy.typing import NDArray
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats, is_looping
 
-FRAME_SAMPLES = 320
+_FRAME_SAMPLES = 320
 FULL_FRAMES = 1_500
 _TAIL_FRAMES = 50  # silence after the speech that is encoded whole
 _PADDING_FRAMES = 128
@@ -33,12 +39,13 @@ _STAYS_ENGLISH, _STAYS_OTHER = 2.0, 5.0
 _SUSPECT_LANGUAGES, _SUSPICION = {"la", "cy", "nn", "mi", "haw", "jw"}, 3.0
 _SOUND_EFFECT = re.compile(r"\[[^\]]*\]|(?<![\w)])\([^)\d]*\)|\*[^*]*\*|[♪♫]")
 
-
 Decoder = Callable[[list[int]], Floats]  # the next tokens in, logits for each out
 
 
 @dataclass(frozen=True)
 class Window:
+    """A window says which of Whisper's 1,500 frames are encoded."""
+
     samples: int  # audio and silence to make features from
     rows: NDArray[np.int64]  # for each encoded frame: the frame of features that it takes,
     positions: NDArray[np.int64]  # its place in the 30 seconds,
@@ -47,11 +54,11 @@ class Window:
 
 def full_window() -> Window:
     frames = np.arange(FULL_FRAMES, dtype=np.int64)
-    return Window(FULL_FRAMES * FRAME_SAMPLES, frames, frames, np.zeros(FULL_FRAMES, np.float32))
+    return Window(FULL_FRAMES * _FRAME_SAMPLES, frames, frames, np.zeros(FULL_FRAMES, np.float32))
 
 
 def short_window(samples: int) -> Window:
-    whole = samples // FRAME_SAMPLES + _TAIL_FRAMES
+    whole = samples // _FRAME_SAMPLES + _TAIL_FRAMES
     if whole + _PADDING_FRAMES >= FULL_FRAMES:
         return full_window()
     padding = np.linspace(whole, FULL_FRAMES - 1, _PADDING_FRAMES).round()
@@ -59,11 +66,11 @@ def short_window(samples: int) -> Window:
     bias = np.zeros(len(positions), np.float32)
     bias[whole:] = math.log((FULL_FRAMES - whole) / _PADDING_FRAMES)
     # Two frames more, so that the one that stands for silence is clear of the convolutions' edge.
-    return Window((whole + 2) * FRAME_SAMPLES, np.minimum(positions, whole), positions, bias)
+    return Window((whole + 2) * _FRAME_SAMPLES, np.minimum(positions, whole), positions, bias)
 
 
 class SharedDecoder(abc.ABC):
-    """A decoder whose steps may run together with those of other sessions."""
+    """This decoder's steps may run together with those of other sessions."""
 
     @abc.abstractmethod
     def step(self, token: int) -> Batched: ...
@@ -71,7 +78,7 @@ class SharedDecoder(abc.ABC):
 
 class WhisperNetwork(Protocol):
     def listen(self, mel: Floats, window: Window) -> Generator[Batched | None, Any, Decoder]:
-        """Encode, in steps."""
+        """Encodes the window in steps, and returns a decoder for it."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +89,6 @@ class Attempt:
     no_speech: float
     closure: float
     looped: bool
-
-    def is_noise(self, segment: Segment) -> bool:
-        # Whisper is often unsure of a lone word, of which the voice detector is sure.
-        suspect = self.is_doubtful and not segment.surely_speech
-        return self.no_speech > (_LIKELY_NO_SPEECH if suspect else _SURELY_NO_SPEECH)
 
     @property
     def is_doubtful(self) -> bool:
@@ -108,7 +110,7 @@ class Whisper:
         known = getattr(generation, "lang_to_id", None) or {}
         self._language_tokens = {name.strip("<|>"): token for name, token in known.items()}
         self.languages = list(self._language_tokens) or ["en"]
-        self._stops = [tokens[0] for stop in ".?!。？！" if len(tokens := self._encode(stop)) == 1]
+        self._stops = [ids[0] for stop in SENTENCE_STOPS if len(ids := self._encode(stop)) == 1]
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
         steps = self._transcribe(segment)
@@ -118,23 +120,15 @@ class Whisper:
     def _transcribe(self, segment: Segment) -> Steps[Heard]:
         window = short_window(len(segment.audio))
         attempt = yield from self.attempt(segment, window)
-        retry = not segment.is_glimpse and len(window.rows) < FULL_FRAMES
-        if retry and attempt.is_doubtful and not attempt.is_noise(segment):
+        may_retry = not segment.is_glimpse and len(window.rows) < FULL_FRAMES
+        suspect = not segment.surely_speech  # Whisper often doubts a lone word that is really there
+        if may_retry and attempt.is_doubtful and not _is_noise(attempt.no_speech, suspect):
             attempt = yield from self.attempt(segment, full_window())
-        text = " ".join((segment.opening + _SOUND_EFFECT.sub(" ", attempt.text)).split())
-        has_words = not attempt.is_noise(segment) and any(each.isalnum() for each in text)
-        yield (
-            Heard(
-                text,
-                attempt.language,
-                attempt.closure,
-                attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM,
-                attempt.confidence,
-                attempt.no_speech,
-            )
-            if has_words
-            else Heard(segment.opening)
-        )
+        suspect = suspect and attempt.is_doubtful
+        text = cleaned(attempt.text, _SOUND_EFFECT, attempt.no_speech, suspect, segment.opening)
+        clear = attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM
+        facts = attempt.language, attempt.closure, clear, attempt.confidence, attempt.no_speech
+        yield Heard(text, *facts) if text else Heard(segment.opening)
 
     def attempt(self, segment: Segment, window: Window) -> Generator[Batched | None, Any, Attempt]:
         mel = self._features(segment.audio, sampling_rate=HEARING_RATE, max_length=window.samples)
@@ -185,7 +179,7 @@ class Whisper:
         return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped)
 
     def _language(self, logits: Floats, segment: Segment) -> str:
-        """A word or two could be in any language, so the shorter, the more it takes to change."""
+        """Picks the language. The shorter the speech, the more it takes to change it."""
         seconds = max(len(segment.audio) / HEARING_RATE, 1.0)
         allowed = [each for each in segment.languages if each in self.languages] or self.languages
         scores = {each: float(logits[self._language_tokens[each]]) for each in allowed}
@@ -203,11 +197,22 @@ class Whisper:
         return tokens
 
 
+def cleaned(
+    text: str, not_words: re.Pattern[str], no_speech: float, suspect: bool, opening: str = ""
+) -> str:
+    """Returns Whisper's words without its notes on other sounds, or "" if it heard only noise."""
+    words = " ".join((opening + not_words.sub(" ", text)).split())
+    return words if any(map(str.isalnum, words)) and not _is_noise(no_speech, suspect) else ""
+
+
+def _is_noise(no_speech: float, suspect: bool) -> bool:
+    return no_speech > (_LIKELY_NO_SPEECH if suspect else _SURELY_NO_SPEECH)
+
+
 def _pick(logits: Floats, temperature: float) -> int:
     if temperature:  # the likeliest under Gumbel noise is a draw from the softmax
-        return int(
-            (logits + temperature * np.random.default_rng().gumbel(size=len(logits))).argmax()
-        )
+        noise = np.random.default_rng().gumbel(size=len(logits))
+        return int((logits + temperature * noise).argmax())
     return int(logits.argmax())
 
 

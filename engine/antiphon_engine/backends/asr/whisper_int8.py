@@ -1,4 +1,4 @@
-"""Whisper's encoder and decoder, for a window of any length up to 30 seconds."""
+"""Runs Whisper's network in int8 on onnxruntime, for a window of any length up to 30 seconds."""
 
 from collections.abc import Generator
 from typing import Any
@@ -54,7 +54,7 @@ class Int8Whisper:
         return decode
 
     def _build_memory(self, model: Any) -> onnxruntime.InferenceSession:
-        """The keys and values of every layer's cross-attention, made once for a window."""
+        """Builds the graph that makes every layer's cross-attention keys and values, once."""
         graph = Graph()
         x = graph.layer_norm(graph.input("x"), model.model.encoder.layer_norm)
         attentions = [layer.encoder_attn for layer in model.model.decoder.layers]

@@ -1,4 +1,4 @@
-"""Whisper's network on transformers' own modules: for CUDA, and for `--plain`.
+"""Runs Whisper's network on transformers' own modules, for CUDA, and for `--plain`.
 
 Windows of several sessions are encoded, and decoded, as one batch. Their padding has no weight in
 attention, so none changes another's result.
@@ -42,7 +42,7 @@ class TorchWhisper:
         return _Transcript(self, torch.stack(heard, dim=1), bias)
 
     def decode(self, batch: Sequence[tuple["_Transcript", list[int]]]) -> list[Floats]:
-        """Each transcript goes on with the same number of tokens."""
+        """Extends each transcript by the same number of tokens, and returns their logits."""
         model, decoder = self._model, self._model.model.decoder
         transcripts = [transcript for transcript, _ in batch]
         tokens = torch.tensor([tokens for _, tokens in batch], device=model.device)

@@ -1,1 +1,1 @@
-"""What back ends share: the hub's files and this machine's hardware."""
+"""All back ends share these: the hub's files, this machine's hardware, and errors in loading."""

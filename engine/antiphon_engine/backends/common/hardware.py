@@ -1,4 +1,4 @@
-"""Finds the preset, the number of calls and the length of history that suit this hardware."""
+"""Fits an engine to its hardware: the preset, calls, history, precision and CUDA graphs."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -25,12 +25,12 @@ def with_preset(options: _Options) -> _Options:
     if options.preset != "auto":
         return options
     fields = msgspec.structs.asdict(options)
-    fields["preset"] = _find(options)
+    fields["preset"] = _fitting_preset(options)
     return type(options)(**fields)
 
 
 def capacity(options: ModelOptions) -> int:
-    """One call too many slows every other, so the default errs low."""
+    """Returns how many calls an engine holds. One too many slows every other, so it errs low."""
     if options.engine_sessions:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
@@ -39,7 +39,7 @@ def capacity(options: ModelOptions) -> int:
 
 
 def history_tokens(options: ModelOptions, config: Any, window: int, device: str) -> int:
-    """A summary loses detail, so a call keeps its words for as long as there is room for them."""
+    """Returns how much history a call keeps: all there is room for, as a summary loses detail."""
     if options.history_tokens:
         return options.history_tokens
     most = _MOST_HISTORY_TOKENS[device]
@@ -49,29 +49,12 @@ def history_tokens(options: ModelOptions, config: Any, window: int, device: str)
     return min(most, window * 3 // 4)
 
 
-def _cache_bytes_a_token(config: Any) -> int:
-    """Keys and values, in float32. A model with no attention has none, and counts as one head."""
-    heads = getattr(config, "num_attention_heads", 1)
-    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 1) // heads
-    shared = getattr(config, "num_key_value_heads", None) or heads
-    return int(2 * 4 * getattr(config, "num_hidden_layers", 1) * shared * width)
-
-
 def draws_on_first_gpu(options: ModelOptions) -> bool:
     return bool(options.diffusion) and options.diffusion_device in _FIRST_GPU
 
 
-def _find(options: ModelOptions) -> str:
-    # A pipeline may need most of the GPU that it shares.
-    if options.device == "cpu" or draws_on_first_gpu(options) or not torch.cuda.is_available():
-        return "cpu"
-    # Not what is free at the moment, or a restart could bring other models.
-    gib = torch.cuda.get_device_properties(0).total_memory / 2**30
-    return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")
-
-
 def half_precision(config: Any) -> torch.dtype:
-    """Weights that were not saved in float16 may overflow it, so they get bfloat16 if it runs."""
+    """Picks bfloat16, if it runs, for weights not saved in float16, which they may overflow."""
     native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native and config.dtype != torch.float16 else torch.float16
 
@@ -84,7 +67,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 class GraphRecorder:
-    """Its graphs share their working memory, so a result lasts only until the next replay."""
+    """This captures CUDA graphs that share memory, so a result lasts only until the next replay."""
 
     def __init__(self) -> None:
         self._memory, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
@@ -102,3 +85,20 @@ class GraphRecorder:
             return result
 
         return replay
+
+
+def _cache_bytes_a_token(config: Any) -> int:
+    """Sizes a token's keys and values in float32. A model with no attention counts as one head."""
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 1) // heads
+    shared = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * 4 * getattr(config, "num_hidden_layers", 1) * shared * width)
+
+
+def _fitting_preset(options: ModelOptions) -> str:
+    # A pipeline may need most of the GPU that it shares.
+    if options.device == "cpu" or draws_on_first_gpu(options) or not torch.cuda.is_available():
+        return "cpu"
+    # Not what is free at the moment, or a restart could bring other models.
+    gib = torch.cuda.get_device_properties(0).total_memory / 2**30
+    return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")

@@ -63,7 +63,7 @@ def kokoro_files(voice: str) -> KokoroFiles:
 
 
 def voice_file(voice: str) -> Path:
-    """The .onnx file of a Piper voice; its settings lie beside it, with .json added."""
+    """Returns the .onnx file of a Piper voice. Its settings lie beside it, with .json added."""
     if voice.endswith(".onnx"):
         return Path(voice)
     if voice.count("-") != 2:
@@ -77,7 +77,7 @@ def voice_file(voice: str) -> Path:
 
 
 def is_pipeline(name: str) -> bool:
-    """Whether a model is one of diffusers', rather than of transformers'."""
+    """Returns whether a model is one of diffusers', rather than of transformers'."""
     if Path(name).is_dir():
         return (Path(name) / _PIPELINE_INDEX).exists()
     try:
@@ -90,7 +90,7 @@ def is_pipeline(name: str) -> bool:
 
 
 def model_folder(name: str, *, with_code: bool = False) -> Path:
-    """What transformers reads of a model: one format of its weights, and the small files."""
+    """Fetches what transformers reads of a model: its weights in one format, and small files."""
     if Path(name).is_dir():
         return Path(name)
     names = _listing(name)
@@ -107,7 +107,7 @@ def model_folder(name: str, *, with_code: bool = False) -> Path:
 
 
 def adapter_file(adapter: str) -> str:
-    """A LoRA adapter as a path, since diffusers cannot find one by name without the hub."""
+    """Returns a LoRA adapter's path, since diffusers cannot find one by name without the hub."""
     if Path(adapter).exists():
         return adapter
     names = [
@@ -123,12 +123,12 @@ def adapter_file(adapter: str) -> str:
 
 
 def adapter_folder(adapter: str) -> Path:
-    """A language model's LoRA adapter."""
+    """Returns the folder of a language model's LoRA adapter."""
     return Path(adapter if Path(adapter).is_dir() else huggingface_hub.snapshot_download(adapter))
 
 
 def go_offline_if_cut_off(options: ModelOptions) -> None:
-    """The libraries use their cache when the hub is away, but after many retries for each file."""
+    """Goes offline if the hub is away, or the libraries would retry each file many times."""
     adapters = [entry.rpartition("=")[2] for entry in options.diffusion_lora + options.lora]
     own = [not options.remote_url and options.model, not options.asr_url and options.asr]
     names = [*own, options.diffusion, *adapters]

@@ -1,1 +1,1 @@
-"""Pictures and video, by diffusers. Nothing here is imported unless a pipeline is served."""
+"""This back end draws with diffusers. Nothing here is imported unless a pipeline is served."""

@@ -1,4 +1,4 @@
-"""A loaded pipeline as the diffuse loop's back end."""
+"""Draws pictures and videos with a loaded pipeline, for the diffuse loop."""
 
 import asyncio
 import contextlib
@@ -33,15 +33,15 @@ class Pipeline:
         self._family, self._noise_schedule = family_of(pipeline), pipeline.scheduler
         self._stepper = Stepper(pipeline, scheduler, setup.device)
         # Pictures queue here first, so that a video's chunk waits behind one of them at most.
-        self._easel = asyncio.Lock()
+        self._picture_lock = asyncio.Lock()
         self.info = link.DiffusionInfo(setup.name, setup.most_pixels, loras=setup.named_loras)
-        taken = parameters(pipeline)
-        self.info.negative_prompts = "negative_prompt" in taken
+        accepted = parameters(pipeline)
+        self.info.negative_prompts = "negative_prompt" in accepted
         if self._family:
-            frames = self._family.chunk_frames(pipeline), taken["num_frames"]
-            self.info.video, self.info.edits = link.VideoInfo(*frames), "image" in taken
+            frames = self._family.chunk_frames(pipeline), accepted["num_frames"]
+            self.info.video, self.info.edits = link.VideoInfo(*frames), "image" in accepted
             return
-        if "num_frames" in taken or "prompt" not in taken:
+        if "num_frames" in accepted or "prompt" not in accepted:
             kind = type(pipeline).__name__
             raise ValueError(f"a {kind} is neither a text-to-image pipeline nor a Helios")
         self._editor = self._variant("image", diffusers.AutoPipelineForImage2Image)
@@ -60,33 +60,33 @@ class Pipeline:
 
         def call() -> Image.Image:
             if self._family:
-                take = self._take(self._family, sampling, size, picture)
-                image = Image.fromarray(_pixels(take.chunk({prompt: 1.0})[-1:])[0])
+                chunks = self._chunk_generator(self._family, sampling, size, picture)
+                image = Image.fromarray(_pixels(chunks.chunk({prompt: 1.0})[-1:])[0])
             else:
-                image = self._still(prompt, self._arguments(sampling, size), picture, mask)
+                image = self._picture(prompt, self._arguments(sampling, size), picture, mask)
             image = image.resize(size or image.size, Image.Resampling.LANCZOS)
             if picture and mask:  # the autoencoder alters the rest a little too
                 fitted = picture.resize(image.size), mask.convert("L").resize(image.size)
                 return Image.composite(image, *fitted)
             return image
 
-        async with self._easel:
+        async with self._picture_lock:
             return await self._run(call, sampling, control)
 
-    def film(self, sampling: Sampling, picture: Image.Image | None) -> "_Film":
+    def film(self, sampling: Sampling, picture: Image.Image | None) -> "_Video":
         size = self._size(sampling, None)
         assert self._family and size
-        begin = partial(self._take, self._family, sampling, size, picture)
-        return _Film(size, begin, lambda call, control: self._run(call, sampling, control))
+        begin = partial(self._chunk_generator, self._family, sampling, size, picture)
+        return _Video(size, begin, lambda call, control: self._run(call, sampling, control))
 
-    def _take(
+    def _chunk_generator(
         self, family: Family, sampling: Sampling, size: _Size | None, picture: Image.Image | None
     ) -> ChunkGenerator:
         pipeline = self._pipeline
         arguments = _rounded(self._arguments(sampling, size), family.side_multiple(pipeline))
-        return family.take(pipeline, _taken(pipeline, arguments, _STEPS), picture)
+        return family.chunk_generator(pipeline, _accepted(pipeline, arguments, _STEPS), picture)
 
-    def _still(
+    def _picture(
         self,
         prompt: str,
         arguments: Arguments,
@@ -101,7 +101,7 @@ class Pipeline:
                 arguments[name] = given.resize((arguments["width"], arguments["height"]))
         if "width" in arguments:  # or Flux Kontext would draw a megapixel
             arguments.setdefault("max_area", arguments["width"] * arguments["height"])
-        arguments = _with_a_step(pipeline, _taken(pipeline, arguments))
+        arguments = _with_a_step(pipeline, _accepted(pipeline, arguments))
         # A sibling does not tell the cache which pass is which.
         with contextlib.nullcontext() if pipeline is self._pipeline else self._setup.uncached():
             image: Image.Image = pipeline(prompt=prompt, **arguments).images[0]
@@ -125,7 +125,7 @@ class Pipeline:
         return await self._stepper.run(adapted, control)
 
     def _size(self, sampling: Sampling, picture: Image.Image | None) -> _Size | None:
-        """Of the result. None if only the pipeline knows."""
+        """Returns the size of the result, or None if only the pipeline knows."""
         if sampling.width and sampling.height:
             return sampling.width, sampling.height
         if picture:
@@ -146,7 +146,7 @@ class Pipeline:
         return arguments | ({"width": size[0], "height": size[1]} if size else {})
 
     def _variant(self, argument: str, auto: Any) -> Any:
-        """A pipeline with the same weights that takes this argument, if diffusers has one."""
+        """Returns a pipeline with the same weights that takes this argument, if there is one."""
         if argument in parameters(self._pipeline):
             return self._pipeline
         with contextlib.suppress(ValueError):
@@ -156,37 +156,37 @@ class Pipeline:
         return None
 
 
-class _Film:
+class _Video:
     def __init__(
         self, size: _Size, begin: Callable[[], ChunkGenerator], run: Callable[..., Any]
     ) -> None:
         self.size, self._begin, self._run = size, begin, run
-        self._take: ChunkGenerator | None = None
+        self._chunks: ChunkGenerator | None = None
 
     async def chunk(self, blend: Mapping[str, float], control: JobControl) -> Pixels:
         def call() -> Pixels:
-            self._take = self._take or self._begin()
-            return _pixels(self._take.chunk(blend))
+            self._chunks = self._chunks or self._begin()
+            return _pixels(self._chunks.chunk(blend))
 
         pixels: Pixels = await self._run(call, control)
         return pixels
 
 
 def _with_a_step(pipeline: Any, arguments: Arguments) -> Arguments:
-    """An edit takes `strength` of the steps, which on a few-step model may round down to none."""
+    """Adds steps if an edit's share of them, which is `strength`, would round down to none."""
     strength, steps = map((parameters(pipeline) | arguments).get, ("strength", _STEPS))
     if strength and steps and steps * strength < 1:
         return arguments | {_STEPS: min(math.ceil(1 / strength), limits.DENOISING_STEPS)}
     return arguments
 
 
-def _taken(pipeline: Any, arguments: Arguments, *also: str) -> Arguments:
+def _accepted(pipeline: Any, arguments: Arguments, *also: str) -> Arguments:
     names = {*parameters(pipeline), *also}
     return {name: value for name, value in arguments.items() if name in names}
 
 
 def _rounded(arguments: Arguments, multiple: int) -> Arguments:
-    """Up to a size that the model can draw. The result is scaled back."""
+    """Rounds up to a size that the model can draw. The result is scaled back."""
     sides = arguments.keys() & {"width", "height"}
     return arguments | {side: -(-arguments[side] // multiple) * multiple for side in sides}
 

@@ -97,7 +97,7 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
 
 
 def parameters(pipeline: Any) -> dict[str, Any]:
-    """Of its call, each with its default."""
+    """Returns the parameters of a pipeline's call, each with its default."""
     return {
         name: each.default for name, each in inspect.signature(pipeline.__call__).parameters.items()
     }

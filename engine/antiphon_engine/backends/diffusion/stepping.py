@@ -20,7 +20,7 @@ _STEP_LIMIT = 300.0
 
 
 class Stepper:
-    """Calls take turns whole: a pipeline's scheduler, caches and adapters hold one call's state."""
+    """This runs one call at a time, as a pipeline's scheduler, caches and adapters hold state."""
 
     def __init__(self, pipeline: Any, scheduler: Scheduler, device: str) -> None:
         self._pipeline, self._scheduler, self._device = pipeline, scheduler, device

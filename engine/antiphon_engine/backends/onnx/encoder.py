@@ -1,4 +1,4 @@
-"""The blocks that Whisper and the SigLIP vision tower have in common."""
+"""Builds the blocks that Whisper and the SigLIP vision tower have in common."""
 
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ def feed_forward(graph: Graph, x: str, norm: Any, mlp: Any, activation: str) -> 
 def encoder_layer(
     attention: Any, mlp: Any, norms: tuple[Any, Any], activation: str, *, biased: bool = False
 ) -> list[onnxruntime.InferenceSession]:
-    """A layer as two graphs, so that urgent work waits for half a layer at most."""
+    """Builds a layer as two graphs, so that urgent work waits for half a layer at most."""
     first = Graph()
     x = first.input("x")
     normed = first.layer_norm(x, norms[0])
@@ -38,7 +38,7 @@ def encoder_layer(
 def run_in_steps(
     stages: Sequence[onnxruntime.InferenceSession], x: Floats, **others: Any
 ) -> Generator[None, Any, Floats]:
-    """Pass `x` along; each stage also takes those of `others` that it names."""
+    """Passes `x` through the stages, each of which also takes those of `others` that it names."""
     for stage in stages:
         offered = {"x": x, **others}
         (x,) = stage.run(None, {each.name: offered[each.name] for each in stage.get_inputs()})

@@ -1,4 +1,4 @@
-"""Builds onnxruntime graphs from torch modules. Values are float32, [1, rows, width]."""
+"""Builds int8 onnxruntime graphs from torch modules. Values are float32, [1, rows, width]."""
 
 import itertools
 import math
@@ -12,38 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from antiphon_engine.backends.onnx.runtime import open_graph
 
-ROTATION_BLOCK = 32
+_ROTATION_BLOCK = 32
 _CONTRIB = "com.microsoft"
-_CONTRIB_OPS = {
-    "GroupQueryAttention",
-    "MatMulIntegerToFloat",
-    "MultiHeadAttention",
-    "QuickGelu",
-}
-
-
-def rotation(width: int) -> torch.Tensor:
-    """An orthogonal Hadamard matrix whose size divides `width`.
-
-    Turning the activations and the weights by it leaves their product unchanged, and spreads
-    each outlier over a block, so that the outlier no longer sets the scale for its whole row.
-    """
-    matrix = torch.ones(1, 1)
-    while len(matrix) < math.gcd(width, ROTATION_BLOCK):
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix / math.sqrt(len(matrix))
-
-
-def quantise(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The int8 form of a [outputs, inputs] matrix, and a scale for each output.
-
-    Without VNNI, x86 adds the products of two neighbouring weights in 16 bits, and saturates
-    if the two sum to more than 128. Bounding that sum costs half a bit, not a whole one.
-    """
-    pairs = weight[:, :-1:2] + weight[:, 1::2]
-    reach = torch.maximum(weight.abs().amax(dim=1), pairs.abs().amax(dim=1))
-    scales = reach.clamp(min=1e-12) / 127
-    return (weight / scales[:, None]).round().to(torch.int8), scales
+_CONTRIB_OPS = {"GroupQueryAttention", "MatMulIntegerToFloat", "MultiHeadAttention", "QuickGelu"}
 
 
 class Graph:
@@ -68,7 +39,7 @@ class Graph:
         return name
 
     def ops(self, kind: str, *inputs: Any, count: int, **attributes: Any) -> list[str]:
-        """Add a node with `count` outputs. An input that is not a name becomes a constant."""
+        """Adds a node with `count` outputs. An input that is not a name becomes a constant."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         outputs = list(itertools.islice(self._names, count))
         domain = _CONTRIB if kind in _CONTRIB_OPS else ""
@@ -79,13 +50,13 @@ class Graph:
         return self.ops(kind, *inputs, count=1, **attributes)[0]
 
     def linear(self, x: str, *layers: torch.nn.Linear) -> str:
-        """The outputs of `layers` side by side, from one 8-bit product.
+        """Adds the outputs of `layers` side by side, from one 8-bit product.
 
         Each row of `x` has its own scale, so a row's result does not depend on its batch.
         """
         weight = torch.cat([layer.weight.detach().float() for layer in layers])
         width = weight.shape[1]
-        turn = rotation(width)
+        turn = _rotation(width)
         int8, scales = quantise((weight.view(-1, len(turn)) @ turn).view(-1, width))
 
         x = self.op("MatMul", self.op("Reshape", x, [-1, len(turn)]), turn)
@@ -111,10 +82,34 @@ class Graph:
 
     def open(self, *outputs: str) -> onnxruntime.InferenceSession:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
-        graph = helper.make_graph(self._nodes, "packed", self._inputs, results, self._constants)
+        graph = helper.make_graph(self._nodes, "int8", self._inputs, results, self._constants)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_CONTRIB, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return open_graph(model.SerializeToString())
+
+
+def _rotation(width: int) -> torch.Tensor:
+    """Returns an orthogonal Hadamard matrix whose size divides `width`.
+
+    Turning the activations and the weights by it leaves their product unchanged, and spreads
+    each outlier over a block, so that the outlier no longer sets the scale for its whole row.
+    """
+    matrix = torch.ones(1, 1)
+    while len(matrix) < math.gcd(width, _ROTATION_BLOCK):
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / math.sqrt(len(matrix))
+
+
+def quantise(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the int8 form of a [outputs, inputs] matrix, and a scale for each output.
+
+    Without VNNI, x86 adds the products of two neighbouring weights in 16 bits, and saturates
+    if the two sum to more than 128. Bounding that sum costs half a bit, not a whole one.
+    """
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    reach = torch.maximum(weight.abs().amax(dim=1), pairs.abs().amax(dim=1))
+    scales = reach.clamp(min=1e-12) / 127
+    return (weight / scales[:, None]).round().to(torch.int8), scales
 
 
 def _bias(layer: torch.nn.Linear) -> torch.Tensor:

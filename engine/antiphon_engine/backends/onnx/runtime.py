@@ -1,4 +1,4 @@
-"""How onnxruntime's graphs get their threads, so that none spins while another works."""
+"""Opens onnxruntime graphs, whole or in stages, so that no thread spins while another works."""
 
 import ctypes
 import sys
@@ -16,7 +16,7 @@ _shared = False
 
 
 def share_threads() -> None:
-    """Give all of torch's threads to one pool, for every graph opened from now on.
+    """Gives all of torch's threads to one pool, for every graph opened from now on.
 
     This is for a process whose models are all graphs. The pool stays awake between one graph and
     the next, which saves a fifth of each token's time, but would take a core from torch.
@@ -30,7 +30,7 @@ def share_threads() -> None:
 
 
 def torch_thread(name: str) -> ThreadPoolExecutor:
-    """A lasting thread on which torch has the whole budget, whatever it has on the others."""
+    """Starts a lasting thread on which torch has the whole budget, whatever it has on others."""
 
     def widen() -> None:
         torch.get_num_threads()  # or the thread's first use of torch would undo the next line
@@ -43,7 +43,7 @@ def torch_thread(name: str) -> ThreadPoolExecutor:
 
 
 def dismiss_torch_helpers() -> None:
-    """End the OpenMP threads that this thread has used. Call it once it has done with torch.
+    """Ends the OpenMP threads that this thread has used. Call it once it has done with torch.
 
     While GNU OpenMP has more threads than cores, even idle ones, the busy ones sleep between
     operations, and a small model runs a third slower.
@@ -83,6 +83,8 @@ def open_graph(model: bytes, *, threads: int | None = None) -> onnxruntime.Infer
 
 
 class StagedGraph:
+    """A staged graph runs a part at a time, so that other work can come between the parts."""
+
     def __init__(self, model: onnx.ModelProto, cuts: Sequence[int]) -> None:
         """`cuts` are indices of nodes. The model must list the type of every value."""
         graph, nodes = model.graph, list(model.graph.node)

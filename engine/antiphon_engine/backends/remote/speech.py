@@ -1,4 +1,4 @@
-"""Listening and talking on a speech server."""
+"""Transcribes and speaks through an OpenAI-compatible speech server."""
 
 import asyncio
 import difflib
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
+from antiphon_engine.backends.asr.whisper import cleaned
 from antiphon_engine.backends.remote.messages import as_text
 from antiphon_engine.backends.remote.shapes import Transcription
 from antiphon_engine.backends.remote.upstream import Upstream
@@ -22,10 +23,10 @@ from antiphon_engine.media.sound_files import decode_sound
 from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats
 from antiphon_protocol.errors import RequestError
 
-_NO_SPEECH = {True: 0.85, False: 0.6}  # by whether the voice detector was sure
 _NOT_WORDS = re.compile(r"\[[^\]]*]|^\s*\([^)]*\)\s*$|[♪♫]")
 # A server does not say how sure it was of a stop. This is enough to end a statement's turn.
 _CLOSURE = 0.85
@@ -55,19 +56,17 @@ class RemoteTranscriber:
         passages = answer.segments or []
         no_speech = min((each.no_speech_prob or 0.0 for each in passages), default=0.0)
         confidence = statistics.fmean([each.avg_logprob or 0.0 for each in passages] or [0.0])
-        text = _NOT_WORDS.sub(" ", answer.text)
-        if no_speech > _NO_SPEECH[segment.surely_speech] or not any(c.isalnum() for c in text):
+        if not (text := cleaned(answer.text, _NOT_WORDS, no_speech, not segment.surely_speech)):
             return Heard(segment.opening)
         text = _beginning_with(segment.opening, text)
         name = (answer.language or "").lower()  # OpenAI gives a name, and others a code
         language = name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
         # A server takes one language or none, so of several it is told one only if it strays.
         if language and len(allowed := segment.languages) > 1 and language not in allowed:
-            likeliest = (
-                segment.likely_language if segment.likely_language in allowed else allowed[0]
-            )
+            likely = segment.likely_language
+            likeliest = likely if likely in allowed else allowed[0]
             return await self.transcribe(replace(segment, languages=[likeliest]), control)
-        closure = _CLOSURE if text.endswith(tuple(".?!。？！")) else 0.0
+        closure = _CLOSURE if text.endswith(tuple(SENTENCE_STOPS)) else 0.0
         return Heard(text, language, closure, True, confidence, no_speech)
 
 
@@ -102,18 +101,15 @@ class RemoteVoice:
 
 
 def _wav(samples: Floats) -> bytes:
-    file = io.BytesIO()
-    with wave.open(file, "wb") as detokenizer:
-        detokenizer.setparams((1, 2, HEARING_RATE, 0, "NONE", ""))
-        # OpenAI refuses less than a tenth of a second.
-        detokenizer.writeframes(
-            to_bytes(np.pad(samples, (0, max(0, HEARING_RATE // 5 - len(samples)))))
-        )
+    padding = max(0, HEARING_RATE // 5 - len(samples))  # OpenAI refuses under a tenth of a second
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, HEARING_RATE, 0, "NONE", ""))
+        writer.writeframes(to_bytes(np.pad(samples, (0, padding))))
     return file.getvalue()
 
 
 def _beginning_with(opening: str, text: str) -> str:
-    """The words already reported stand, in place of those of `text` that are most like them."""
+    """Puts the words already reported in place of those of `text` that are most like them."""
     words, count = text.split(), len(opening.split())
 
     def likeness(cut: int) -> float:

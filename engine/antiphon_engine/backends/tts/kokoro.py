@@ -1,4 +1,4 @@
-"""Kokoro voices. They share one graph, and each is a table of style vectors."""
+"""Runs Kokoro voices, which share one graph and are each a table of style vectors."""
 
 import functools
 import json
@@ -37,7 +37,7 @@ _OTHER_SPELLINGS = _PAIRS | {"ts": "ʦ", "dz": "ʣ", "c\u0327": "ç"}
 
 
 class Kokoro:
-    """The graph normalises over a whole phrase, so it is cut between layers, and not in time."""
+    """A Kokoro voice runs a few layers a step, since its graph normalises over a whole phrase."""
 
     rate = 24_000
 
@@ -54,10 +54,8 @@ class Kokoro:
         return self._scheduler.stream(self._speak(phrase, speed), control)
 
     def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
-        parts = []
-        for phonemes in textwrap.wrap(
-            self.phonemes(audible(phrase, self.phonemes)), _MOST_PHONEMES
-        ):
+        parts, spelt = [], self.phonemes(audible(phrase, self.phonemes))
+        for phonemes in textwrap.wrap(spelt, _MOST_PHONEMES):
             parts.append((yield from self.synthesise(phonemes, speed)))
         if parts:
             samples = np.concatenate(parts)

@@ -1,4 +1,4 @@
-"""Piper voices, and its espeak-ng. This is the only module that imports `piper`, which is GPL."""
+"""Runs Piper voices and espeak-ng. This is the only module that imports `piper`, which is GPL."""
 
 import functools
 import json
@@ -30,7 +30,7 @@ _SEAMS = ("dec.conv_pre.weight", "dec.ups.1.weight")
 
 
 class Piper:
-    """The voice's graph is cut before its vocoder, which then runs a chunk at a time."""
+    """A Piper voice's graph is cut before its vocoder, which then runs a chunk at a time."""
 
     def __init__(self, file: Path, scheduler: Scheduler) -> None:
         settings = json.loads(Path(f"{file}.json").read_bytes())
@@ -63,11 +63,8 @@ class Piper:
 
     def plan(self, phonemes: list[str], speed: float, *, noise: float = 1.0) -> Floats:
         config, ids = self._voice.config, self._voice.phonemes_to_ids(phonemes)
-        scales = [
-            config.noise_scale * noise,
-            config.length_scale / speed,
-            config.noise_w_scale * noise,
-        ]
+        length_scale = config.length_scale / speed
+        scales = [config.noise_scale * noise, length_scale, config.noise_w_scale * noise]
         feed = {
             "input": np.array([ids], np.int64),
             "input_lengths": np.array([len(ids)], np.int64),
@@ -77,7 +74,7 @@ class Piper:
         return latents
 
     def vocode(self, latents: Floats) -> Iterator[Floats]:
-        """The first stage sees far and costs little, so it takes longer stretches than the rest."""
+        """Yields sound in chunks. The first stage sees far and costs little, so it takes more."""
         start, size = 0, _FIRST_STRETCH
         while start < latents.shape[2]:
             lead = min(start, _WIDE_MARGIN)
@@ -101,7 +98,7 @@ def _input(graph: InferenceSession) -> str:
 
 
 def espeak_phonemes(text: str, accent: str) -> str:
-    """espeak's state is the process's, so call this only on the worker that Piper runs on."""
+    """Returns espeak's phonemes. Its state is the process's, so call it only on Piper's worker."""
     return " ".join("".join(sentence) for sentence in _espeak().phonemize(accent, text))
 
 
@@ -109,7 +106,7 @@ _espeak = functools.cache(EspeakPhonemizer)
 
 
 def _split(model: onnx.ModelProto) -> list[onnx.ModelProto]:
-    """Up to the vocoder; its first stage; and the rest."""
+    """Cuts the graph in three: up to the vocoder, its first stage, and the rest."""
     seams = [node.input[0] for each in _SEAMS for node in model.graph.node if each in node.input]
     if len(seams) != len(_SEAMS):
         raise ValueError("its graph is not one that Piper exports")

@@ -1,4 +1,4 @@
-"""Picks one of the loaded voices, by the name that a client gave and the language being spoken."""
+"""Picks a loaded voice by name and language, and shapes the sound of any voice's phrases."""
 
 from collections.abc import Iterable, Iterator
 
@@ -34,7 +34,7 @@ class Voices:
 def sounds(
     phrase: str, speed: float, chunks: Iterable[Floats], length: int, rate: int
 ) -> Steps[Sound]:
-    """A step for each chunk. `length` is the number of samples in them all."""
+    """Yields a phrase's `length` samples, trimmed, a chunk a step, and then its closing pause."""
     pause = _PAUSE_SECONDS.get(phrase.rstrip("\"')”’ ")[-1:], 0.0) / speed
     seconds = length / rate + pause
     for samples in _trimmed(chunks, round(_EDGE_SECONDS * rate)):
@@ -46,7 +46,7 @@ def sounds(
 
 
 def _trimmed(chunks: Iterable[Floats], edge: int) -> Iterator[Floats]:
-    """Drop the silence at both ends: it would be a wait, or a gap in mid-sentence."""
+    """Drops the silence at both ends: it would be a wait, or a gap in mid-sentence."""
     quiet, begun = np.zeros(0, np.float32), False
     for chunk in chunks:
         samples = np.concatenate([quiet, chunk])

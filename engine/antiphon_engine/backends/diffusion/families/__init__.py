@@ -1,4 +1,4 @@
-"""The pipelines that make video in chunks. A family is a module here with a `FAMILY`."""
+"""Finds the family of a pipeline that makes video in chunks: a module here with a `FAMILY`."""
 
 import importlib
 import pkgutil
@@ -13,10 +13,10 @@ Arguments = dict[str, Any]  # for the pipeline's call
 
 
 class ChunkGenerator(Protocol):
-    """One video. It has the pipeline to itself for a chunk, and is paused between passes."""
+    """This makes one video. It has the pipeline to itself for a chunk, pausing between passes."""
 
     def chunk(self, blend: Mapping[str, float]) -> torch.Tensor:
-        """The next frames, as [frame, RGB, row, column] from 0 to 1."""
+        """Returns the next frames, as [frame, RGB, row, column] from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Family:
     pipelines: tuple[str, ...]  # their class names
     chunk_frames: Callable[[Any], int]
     side_multiple: Callable[[Any], int]
-    take: Callable[[Any, Arguments, Image | None], ChunkGenerator]
+    chunk_generator: Callable[[Any, Arguments, Image | None], ChunkGenerator]
 
 
 def family_of(pipeline: Any) -> Family | None:

@@ -1,4 +1,4 @@
-"""Helios, plain and pyramid.
+"""Makes video in chunks with Helios, plain or pyramid.
 
 Each chunk is one call of diffusers' own pipeline, which is given the history so far. So the frames
 are those of one long call, whose memory would grow, and no denoising loop is written twice.
@@ -32,14 +32,14 @@ def _side_multiple(pipeline: Any) -> int:
 
 
 def _mend_block_noise(pipeline: Any) -> None:
-    """At the released gamma, 1/3, its covariance is singular, and some CPUs cannot factor it."""
+    """Nudges gamma off 1/3, where the covariance is singular and some CPUs cannot factor it."""
     try:
         pipeline.sample_block_noise(1, 1, 1, 2, 2, device=pipeline._execution_device)
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         pipeline.scheduler.register_to_config(gamma=pipeline.scheduler.config.gamma - 1e-6)
 
 
-class _Take:
+class _Video:
     def __init__(self, pipeline: Any, arguments: Arguments, picture: Image | None) -> None:
         self._pipeline, self._picture = pipeline, picture
         self._arguments = dict(arguments)
@@ -76,7 +76,7 @@ class _Take:
         return frames
 
     def _remember(self, seen: Arguments) -> None:
-        """The short history that the transformer was given begins with the video's first frame."""
+        """Keeps the history for the next chunk. The short one begins with the first frame."""
         long, mid, short = (seen[f"latents_history_{span}"] for span in ("long", "mid", "short"))
         latents, past = seen["latents"], [long, mid, short[:, :, 1:]]
         length = sum(each.shape[2] for each in past)
@@ -107,4 +107,4 @@ class _Take:
             raise RequestError(ErrorCode.INVALID_VALUE, message)
 
 
-FAMILY = Family(("HeliosPipeline", "HeliosPyramidPipeline"), _chunk_frames, _side_multiple, _Take)
+FAMILY = Family(("HeliosPipeline", "HeliosPyramidPipeline"), _chunk_frames, _side_multiple, _Video)
