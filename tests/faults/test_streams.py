@@ -9,8 +9,7 @@ from antiphon_engine.backends.asr.silero import Silero
 from antiphon_engine.interfaces import Sound
 from antiphon_engine.media.pcm import Resampler, from_bytes
 from antiphon_engine.session.session import Session
-from antiphon_engine.speak.phrases import PhraseSplitter
-from antiphon_engine.text.speakable import speakable
+from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_protocol import link
 from antiphon_protocol.audio import AudioFormat
 from tests.engine.test_listen import hear
