@@ -85,6 +85,18 @@ SENTENCES = [
     "Temperature: ⟦-¦dash⟧ 5 degrees.",
     "He is ⟦5'10\"¦5 feet 10 inches⟧ tall.",
     "Parking ⟦✗¦cross mark⟧, breakfast ⟦✓¦check mark⟧",
+    # Prose that only looks like arithmetic
+    "Bake (covered) ⟦-¦dash⟧ 20 minutes.",
+    "So (2 + 3) ⟦-¦minus⟧ 1 is left.",
+    "What's ⟦10-15¦10 to 15⟧% of 80?",
+    "What is ⟦2-3¦2 to 3⟧ weeks in days?",
+    "Eat your 5-a-day.",
+    "Use ⟦a-z¦a dash z⟧ for seat ⟦14-c¦14 dash c⟧.",
+    "Call 1-800-FLOWERS now.",
+    "Open ⟦9-5¦9 dash 5⟧ is 8 hours.",
+    "Your code is ⟦123-456¦123 dash 456⟧.",
+    "As ⟦shown¹¦shown 1⟧ earlier.",
+    "He lived (⟦1564 - 1616¦1564 to 1616⟧).",
     # Markup
     "⟦> ¦⟧To be is to do.",
     "⟦## ¦⟧Doses⟦\n- **<5**¦ less than 5⟧ tablets⟦\n* -3¦ minus 3⟧ points⟦\n+ ¦ ⟧rest",
@@ -117,6 +129,7 @@ def test_a_sign_keeps_its_meaning_wherever_the_phrases_are_cut(sentence):
         ("fr", "Il fait -5, et 10 - 3 font 7.", "Il fait moins 5, et 10 moins 3 font 7."),
         ("es", "Una dosis < 5 cada 6-8 horas.", "Una dosis menor que 5 cada 6 a 8 horas."),
         ("de", "Am 12/01/2027 gilt 2*3 > 5.", "Am 12/01/2027 gilt 2 mal 3 größer als 5."),
+        ("fr", "Y a-t-il un train à 5€-10€?", "Y a-t-il un train à 5€ à 10€?"),
         ("zh", "温度-5度", "温度−5度"),
         ("", "The dose is <= 5, or 1-2.", "The dose is ≤ 5, or 1-2."),  # a remote voice's
     ],

@@ -62,7 +62,7 @@ _VARIANT = re.compile(
 _CURRENCY = "[$€£¥₹]"
 NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _AMOUNT = rf"[-−]?{_CURRENCY}?{NUMBER}"
-_LETTER = r"(?<![\w'’])[a-z]\d?\b(?!['’])"  # a variable
+_LETTER = r"(?<![\w'’])[a-z]\d?\b(?!['’]|-[^\W\d]{2})"  # a variable, unlike that of "5-a-day"
 _WORD_START = r"(?<![^\W\u3040-\u9fff])"  # Chinese and Japanese put no space before a number
 _OPERATOR = r"[-−+×÷^=≠<>≤≥]"
 _CALENDAR = (
@@ -71,7 +71,7 @@ _CALENDAR = (
     r"|(?:Nov|Dec)(?:ember)?)\b"
 )
 _ASKING = r"\b(?i:what is|what['’]s|calculate|compute|solve)"
-_LABEL = r"\b(?:Step|Day|Week|Option|Item|Level|Phase|Part|Room)"
+_LABEL = r"\b(?:Step|Day|Week|Option|Item|Level|Phase|Part|Room|Chapter)"
 # What comes after these words decides how a sign is read, so a phrase must not end with them.
 UNDECIDED = rf"""
     (?<!\S)[^\w\s.,;:!?]+(?:\ \w+)? | {_LETTER}(?<!a) | \d[^\w\s.,;:!?]+ | [²³¼-¾⅐-⅞)] | =[^.,;:!?]*
@@ -80,9 +80,11 @@ UNDECIDED = rf"""
 """
 
 _BETWEEN_NUMBERS = re.compile(
-    rf"{_WORD_START}(?<![.,])(?P<left>{_AMOUNT})(?P<unit> ?(?:[%°][CF]?|[^\W\d]{{1,3}}))?"
+    rf"{_WORD_START}(?<![.,])(?P<left>{_AMOUNT})"
+    rf"(?P<unit> ?(?:[%°][CF]?|{_CURRENCY}|[^\W\d]{{1,3}}))?"
     rf"(?P<gap> ?)(?P<dash>[-–])(?P=gap)(?=(?P<right>{_AMOUNT})(?P<rest>.{{0,32}}))"
 )
+_YEARS = r"(?:1\d|20)\d\d-(?:1\d|20)?\d\d"
 _NOT_A_UNIT = r"(?:is|and|or|equals|gives|makes|plus|minus|times|to|then|first|in|for)\b"
 
 
@@ -100,7 +102,8 @@ def respelt(text: str) -> str:
 
 
 def _plain(found: re.Match[str]) -> str:
-    lead = "^" if found["power"] else " " if found["part"] else ""
+    is_footnote = found.string[: found.start()][-4:].isalpha() and found.start() > 3
+    lead = "" if not found.lastgroup else "^" if found["power"] and not is_footnote else " "
     return lead + unicodedata.normalize("NFKC", found[0]).replace("⁄", "/")
 
 
@@ -115,13 +118,16 @@ def _hyphen(found: re.Match[str]) -> str:
     same_unit = bool(unit) and rest.startswith(unit)
     rest = rest.removeprefix(unit)
     result = re.match(rf"( ?= ?| is | equals |(?: \w+){{1,2}} )({_AMOUNT})", rest)
-    stated = result and result[1].strip() in ("=", "is", "equals")
-    if not gap and (re.search(r"\d-$", before) or re.match(r"-\d", rest)):
+    stated = result and result[1].strip() in ("=", "equals", gap and "is")
+    counted = re.match(rf" ?[%°]|(?! {_NOT_A_UNIT}) ?[^\W\d]", rest)
+    is_span = left < right and bool(counted)
+    if not gap and (re.search(r"\d-$", before) or re.match(r"-\w", rest)):
         sign = "−" if "=" in rest else "-"  # else it is a code or a date
     elif (
-        (result and gap and _value(result[2]) == left - right)
+        (result and (gap or result[1] == " is ") and _value(result[2]) == left - right)
         or (result and stated and (_value(result[2]) < 0) == (left < right))
-        or re.search(rf"(?:[\w)]{gap}[−+×÷^]{gap}\(?|{_ASKING} )$", before)
+        or re.search(rf"[\w)]{gap}[−+×÷^]{gap}\(?$", before)
+        or (re.search(rf"{_ASKING} $", before) and not is_span)
         or re.match(rf"\)?{gap}[+×÷^]{gap}[\d(]| ?= ?(?:\?|[a-z]\b)| - \d.*=", rest)
     ):
         sign = "−"
@@ -131,10 +137,16 @@ def _hyphen(found: re.Match[str]) -> str:
         sign = "⁓"
     else:
         measured = same_unit or not found["right"][0].isdigit()
-        counted = re.match(rf" ?[%°]|(?! {_NOT_A_UNIT}) ?[^\W\d]", rest)
-        spans = not gap or ((measured or counted) and not re.search(rf"{_LABEL} $", before))
-        sign = "⁓" if left < right and spans else "‒"
+        is_code = right > 100 and right % 10  # such as a booking's, 4821-7733
+        spans = (measured or counted) and not (gap and re.search(rf"{_LABEL} $", before))
+        years = re.fullmatch(_YEARS, f"{left}-{right}") and (left < right or not gap)
+        sign = "⁓" if years or (left < right and (spans or not (gap or is_code))) else "‒"
     return found["left"] + unit + (sign if sign == "-" else f" {sign} ")
+
+
+def _dashes_before_letters(found: re.Match[str]) -> str:
+    """Reads "a-z" and "seat 14-c" as they are written, in a phrase with no other arithmetic."""
+    return re.sub(rf"(\d|{_LETTER})-(?=(?!a \w){_LETTER})", r"\1 ‒ ", found[0])
 
 
 # These turn each character that has several meanings into the sign that it stands for.
@@ -149,7 +161,9 @@ READINGS: Rewrites = [
     (_BETWEEN_NUMBERS.pattern, _hyphen),
     (rf"{_WORD_START}(?<![)%°-])[-–](?=\.?\d|{_CURRENCY}|[(∞√π])", "−"),
     (rf"({_OPERATOR} ?|\()-(?={_LETTER})", r"\1−"),
-    (rf"({_LETTER}|\d[a-z]\b|\)(?= - [\d(])) ?[-–] ?(?=[\d(]|(?!a \w){_LETTER})", r"\1 − "),
+    (r"^[^+=<>≤≥×÷^]*$", _dashes_before_letters),
+    (r"(\([^()]*[\w ][-−+×÷^][ \d][^()]*\)|\(−?\d+\)) - (?=[\d(])", r"\1 − "),
+    (rf"({_LETTER}|\d[a-z]\b) ?[-–] ?(?=[\d(]|(?!a \w){_LETTER})", r"\1 − "),
     (rf"(\d) ?[-–] ?(?=\(−?\d|(?!a \w){_LETTER})", r"\1 − "),
     (r"=(?: \w+ [-–−+×÷/](?= ))+", lambda found: re.sub("[-–]", "−", found[0])),
     (rf"(?<!\S)[-–] (?=\w+ =)|^[-–] (?=(?!a \w){_LETTER})", "− "),
