@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import antiphon_engine  # noqa: F401  (switches usage reports off before anything else is imported)
-from antiphon_client._files import read_audio
+from antiphon_client.internal.files import read_audio
 from antiphon_protocol.errors import CommandError
 from antiphon_studies.people import debian_recordings
 

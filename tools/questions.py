@@ -1,7 +1,7 @@
 """Makes the harness's own recordings. The voice was trained on public-domain LibriVox speech."""
 
 from antiphon_bench.speech import QUESTIONS
-from antiphon_client._files import BYTES_A_SECOND, audio_writer
+from antiphon_client.internal.files import BYTES_A_SECOND, audio_writer
 from antiphon_studies.plain import load_voice, speak
 
 _QUESTIONS = [

@@ -14,7 +14,7 @@ from antiphon_bench.player import Player
 from antiphon_bench.records import Samples, Turn
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import Event, Wire, error_in
-from antiphon_client._files import BYTES_A_SECOND
+from antiphon_client.internal.files import BYTES_A_SECOND
 
 PATIENCE_SECONDS = 30.0  # an answer that takes longer is a failure, and counts as this wait
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from antiphon_bench.plan import Plan
 from antiphon_bench.records import Samples
 from antiphon_bench.scenarios import Seat
-from antiphon_client._pacing import until_first
+from antiphon_client.internal.pacing import until_first
 from antiphon_protocol.process import open_files
 
 _CLOCK_CHECK_SECONDS = 0.1

@@ -5,8 +5,8 @@ import time
 
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import Wire
-from antiphon_client._files import BYTES_A_SECOND
-from antiphon_client._pacing import PIECE_BYTES, PIECE_SECONDS, paced
+from antiphon_client.internal.files import BYTES_A_SECOND
+from antiphon_client.internal.pacing import PIECE_BYTES, PIECE_SECONDS, paced
 
 
 class Microphone:

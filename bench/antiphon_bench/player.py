@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from antiphon_client._files import BYTES_A_SECOND, RATE
+from antiphon_client.internal.files import BYTES_A_SECOND, RATE
 
 _AUDIBLE = 328  # 1% of full scale
 _STALL_SECONDS = 0.02  # a real player's smallest buffer hides less

@@ -24,8 +24,8 @@ from antiphon_bench.page import page
 from antiphon_bench.plan import Plan, Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Results
-from antiphon_client._address import realtime_url
-from antiphon_client._files import read_frames
+from antiphon_client.internal.address import realtime_url
+from antiphon_client.internal.files import read_frames
 from antiphon_protocol.errors import CommandError
 
 _EXIT_STATUSES = {"met": 0, "missed": 1, "inconclusive": 3}

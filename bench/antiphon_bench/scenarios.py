@@ -11,7 +11,7 @@ from antiphon_bench.caller import PATIENCE_SECONDS, Caller
 from antiphon_bench.plan import Plan, merged
 from antiphon_bench.records import Samples
 from antiphon_bench.wire import Event, Failure, Refused, Wire, dial, error_in
-from antiphon_client._pacing import paced, until_first
+from antiphon_client.internal.pacing import paced, until_first
 
 _STAGGER_SECONDS = 10.0  # about one exchange
 _THINKING_SECONDS = (0.3, 1.5)

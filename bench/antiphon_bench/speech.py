@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from antiphon_client._files import BYTES_A_SECOND, RATE, read_audio
+from antiphon_client.internal.files import BYTES_A_SECOND, RATE, read_audio
 from antiphon_protocol.errors import CommandError
 
 QUESTIONS = Path(__file__).with_name("questions")

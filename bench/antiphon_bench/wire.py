@@ -11,7 +11,7 @@ import websockets
 from websockets.asyncio.client import ClientConnection
 
 from antiphon_bench.plan import Server
-from antiphon_client._address import realtime_url, refusal_reason
+from antiphon_client.internal.address import realtime_url, refusal_reason
 from antiphon_protocol import limits
 
 Event = dict[str, Any]

@@ -12,7 +12,7 @@ from playwright.async_api import async_playwright
 
 from antiphon_bench.plan import Server
 from antiphon_bench.speech import Utterance
-from antiphon_client._files import BYTES_A_SECOND, RATE
+from antiphon_client.internal.files import BYTES_A_SECOND, RATE
 from antiphon_protocol.errors import CommandError
 from antiphon_studies import people, report, solo
 

@@ -14,7 +14,7 @@ from antiphon_bench import scenery
 from antiphon_bench.own_server import OwnServer
 from antiphon_bench.plan import Server
 from antiphon_client import AsyncSession, connect
-from antiphon_client._pacing import paced
+from antiphon_client.internal.pacing import paced
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
 from antiphon_studies import beside, plain, report, solo

@@ -20,7 +20,7 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from antiphon_bench.own_server import OwnServer, own_server
-from antiphon_client._pacing import PIECE_BYTES, PIECE_SECONDS
+from antiphon_client.internal.pacing import PIECE_BYTES, PIECE_SECONDS
 from antiphon_studies import echo_engine, report
 
 _COUNTS, _SECONDS = (30, 75, 150, 300), 15

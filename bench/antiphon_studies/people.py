@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from antiphon_bench.speech import Utterance, utterance
-from antiphon_client._files import read_audio
+from antiphon_client.internal.files import read_audio
 from antiphon_protocol.errors import CommandError
 
 _ALSA = Path("/usr/share/sounds/alsa")

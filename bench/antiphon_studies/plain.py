@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from antiphon_bench.options import REPLY_TOKENS
 from antiphon_bench.speech import Utterance
-from antiphon_client._files import RATE
+from antiphon_client.internal.files import RATE
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.session import DEFAULT_INSTRUCTIONS
 

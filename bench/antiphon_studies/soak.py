@@ -22,7 +22,7 @@ from antiphon_bench.own_server import OwnServer
 from antiphon_bench.plan import Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.wire import dial
-from antiphon_client._pacing import until_first
+from antiphon_client.internal.pacing import until_first
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_studies import report, solo

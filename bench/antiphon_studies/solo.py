@@ -12,7 +12,7 @@ from antiphon_bench.plan import Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import Wire, dial
-from antiphon_client._pacing import until_first
+from antiphon_client.internal.pacing import until_first
 from antiphon_studies import report
 
 BRIEF = {"max_output_tokens": 12}

@@ -8,7 +8,7 @@ import numpy as np
 from antiphon_bench.plan import Server
 from antiphon_bench.speech import QUESTIONS, Utterance, recordings, utterance
 from antiphon_client import connect
-from antiphon_client._files import BYTES_A_SECOND, RATE
+from antiphon_client.internal.files import BYTES_A_SECOND, RATE
 from antiphon_protocol import server_events as server
 from antiphon_studies import people, plain, report, solo
 

@@ -14,7 +14,7 @@ from antiphon_bench.plan import Plan, Server
 from antiphon_bench.records import Samples
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import dial
-from antiphon_client._pacing import until_first
+from antiphon_client.internal.pacing import until_first
 from tests.support.media import b64
 from tests.support.parrot import tone
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from antiphon_client._files import read_audio, read_frames
+from antiphon_client.internal.files import read_audio, read_frames
 from antiphon_engine.media.pictures import MediaError, decode_clip, decode_picture
 from antiphon_engine.media.sound_files import decode_sound
 from antiphon_gateway.dialects.beta import Beta

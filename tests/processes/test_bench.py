@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from antiphon_client._files import audio_writer
+from antiphon_client.internal.files import audio_writer
 from tests.support.media import silence
 from tests.support.parrot import PARROT, tone
 from tests.support.servers import antiphon, assert_one_sentence, running

@@ -1,7 +1,7 @@
 import pytest
 
 import antiphon_client
-from antiphon_client._files import audio_writer, read_audio
+from antiphon_client.internal.files import audio_writer, read_audio
 from antiphon_protocol import server_events as events
 from antiphon_protocol.errors import CommandError
 from tests.support.media import clip, encoded, noise, photograph, speech

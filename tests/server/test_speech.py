@@ -7,7 +7,7 @@ import openai
 import pytest
 import torch
 
-from antiphon_client._files import read_audio
+from antiphon_client.internal.files import read_audio
 from antiphon_engine.backends.onnx.runtime import THREADS
 from tests.support.media import b64, noise, silence, speech
 from tests.support.servers import calling, check_event, words_of

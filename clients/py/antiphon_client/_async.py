@@ -10,9 +10,9 @@ from urllib.parse import quote, urlsplit
 import websockets
 from websockets.asyncio.client import ClientConnection
 
-from antiphon_client._address import DEFAULT_URL, realtime_url, refusal_reason
 from antiphon_client._connection import Connection, ConnectionFailed
 from antiphon_client._tools import Function, ToolRunner
+from antiphon_client.internal.address import DEFAULT_URL, realtime_url, refusal_reason
 from antiphon_protocol import client_events as client
 from antiphon_protocol import frames, limits
 from antiphon_protocol.ids import new_id

@@ -43,7 +43,7 @@ def frames_of(source: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
 
 
 async def _from_file(path: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
-    from antiphon_client._files import timed_frames
+    from antiphon_client.internal.files import timed_frames
 
     frames = timed_frames(path, fps)
     try:
@@ -88,7 +88,7 @@ def _read_for_ever(
 ) -> Generator[Frame | SourceFailed]:
     import av
 
-    from antiphon_client._files import frame_as_jpeg
+    from antiphon_client.internal.files import frame_as_jpeg
 
     began = due = time.monotonic()
     while not stop.is_set():

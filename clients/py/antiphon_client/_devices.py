@@ -7,7 +7,7 @@ from typing import Any
 
 import miniaudio
 
-from antiphon_client._files import BYTES_A_SECOND, RATE
+from antiphon_client.internal.files import BYTES_A_SECOND, RATE
 from antiphon_protocol.errors import CommandError
 
 

@@ -10,9 +10,9 @@ from antiphon_client._async import AsyncSession, connect
 from antiphon_client._connection import ConnectionFailed
 from antiphon_client._devices import microphone
 from antiphon_client._display import Display
-from antiphon_client._files import read_audio
 from antiphon_client._options import TalkOptions
-from antiphon_client._pacing import spoken, until_first
+from antiphon_client.internal.files import read_audio
+from antiphon_client.internal.pacing import spoken, until_first
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError, ErrorCode
 

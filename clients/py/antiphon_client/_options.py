@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from antiphon_client._address import DEFAULT_URL
+from antiphon_client.internal.address import DEFAULT_URL
 from antiphon_protocol.process.options import (
     ClientKey,
     ServerUrl,

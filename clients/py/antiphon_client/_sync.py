@@ -6,9 +6,9 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from antiphon_client._address import DEFAULT_URL
 from antiphon_client._async import AsyncSession, connect
 from antiphon_client._watch import News, watch
+from antiphon_client.internal.address import DEFAULT_URL
 from antiphon_protocol.server_events import ServerEvent
 
 _P = ParamSpec("_P")

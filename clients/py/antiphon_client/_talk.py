@@ -10,9 +10,9 @@ from antiphon_client._async import AsyncSession, connect
 from antiphon_client._connection import ConnectionFailed
 from antiphon_client._devices import Speaker, microphone, open_speaker
 from antiphon_client._display import Display
-from antiphon_client._files import BYTES_A_SECOND, audio_writer, read_audio, read_frames
 from antiphon_client._options import TalkOptions
-from antiphon_client._pacing import paced, spoken, until_first
+from antiphon_client.internal.files import BYTES_A_SECOND, audio_writer, read_audio, read_frames
+from antiphon_client.internal.pacing import paced, spoken, until_first
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from antiphon_client._address import DEFAULT_URL
 from antiphon_client._async import AsyncSession, connect
 from antiphon_client._camera import Frame, SourceFailed, frames_of
 from antiphon_client._connection import ConnectionFailed
+from antiphon_client.internal.address import DEFAULT_URL
 from antiphon_protocol import server_events as server
 from antiphon_protocol.items import Message, OutputText, Response
 

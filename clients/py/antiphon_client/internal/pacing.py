@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from antiphon_client._files import BYTES_A_SECOND
+from antiphon_client.internal.files import BYTES_A_SECOND
 
 _T = TypeVar("_T")
 
