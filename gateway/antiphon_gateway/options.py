@@ -121,7 +121,7 @@ _KEY = r"^[!-+\--~]+\Z"  # what a header can carry, less the comma that parts a 
 _RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 
 
-class FrontOptions(Struct, kw_only=True):
+class ServerOptions(Struct, kw_only=True):
     host: Annotated[str, about("the address to listen on")] = "127.0.0.1"
     port: Annotated[int, about("the port to listen on; 0 picks a free one", ge=0, le=65535)] = 8000
     api_key: Annotated[
@@ -167,7 +167,7 @@ class FrontOptions(Struct, kw_only=True):
     mcp_servers: McpServerTable = {}
 
 
-class GatewayOptions(FrontOptions, kw_only=True):
+class GatewayOptions(ServerOptions, kw_only=True):
     engine: Annotated[list[str], about("the engines: each ipc://PATH or tcp://HOST:PORT")] = []
     link_keys: LinkKeysFile = None
     ray: _RayAddress = None

@@ -15,6 +15,10 @@ _Body = TypeVar("_Body")
 _NO_SPACES = str.maketrans("", "", string.whitespace)
 
 
+class TooManyValues(RequestError):
+    """The message was refused before it was parsed."""
+
+
 def converted(fields: Any, kind: type[_Body], root: str = "", *, strict: bool = True) -> _Body:
     try:
         return msgspec.convert(fields, kind, strict=strict)
@@ -38,7 +42,7 @@ def check_values(message: str | bytes) -> None:
     commas = message.count(",") if isinstance(message, str) else message.count(b",")
     if commas > limits.EVENT_VALUES:
         cause = f"The event has more than {limits.EVENT_VALUES} values."
-        raise RequestError(ErrorCode.TOO_LARGE, cause)
+        raise TooManyValues(ErrorCode.TOO_LARGE, cause)
 
 
 def checked(data: bytes, param: str) -> bytes:

@@ -7,17 +7,17 @@ import pytest
 from antiphon_bench.options import BenchOptions
 from antiphon_client._options import TalkOptions
 from antiphon_gateway.cli import flags
-from antiphon_gateway.options import FrontOptions, RayOptions, WatchOptions
+from antiphon_gateway.options import RayOptions, ServerOptions, WatchOptions
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 
-KNOWN = flags.fields_of([FrontOptions])
+KNOWN = flags.fields_of([ServerOptions])
 
 
 def options(*arguments, config=None):
     parser = argparse.ArgumentParser()
-    flags.add_flags(parser, [FrontOptions])
-    return flags.resolve(FrontOptions, vars(parser.parse_args(arguments)), config or {})
+    flags.add_flags(parser, [ServerOptions])
+    return flags.resolve(ServerOptions, vars(parser.parse_args(arguments)), config or {})
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(monkeypatch):
@@ -26,7 +26,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(monkeypatch):
     monkeypatch.setenv("ANTIPHON_MAX_SESSIONS", "4")
     monkeypatch.setenv("ANTIPHON_NO_AUTH", "true")
     monkeypatch.setenv("ANTIPHON_ALLOW_ORIGIN", "http://a, http://b")
-    assert options("--port", "3", "--api-key", "null", config=config) == FrontOptions(
+    assert options("--port", "3", "--api-key", "null", config=config) == ServerOptions(
         host="::1",
         port=3,
         max_sessions=4,

@@ -12,7 +12,7 @@ import pytest
 
 from antiphon_gateway.cli import flags
 from antiphon_gateway.conversation.mcp.requests import McpRequest
-from antiphon_gateway.options import FrontOptions, McpServer
+from antiphon_gateway.options import McpServer, ServerOptions
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
@@ -36,8 +36,8 @@ def asker(description, **more):
 
 def configured(*arguments, **config):
     parser = argparse.ArgumentParser()
-    flags.add_flags(parser, [FrontOptions])
-    return flags.resolve(FrontOptions, vars(parser.parse_args(arguments)), config).mcp_servers
+    flags.add_flags(parser, [ServerOptions])
+    return flags.resolve(ServerOptions, vars(parser.parse_args(arguments)), config).mcp_servers
 
 
 async def check_a_working_server(ask, note):

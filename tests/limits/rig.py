@@ -13,7 +13,9 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from antiphon_gateway.conversation.state.policy import Policy
+from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.realtime.registry import CallRegistry
+from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
@@ -134,21 +136,20 @@ class Rig:
 
     def __init__(self, ready=True, **quota):
         self.engine, self.connections, self.owner = Engine(ready), [], 0
-        board = CallRegistry(
-            Services(self.engine, None, Policy(), quota=Quota(**quota)), SecretStore()
-        )
+        services = Services(self.engine, None, Policy(), quota=Quota(**quota))
+        sockets = WebSocketRoutes(CallRegistry(services, SecretStore()), WatchOptions())
         app = Starlette(
             routes=[
                 post("/size", _size),
-                WebSocketRoute("/v1/realtime", board.connect),
-                WebSocketRoute("/v1/duplex", board.connect),
-                WebSocketRoute("/mage", board.connect_mage),
-                WebSocketRoute("/video", board.connect_video),
+                WebSocketRoute("/v1/realtime", sockets.realtime),
+                WebSocketRoute("/v1/duplex", sockets.realtime),
+                WebSocketRoute("/mage", sockets.mage),
+                WebSocketRoute("/video", sockets.video),
             ]
         )
 
         async def admitted(scope, receive, send):
-            await app(scope | {"admission": Credentials(self.owner, None)}, receive, send)
+            await app(scope | {"credentials": Credentials(self.owner, None)}, receive, send)
 
         self._config = _config(admitted, ws_ping_interval=None)
 

@@ -12,7 +12,7 @@ import websockets
 from starlette.routing import WebSocketRoute
 
 from antiphon_gateway.engines.pool import EnginePool
-from antiphon_gateway.options import FrontOptions, WatchOptions
+from antiphon_gateway.options import ServerOptions, WatchOptions
 from antiphon_gateway.runtime.admission import GracefulShutdown
 from antiphon_gateway.server.app import create_app
 from tests.support.media import image_url
@@ -20,7 +20,7 @@ from tests.support.servers import calling
 
 OPEN = re.compile(r"/|/health|/ready|/studio/state|/(sdk|studio)/[\w-]+\.(js|css|svg)")
 FOR_SECRETS = {"/v1/realtime", "/v1/duplex", "/v1/realtime/calls"}
-ROUTES = create_app(FrontOptions(), WatchOptions(), EnginePool(), GracefulShutdown(0)).routes
+ROUTES = create_app(ServerOptions(), WatchOptions(), EnginePool(), GracefulShutdown(0)).asgi.routes
 
 
 def bearing(key):
@@ -82,9 +82,9 @@ def test_a_path_that_is_no_route_is_locked_too(server, path):
 
 
 async def test_the_name_in_a_phones_link_is_answered_to():
-    options = FrontOptions(lan=True, host="Studio.local", api_key=["first"])
+    options = ServerOptions(lan=True, host="Studio.local", api_key=["first"])
     app = httpx.ASGITransport(
-        create_app(options, WatchOptions(), EnginePool(), GracefulShutdown(0))
+        create_app(options, WatchOptions(), EnginePool(), GracefulShutdown(0)).asgi
     )
     async with httpx.AsyncClient(transport=app, headers=bearing("first")) as client:
         answers = [await client.get(f"http://{name}.local/load") for name in ("studio", "other")]

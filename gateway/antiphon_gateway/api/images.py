@@ -45,15 +45,15 @@ class _Fallback(Struct):
     extra_params: Json | None = None
 
 
-async def generate(load: RequestLimiter, request: BufferedRequest) -> Response:
-    require_diffusion(load.engine(DRAWER))
+async def generate(limiter: RequestLimiter, request: BufferedRequest) -> Response:
+    require_diffusion(limiter.engine(DRAWER))
     fields = decoded(request.data, Json)
     body = converted(filled(fields, converted(fields, _Fallback).extra_params), _Body)
-    return await _answer(load, request, body, body.drawing(), "image_generation")
+    return await _answer(limiter, request, body, body.drawing(), "image_generation")
 
 
-async def edit(load: RequestLimiter, request: BufferedRequest) -> Response:
-    require_diffusion(load.engine(DRAWER))
+async def edit(limiter: RequestLimiter, request: BufferedRequest) -> Response:
+    require_diffusion(limiter.engine(DRAWER))
     form = await read_form(request)
     if "markup" in form.files:
         raise RequestError(ErrorCode.INVALID_VALUE, "markup: Give a mask instead.", "markup")
@@ -67,7 +67,7 @@ async def edit(load: RequestLimiter, request: BufferedRequest) -> Response:
     drawing.mask = next(iter(_pictures(form, "mask", "mask_image")), None)
     if not drawing.pictures:
         raise RequestError(ErrorCode.MISSING_PARAMETER, "image: Upload a picture.", "image")
-    return await _answer(load, request, body, drawing, "image_edit")
+    return await _answer(limiter, request, body, drawing, "image_edit")
 
 
 def _pictures(form: Form, *names: str) -> list[tuple[str, bytes]]:
@@ -77,11 +77,11 @@ def _pictures(form: Form, *names: str) -> list[tuple[str, bytes]]:
 
 
 async def _answer(
-    load: RequestLimiter, request: BufferedRequest, body: _Body, drawing: Drawing, name: str
+    limiter: RequestLimiter, request: BufferedRequest, body: _Body, drawing: Drawing, name: str
 ) -> Response:
-    drawing.check(load.engine(DRAWER))
-    await load.admit(request)
-    files, format = drawing.run(load.jobs(request, DRAWER)), drawing.encoding.format
+    drawing.check(limiter.engine(DRAWER))
+    await limiter.admit(request)
+    files, format = drawing.run(limiter.jobs(request, DRAWER)), drawing.encoding.format
     if body.stream:
         return await event_stream(_events(files, name, format), ends_with_done=True)
     drawn = [file async for file in files]

@@ -90,13 +90,13 @@ class _Body(Struct):
             raise RequestError(ErrorCode.INVALID_VALUE, message, "seed")
 
 
-def voices(load: RequestLimiter) -> Response:
-    require_language(load.engine(TALKER))
-    return json_response({"voices": load.engine(TALKER).voices, "uploaded_voices": []})
+def voices(limiter: RequestLimiter) -> Response:
+    require_language(limiter.engine(TALKER))
+    return json_response({"voices": limiter.engine(TALKER).voices, "uploaded_voices": []})
 
 
-async def speak(load: RequestLimiter, request: BufferedRequest) -> Response:
-    require_language(load.engine(TALKER))
+async def speak(limiter: RequestLimiter, request: BufferedRequest) -> Response:
+    require_language(limiter.engine(TALKER))
     body = decoded(request.data, _Body)
     require_words(body.input, "input")
     voice, rate = voice_name(body.voice, body.speaker), body.sample_rate or 24_000
@@ -108,11 +108,11 @@ async def speak(load: RequestLimiter, request: BufferedRequest) -> Response:
     usage = {"input_tokens": words, "output_tokens": 0, "total_tokens": words}
     headers = {f"X-VLLM-OMNI-{k.replace('_', '-').upper()}": str(v) for k, v in usage.items()}
 
-    await load.admit(request)
+    await limiter.admit(request)
     language = language_code(body.language)
     speech = link.Speech(AudioFormat(rate=rate), body.speed or 1.0, voice, language, bool(language))
-    sounds = _sounds(load.jobs(request, TALKER), body.input, speech)
-    file = SoundFile(format, rate, load.jobs(request, TALKER))
+    sounds = _sounds(limiter.jobs(request, TALKER), body.input, speech)
+    file = SoundFile(format, rate, limiter.jobs(request, TALKER))
     if how is None and format in ("wav", "flac"):  # whose headers give the length
         data = await file.add(b"".join([pcm async for pcm in sounds]), last=True)
         return Response(data, headers=headers, media_type=MEDIA_TYPES[format])

@@ -41,8 +41,8 @@ class _Fields(Struct):
     temperature: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
-async def transcribe(load: RequestLimiter, request: BufferedRequest) -> Response:
-    require_language(load.engine(TALKER))
+async def transcribe(limiter: RequestLimiter, request: BufferedRequest) -> Response:
+    require_language(limiter.engine(TALKER))
     form = await read_form(request)
     fields = form.fields(_Fields)
     if "file" not in form.files:
@@ -51,12 +51,12 @@ async def transcribe(load: RequestLimiter, request: BufferedRequest) -> Response
     languages: tuple[str, ...] = ()
     for param in ("language", "languages"):
         codes = engine_requests.language_codes(name[:35] for name in form.texts.get(param, ()))
-        engine_requests.check_languages(codes, load.engine(TALKER), param)
+        engine_requests.check_languages(codes, limiter.engine(TALKER), param)
         languages += tuple(code for code in codes if code not in languages)
     prompt = engine_requests.hearing_prompt(fields.prompt, form.texts.get("keywords", ()))
 
-    await load.admit(request)
-    jobs, file = load.jobs(request, TALKER), form.files["file"][-1]
+    await limiter.admit(request)
+    jobs, file = limiter.jobs(request, TALKER), form.files["file"][-1]
     heard = passages(jobs, file, "file", languages, prompt, fields.temperature)
     if fields.stream:
         return await event_stream(_events(heard), ends_with_done=True)

@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Struct
 
 from antiphon_gateway.options import (
-    FrontOptions,
     GatewayOptions,
     RayOptions,
+    ServerOptions,
     WatchOptions,
 )
 from antiphon_protocol.errors import CommandError
@@ -37,7 +37,7 @@ def _require_ray(address: str | None) -> None:
 
 
 def _serve(
-    front: FrontOptions,
+    front: ServerOptions,
     ray: RayOptions,
     models: ModelOptions,
     watch: WatchOptions,
@@ -82,7 +82,7 @@ def _keys(options: _KeysOptions) -> None:
 
 serve = Subcommand(
     "Start a gateway and its engines.",
-    (FrontOptions, RayOptions, ModelOptions, WatchOptions, LogOptions),
+    (ServerOptions, RayOptions, ModelOptions, WatchOptions, LogOptions),
     _serve,
 )
 gateway = Subcommand(

@@ -8,7 +8,8 @@ from antiphon_gateway.conversation.input.events import Reconfigure
 from antiphon_gateway.conversation.state.outbox import Output
 from antiphon_gateway.conversation.state.settings import TEMPERATURE
 from antiphon_gateway.dialects import flat
-from antiphon_gateway.dialects.ga import Decoded, Ga, parts_in
+from antiphon_gateway.dialects.base import Decoded
+from antiphon_gateway.dialects.ga import Ga, parts_in
 from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol.client_events import SessionUpdate
 
@@ -49,8 +50,7 @@ def in_beta_terms(text: str) -> str:
 
 
 class Beta(Ga):
-    def __init__(self) -> None:
-        self._temperature = _SHOWN_TEMPERATURE
+    _temperature = _SHOWN_TEMPERATURE
 
     def encode(self, output: Output) -> list[Json]:
         return [self._renamed(e) for e in super().encode(output) if e["type"] not in _UNSENT]

@@ -1,6 +1,7 @@
 """vLLM-Omni's duplex dialect: GA's events, with more fields and a few events of its own."""
 
 import secrets
+from collections.abc import Mapping
 
 import msgspec
 
@@ -8,7 +9,8 @@ from antiphon_gateway.conversation.input.events import Reconfigure, Unreadable
 from antiphon_gateway.conversation.state import settings as rules
 from antiphon_gateway.conversation.state.outbox import Notice, Output, PlaybackNoted, StayedSilent
 from antiphon_gateway.dialects import duplex_commands, duplex_settings
-from antiphon_gateway.dialects.ga import Decoded, Ga
+from antiphon_gateway.dialects.base import NO, Decoded
+from antiphon_gateway.dialects.ga import Ga
 from antiphon_gateway.parsing import Json
 from antiphon_gateway.runtime.sound_files import wav_header
 from antiphon_protocol import limits
@@ -30,11 +32,19 @@ _CODES = {
 
 
 class Duplex(Ga):
+    refuses_by_http = False
+    opening_event = '{"type": "session.update", "session": {}}'
+
     def __init__(self) -> None:
+        super().__init__()
         self.idle_seconds = limits.DIALECT_IDLE_SECONDS
         self._id = ""
         self._opened = self._created = self._wav = False
         self._formats: dict[str, AudioFormat] = {}  # of the responses under way
+
+    def awaits_first_event(self, query: Mapping[str, str]) -> bool:
+        autostarts = "model" in query and query.get("autostart", "").lower() not in NO
+        return super().awaits_first_event(query) or not autostarts
 
     def initial(self, model: str | None, patch: Json) -> Session:
         session = Session(id=f"duplex-{secrets.token_hex(16)}", model=model or "")

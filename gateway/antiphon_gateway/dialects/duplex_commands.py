@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.state.outbox import Notice
 from antiphon_gateway.dialects import flat
+from antiphon_gateway.dialects.base import Decoded
 from antiphon_gateway.dialects.duplex_settings import answers_unasked, input_format, session_patch
-from antiphon_gateway.dialects.ga import Decoded
 from antiphon_gateway.parsing import Json
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from antiphon_gateway.dialects.ga import Decoded, parts_in
+from antiphon_gateway.dialects.base import Decoded
+from antiphon_gateway.dialects.ga import parts_in
 from antiphon_gateway.parsing import Json
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import ClientEvent

@@ -1,25 +1,20 @@
-"""OpenAI's GA dialect, which is the conversation's own. The others are written as changes to it."""
+"""Implements OpenAI's GA dialect, whose events are the conversation's own.
+
+The beta and duplex dialects are written as changes to it.
+"""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from antiphon_gateway.conversation.input.events import Input, Unreadable
 from antiphon_gateway.conversation.state.outbox import Notice, Output
-from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.state.settings import new_session, updated
-from antiphon_gateway.dialects.base import REFUSED, TRY_LATER
+from antiphon_gateway.dialects.base import BAD_MESSAGE, YES, Decoded, Dialect, unreadable
 from antiphon_gateway.parsing import UNREADABLE, Json, bare_base64, check_values
-from antiphon_protocol import frames, limits
-from antiphon_protocol import server_events as server
-from antiphon_protocol.client_events import ClientEvent, ConnectionEvent
-from antiphon_protocol.errors import ErrorCode, RequestError, explain
-from antiphon_protocol.session import Session
-
-ATTACHED = "attached"  # an event's key for bytes that follow it in a binary frame
-Decoded = Input | ConnectionEvent
+from antiphon_protocol import frames
+from antiphon_protocol.client_events import ClientEvent
+from antiphon_protocol.errors import RequestError
 
 _events: msgspec.json.Decoder[ClientEvent] = msgspec.json.Decoder(ClientEvent)
 _TRANSCRIPTION_FIELDS = ("id", "type", "include", "resumable")
@@ -29,42 +24,23 @@ class _Typed(msgspec.Struct):
     type: str
 
 
-class _Named(msgspec.Struct):
-    event_id: str | None = None
+class Ga(Dialect):
+    refuses_by_http = True
 
+    def __init__(self, *, binary: bool = False) -> None:
+        self.binary = binary
 
-class Ga:
-    """An instance serves one session."""
+    def subprotocol(self, offered: Collection[str]) -> str | None:
+        usual = "realtime" if "realtime" in offered else None
+        return frames.SUBPROTOCOL if self.binary else usual
 
-    idle_seconds: float | None = None  # after which a session with no input expires
-    idle_code = ErrorCode.SESSION_EXPIRED
-    is_over = False  # the last event has been encoded
-    binary = False  # media is sent in binary frames
-
-    def initial(self, model: str | None, patch: Json) -> Session:
-        return updated(new_session(model), patch)
-
-    def policy(self, servers: Policy) -> Policy:
-        return servers
-
-    def close_code(self, refusal: RequestError) -> int:
-        """For a socket that is refused a session."""
-        is_busy = refusal.code in (ErrorCode.SERVER_FULL, ErrorCode.RATE_LIMITED)
-        return TRY_LATER if is_busy else REFUSED
-
-    def farewell(self, session_id: str, idle_seconds: float) -> server.ServerEvent:
-        """For a session that has expired."""
-        message = f"No event came for {idle_seconds:g} seconds, so the session is closed."
-        return server.Error(server.ErrorDetail(code=self.idle_code, message=message))
+    def awaits_first_event(self, query: Mapping[str, str]) -> bool:
+        return query.get("resume", "").lower() in YES
 
     def decode(self, message: str | bytes) -> list[Decoded]:
         message, media = frames.split(message) if self.binary else (message, None)
         try:
             check_values(message)
-        except RequestError as error:  # even to skip millions of values would hold up other calls
-            is_short = len(message) <= 4 * limits.MIB
-            return [Unreadable(error, event_id=_event_id(message) if is_short else None)]
-        try:
             try:
                 events = self._read(message)
             except (msgspec.ValidationError, RequestError) as error:
@@ -73,15 +49,8 @@ class Ga:
                     raise
                 events = self._read(_with_bare_audio(message))
             return [frames.joined(event, media) for event in events]
-        except RequestError as error:
-            return [Unreadable(error, event_id=_event_id(message))]
-        except msgspec.ValidationError as error:
-            return [Unreadable(explain(error), event_id=_event_id(message))]
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            cause = f"The message is not valid JSON ({error})."
-        except RecursionError:
-            cause = "The message is nested too deeply."
-        return [Unreadable(RequestError(ErrorCode.INVALID_JSON, cause), event_id=None)]
+        except BAD_MESSAGE as error:
+            return [unreadable(message, error)]
 
     def encode(self, output: Output) -> list[Json]:
         if isinstance(output, Notice):
@@ -132,13 +101,5 @@ def _with_bare_audio(message: str | bytes) -> bytes:
 def type_of(message: str | bytes) -> str | None:
     try:
         return msgspec.json.decode(message, type=_Typed).type
-    except UNREADABLE:
-        return None
-
-
-def _event_id(message: str | bytes) -> str | None:
-    try:
-        event_id = msgspec.json.decode(message, type=_Named).event_id
-        return event_id[: limits.LABEL_CHARS] if event_id else None
     except UNREADABLE:
         return None

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,7 +15,7 @@ from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_gateway.conversation.watch.watcher import Settled
-from antiphon_gateway.dialects.ga import Decoded, Ga
+from antiphon_gateway.dialects.base import Decoded, Dialect, check_size
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import limits
@@ -50,7 +50,8 @@ class _Window(Struct):
     pts_ms: Timestamp | None = None
 
 
-class Mage(Ga):
+class Mage(Dialect):
+    name: str
     idle_code = ErrorCode.IDLE_TIMEOUT
 
     def __init__(self, name: str | None, options: WatchOptions, *, scores: bool) -> None:
@@ -60,7 +61,7 @@ class Mage(Ga):
         self._index = 0
         self._cause: Json = {}
 
-    def check_name(self, in_use: Collection[str]) -> None:
+    def check_name(self, in_use: Iterable[str | None]) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", self.name):
             message = "session_id: Expected 1 to 128 letters, digits, '-', '_' or '.'."
             raise RequestError(ErrorCode.INVALID_SESSION_ID, message, "session_id")
@@ -118,11 +119,7 @@ class Mage(Ga):
         return []
 
     def _read(self, message: str | bytes) -> list[Decoded]:
-        if len(message.encode() if isinstance(message, str) else message) > self._most_bytes:
-            cause = (
-                f"The message is over {self._most_bytes} bytes, the server's --max-message-bytes."
-            )
-            raise RequestError(ErrorCode.TOO_LARGE, cause)
+        check_size(message, self._most_bytes, ", the server's --max-message-bytes")
         event = msgspec.json.decode(message, type=_Event)
         match event.type, event.modality:
             case "input.append", "video":

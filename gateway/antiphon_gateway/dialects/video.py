@@ -11,13 +11,15 @@ from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.state.outbox import Output
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.video.controller import VideoBegan
-from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga
+from antiphon_gateway.dialects.base import ATTACHED, Decoded, Dialect, check_size
+from antiphon_gateway.engines.pool import DRAWER, Need
 from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.sampling import Fps, Prompt, Sampling, filled, require_words
+from antiphon_protocol.session import Session
 
 _ID_LISTS = [f"{name}_event_ids" for name in ("started", "active", "completed", "superseded")]
 
@@ -62,7 +64,7 @@ class _Interaction(Struct):
     ) = None
 
 
-class Video(Ga):
+class Video(Dialect):
     idle_code = ErrorCode.CONFIG_TIMEOUT
 
     def __init__(self) -> None:
@@ -74,6 +76,9 @@ class Video(Ga):
 
     def policy(self, servers: Policy) -> Policy:
         return dataclasses.replace(servers, converses=False, may_delegate=False)
+
+    def need(self, settings: Session) -> Need:
+        return DRAWER
 
     def encode(self, output: Output) -> list[Json]:
         if self.is_over:
@@ -106,9 +111,7 @@ class Video(Ga):
 
     def _read(self, message: str | bytes) -> list[Decoded]:
         is_first = self.idle_seconds is not None
-        most = limits.VIDEO_START_BYTES if is_first else limits.VIDEO_CONTROL_BYTES
-        if len(message.encode() if isinstance(message, str) else message) > most:
-            raise RequestError(ErrorCode.TOO_LARGE, f"The message is over {most} bytes.")
+        check_size(message, limits.VIDEO_START_BYTES if is_first else limits.VIDEO_CONTROL_BYTES)
         event = msgspec.json.decode(message, type=Json)
         match event.get("type"), is_first:
             case "session.start", True:

@@ -20,21 +20,20 @@ import msgspec
 import zmq
 
 from antiphon_gateway.engines.keys import new_keys
-from antiphon_gateway.engines.link import EngineLink
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.launch import CrashReport, Launch
 from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOptions
 
-_FROM_OUTSIDE = {0, -signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)}
 _log = logging.getLogger(__name__)
 
+_FROM_OUTSIDE = {0, -signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)}  # so no crash
 _LONGEST_PAUSE_SECONDS = 30
 _CHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Exit:
+class EngineExit:
     status: int
     cause: str  # why it could not start, if it knew
     suspects: list[str]  # the sessions that it was working for, if it crashed
@@ -74,18 +73,19 @@ class EngineProcess:
     def is_warm(self) -> bool:
         return self._read_crash_marker().endswith(b"\n")
 
-    def drain(self) -> None:
+    def terminate(self) -> None:
+        """Asks the engine to hand its sessions over, and then to end."""
         self._process.terminate()
 
     def kill(self) -> None:
-        """With any children of its own, such as vLLM's, which would keep the GPU's memory."""
+        """Kills the engine and its children, such as vLLM's, which would keep the GPU's memory."""
         if sys.platform == "win32":
             self._process.kill()
         else:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def wait(self) -> Exit:
+    def wait(self) -> EngineExit:
         status = self._process.wait()
         self.kill()
         assert self._process.stdin
@@ -97,10 +97,10 @@ class EngineProcess:
             with contextlib.suppress(OSError):
                 os.unlink(self._crash_marker.name)
         try:
-            words = msgspec.json.decode(last_line, type=CrashReport)
-        except msgspec.DecodeError:  # it ended before its first words, or during them
-            words = CrashReport()
-        return Exit(status, words.cause, [] if status in _FROM_OUTSIDE else words.sessions)
+            report = msgspec.json.decode(last_line, type=CrashReport)
+        except msgspec.DecodeError:  # it ended before its first report, or during one
+            report = CrashReport()
+        return EngineExit(status, report.cause, [] if status in _FROM_OUTSIDE else report.sessions)
 
     def _read_crash_marker(self) -> bytes:
         with self._reading:
@@ -117,7 +117,7 @@ def temporary_root() -> str:
 
 
 class PrivateFolder:
-    """No other user can open it. Once it is deleted anyone may take its name, so none is reused."""
+    """No other user can open this folder. Anyone may take a deleted name, so none is reused."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="antiphon-", dir=temporary_root()))
@@ -141,72 +141,84 @@ class PrivateFolder:
         return found.st_uid, stat.S_IFMT(found.st_mode), stat.S_IMODE(found.st_mode)
 
 
+class _Supervisor:
+    """It keeps one engine running, each time in a new folder."""
+
+    def __init__(self, pool: EnginePool, launch: Launch) -> None:
+        self._pool, self._launch = pool, launch
+        self._process: EngineProcess | None = None
+        self._socket_folder: PrivateFolder | None = None  # None if keys guard the link instead
+        name = f"engine {launch.index}"
+        self._link = pool.add(name, on_hung=self._kill, trusts_address=self._trusts_address)
+
+    async def run(self) -> None:
+        engine, pause = self._link, 0
+        while True:
+            ready_before = engine.times_ready
+            try:
+                with contextlib.closing(PrivateFolder()) as folder:
+                    ended = await self._run_once(folder)
+                    was_cleaned = not folder.is_intact()
+            except OSError as error:
+                ended, was_cleaned = EngineExit(1, f"Cannot start an engine: {error}.", []), False
+            engine.lose(f"it ended with status {ended.status}")
+            self._pool.blame(ended.suspects)
+            early = f"The engine ended with status {ended.status} before it was ready."
+            cause = ended.cause or early
+            # One that has never been ready would only fail again. Later, calls are waiting for it.
+            if not (engine.times_ready or was_cleaned):
+                raise CommandError(cause)
+            if engine.times_ready > ready_before:
+                pause = 0
+            else:
+                _log.error("%s", "The engine's folder was deleted." if was_cleaned else cause)
+                pause = min(2 * pause + 1, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(pause)
+            _log.warning("Starting %s again", engine.name)
+
+    async def _run_once(self, folder: PrivateFolder) -> EngineExit:
+        # No other user of the machine can open this folder, or knows these keys.
+        engine, path, ours, theirs = self._link, folder.path / "engine", None, None
+        if sys.platform != "win32" and len(bytes(path)) < zmq.IPC_PATH_MAX_LEN:
+            address = f"ipc://{path}"
+        else:
+            address, (ours, theirs) = free_address("127.0.0.1"), new_keys()
+        engine.move(address, ours)
+        self._socket_folder, ready_before = None if ours else folder, engine.times_ready
+        options = msgspec.structs.replace(self._launch.options, bind=address)
+        launch = msgspec.structs.replace(self._launch, options=options, keys=theirs)
+        self._process = process = EngineProcess(launch)
+        with ThreadPoolExecutor(1) as waiter:  # of its own: the default pool has few threads
+            ended = asyncio.get_running_loop().run_in_executor(waiter, process.wait)
+            try:
+                while not (await asyncio.wait([ended], timeout=_CHECK_SECONDS))[0]:
+                    # A link that is up needs no file, but one that is down cannot be made without.
+                    has_bound = engine.times_ready > ready_before
+                    is_unbound = has_bound and not (ours or folder.has(path.name))
+                    if engine.status is None and (is_unbound or not self._trusts_address()):
+                        process.kill()
+            except asyncio.CancelledError:
+                process.kill()
+                raise
+            return ended.result()
+
+    def _kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def _trusts_address(self) -> bool:
+        return self._socket_folder is None or self._socket_folder.is_intact()
+
+
 async def run_local_engines(
     pool: EnginePool, count: int, models: ModelOptions, logs: LogOptions, drain_timeout: float
 ) -> None:
-    tasks, options = [], engine_options(models, "", drain_timeout)
-    for index in range(count):
-        launch, engine = (
-            Launch(options, logs, index=index, count=count),
-            pool.add(f"engine {index}"),
-        )
-        tasks.append(asyncio.create_task(_supervise(launch, engine, pool)))
+    options = engine_options(models, "", drain_timeout)
+    launches = [Launch(options, logs, index=index, count=count) for index in range(count)]
+    tasks = [asyncio.create_task(_Supervisor(pool, launch).run()) for launch in launches]
     try:
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-
-
-async def _supervise(launch: Launch, engine: EngineLink, pool: EnginePool) -> None:
-    pause = 0
-    while True:
-        ready_before = engine.times_ready
-        try:
-            with contextlib.closing(PrivateFolder()) as folder:
-                ended = await _run_once(launch, engine, folder)
-                was_cleaned = not folder.is_intact()
-        except OSError as error:
-            ended, was_cleaned = Exit(1, f"Cannot start an engine: {error}.", []), False
-        engine.lose(f"it ended with status {ended.status}")
-        pool.blame(ended.suspects)
-        cause = ended.cause or f"The engine ended with status {ended.status} before it was ready."
-        # One that has never been ready would only fail again. Later, calls are waiting for it.
-        if not (engine.times_ready or was_cleaned):
-            raise CommandError(cause)
-        if engine.times_ready > ready_before:
-            pause = 0
-        else:
-            _log.error("%s", "The engine's folder was deleted." if was_cleaned else cause)
-            pause = min(2 * pause + 1, _LONGEST_PAUSE_SECONDS)
-        await asyncio.sleep(pause)
-        _log.warning("Starting %s again", engine.name)
-
-
-async def _run_once(launch: Launch, engine: EngineLink, folder: PrivateFolder) -> Exit:
-    # No other user of the machine can open this folder, or knows these keys.
-    path, ours, theirs = folder.path / "engine", None, None
-    if sys.platform != "win32" and len(bytes(path)) < zmq.IPC_PATH_MAX_LEN:
-        address = f"ipc://{path}"
-    else:
-        address, (ours, theirs) = free_address("127.0.0.1"), new_keys()
-    engine.move(address, ours)
-    engine.trusts_address = lambda: ours is not None or folder.is_intact()
-    options = msgspec.structs.replace(launch.options, bind=address)
-    process = EngineProcess(msgspec.structs.replace(launch, options=options, keys=theirs))
-    engine.on_hung, ready_before = process.kill, engine.times_ready
-    with ThreadPoolExecutor(1) as waiter:  # of its own: the default pool has few threads
-        ended = asyncio.get_running_loop().run_in_executor(waiter, process.wait)
-        try:
-            while not (await asyncio.wait([ended], timeout=_CHECK_SECONDS))[0]:
-                # A link that is up needs no file, but one that is down cannot be made without it.
-                is_unbound = engine.times_ready > ready_before and not (
-                    ours or folder.has(path.name)
-                )
-                if engine.status is None and (is_unbound or not engine.trusts_address()):
-                    process.kill()
-        except asyncio.CancelledError:
-            process.kill()
-            raise
-        return ended.result()

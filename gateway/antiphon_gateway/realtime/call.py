@@ -1,4 +1,4 @@
-"""A conversation held over a socket, which it may outlive."""
+"""Holds a conversation over a transport, and bounds the rate of its client's events."""
 
 import time
 import typing
@@ -10,11 +10,18 @@ from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.input.events import Unreadable, is_use
 from antiphon_gateway.conversation.state.outbox import Output, refusal
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.dialects.base import INTERNAL_ERROR, NORMAL, TRY_LATER
-from antiphon_gateway.dialects.ga import ATTACHED, Decoded, Ga, type_of
+from antiphon_gateway.dialects.base import (
+    ATTACHED,
+    INTERNAL_ERROR,
+    NORMAL,
+    TRY_LATER,
+    Decoded,
+    Dialect,
+)
+from antiphon_gateway.dialects.ga import type_of
 from antiphon_gateway.engines.pool import Need
 from antiphon_gateway.realtime.journal import Journal
-from antiphon_gateway.realtime.websocket import WebSocketTransport
+from antiphon_gateway.realtime.transport import Transport
 from antiphon_gateway.runtime.driver import Driver, Services
 from antiphon_gateway.web.auth import Credentials
 from antiphon_protocol import client_events as client
@@ -26,84 +33,64 @@ from antiphon_protocol.session import Session
 _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.ConnectionEvent)}
 
 
-class EventRate:
-    def __init__(self) -> None:
-        self._allowance, self._at = float(limits.EVENTS_IN_A_BURST), 0.0
-
-    def checked(self, event: events.Input, now: float) -> events.Input:
-        """Media is never refused, since a recording may be sent at any speed."""
-        if isinstance(event, events.Media):
-            return event
-        earned, self._at = (now - self._at) * limits.EVENTS_A_SECOND, now
-        self._allowance = min(self._allowance + earned, limits.EVENTS_IN_A_BURST)
-        if self._allowance >= 1:
-            self._allowance -= 1
-            return event
-        message = f"Events other than media are limited to {limits.EVENTS_A_SECOND} a second."
-        error = RequestError(ErrorCode.RATE_LIMITED, message)
-        return events.Unreadable(error, event_id=event.event_id)
-
-
-def _is_counted(event: Decoded, message: str | bytes) -> bool:
-    if isinstance(event, Unreadable):
-        return len(message) > limits.OTHER_EVENT_BYTES or type_of(message) not in _UNCOUNTED
-    return not isinstance(event, client.ConnectionEvent)
-
-
 class Call(Driver):
+    """It is a realtime session. If it is resumable, it outlives its transport for a while."""
+
     def __init__(
         self,
-        dialect: Ga,
+        dialect: Dialect,
         settings: Session,
         policy: Policy,
-        admitted: Credentials,
+        credentials: Credentials,
         services: Services,
         on_end: Callable[[], object],
     ) -> None:
-        super().__init__(settings, dialect.policy(policy), services)
-        self.dialect, self.admitted, self._on_end = dialect, admitted, on_end
-        self._rate = EventRate()
-        self._line: WebSocketTransport | None = None
+        super().__init__(settings, dialect.policy(policy), services, on_end)
+        self.dialect, self.credentials, self.owner = dialect, credentials, credentials.owner
+        self._rate = _EventRate()
+        self._transport: Transport | None = None
         self._journal: Journal | None = None
         self._received = 0  # events, less those about the connection
         self._last_input = time.monotonic()
-        self.parked_at: float | None = None
+        self.parked_at: float | None = None  # when it lost its transport
         self.unused_since: float | None = self._last_input  # None once it has been used
 
-    # From the switchboard
+    # From the registry
 
     @property
     def has_video(self) -> bool:
         return self._conversation.has_video
 
-    def begin(self, line: WebSocketTransport, need: Need) -> None:
-        self._line, line.party = line, self
+    def begin(self, transport: Transport, need: Need) -> None:
+        self._transport = transport
+        transport.attach(self)
         self._watch_clock()  # with no engine and no event, no step would start it
         self._join(need, is_call=True)
 
-    def resume(self, line: WebSocketTransport, request: client.SessionResume) -> bool:
-        """False if events that the client missed are no longer kept."""
+    def resume(self, transport: Transport, request: client.SessionResume) -> bool:
+        """Moves the call to a new transport. Returns False if what was missed is not kept."""
         if self._journal is None:
             message = "session_id: That session is not resumable."
             raise RequestError(ErrorCode.RESUME_UNSUPPORTED, message, "session_id")
         if (missed := self._journal.resume(request)) is None:
             return False
-        if self._line:
+        if self._transport:
             self._tell(server.SessionReplaced(self.id))
-            self._line.hang_up(NORMAL)
-        self._line, line.party, self.parked_at = line, self, None
+            self._transport.close(NORMAL)
+        self._transport, self.parked_at = transport, None
+        transport.attach(self)
         self._set_timer("grace", None)
         settings = msgspec.to_builtins(self._conversation.settings)
         token, generation = self._journal.token, self._journal.generation
         self._tell(server.SessionResumed(self.id, settings, token, generation, self._received))
         for data in missed:
-            line.send(data)
+            transport.send(data)
         return True
 
-    def line_closed(self, line: WebSocketTransport) -> None:
-        if line is not self._line:
+    def transport_closed(self, transport: Transport) -> None:
+        if transport is not self._transport:
             return
-        self._line, self.parked_at = None, time.monotonic()
+        self._transport, self.parked_at = None, time.monotonic()
         if self._journal:
             self._set_timer("grace", limits.RESUME_GRACE_SECONDS, self.end)
         else:
@@ -113,12 +100,11 @@ class Call(Driver):
         if self._ended:
             return
         self._leave()
-        self._on_end()
-        if self._line:
+        if self._transport:
             if farewell:
                 self._tell(farewell)
-            self._line.hang_up(close_code)
-            self._line = None
+            self._transport.close(close_code)
+            self._transport = None
 
     def give_way(self) -> None:
         """Ends the call to make room for a new one. If it is parked, there is no one to tell."""
@@ -128,7 +114,7 @@ class Call(Driver):
         )
         self.end(server.Error(server.ErrorDetail(code=self.dialect.idle_code, message=message)))
 
-    # From the line
+    # From the transport
 
     @property
     def is_full(self) -> bool:
@@ -184,22 +170,20 @@ class Call(Driver):
                     self._journal = Journal(self.dialect.serialise)
                     event |= {"resume_token": self._journal.token, "attachment_generation": 1}
                 data = self.dialect.serialise(event)
-            if self._line:
-                self._line.send(data)
+            if self._transport:
+                self._transport.send(data)
                 if attached is not None:
-                    self._line.send(attached, binary=True)
+                    self._transport.send(attached, binary=True)
 
     def _tell(self, event: server.ServerEvent) -> None:
-        """Send an event that is about this socket, and so is not numbered or kept."""
-        if self._line:
-            for each in self.dialect.encode(event):
-                self._line.send(msgspec.json.encode(each))
+        if self._transport:
+            tell(self._transport, self.dialect, event)
 
     def _stepped(self) -> None:
         if self.dialect.is_over:
             self.end()
-        elif self._line:
-            self._line.check_room()
+        elif self._transport:
+            self._transport.check_room()
 
     @property
     def _expires_at(self) -> float | None:
@@ -216,3 +200,33 @@ class Call(Driver):
     def _fail(self, error: server.ErrorDetail) -> None:
         is_late = error.code == ErrorCode.ENGINE_UNAVAILABLE
         self.end(server.Error(error), TRY_LATER if is_late else INTERNAL_ERROR)
+
+
+def tell(transport: Transport, dialect: Dialect, event: server.ServerEvent) -> None:
+    """Sends an event that is about one connection, and so is not numbered or kept."""
+    for each in dialect.encode(event):
+        transport.send(msgspec.json.encode(each))
+
+
+class _EventRate:
+    def __init__(self) -> None:
+        self._allowance, self._at = float(limits.EVENTS_IN_A_BURST), 0.0
+
+    def checked(self, event: events.Input, now: float) -> events.Input:
+        """Returns the event or its refusal. Media passes, as recordings come at any speed."""
+        if isinstance(event, events.Media):
+            return event
+        earned, self._at = (now - self._at) * limits.EVENTS_A_SECOND, now
+        self._allowance = min(self._allowance + earned, limits.EVENTS_IN_A_BURST)
+        if self._allowance >= 1:
+            self._allowance -= 1
+            return event
+        message = f"Events other than media are limited to {limits.EVENTS_A_SECOND} a second."
+        error = RequestError(ErrorCode.RATE_LIMITED, message)
+        return events.Unreadable(error, event_id=event.event_id)
+
+
+def _is_counted(event: Decoded, message: str | bytes) -> bool:
+    if isinstance(event, Unreadable):
+        return len(message) > limits.OTHER_EVENT_BYTES or type_of(message) not in _UNCOUNTED
+    return not isinstance(event, client.ConnectionEvent)

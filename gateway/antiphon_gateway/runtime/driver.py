@@ -36,13 +36,15 @@ class Services:
     policy: Policy
     mcp: McpServers = field(default_factory=McpServers)
     metrics: Metrics = field(default_factory=Metrics)
-    drain: GracefulShutdown = field(default_factory=lambda: GracefulShutdown(0))
+    shutdown: GracefulShutdown = field(default_factory=lambda: GracefulShutdown(0))
     quota: Quota = field(default_factory=Quota)
 
 
 class Driver(ABC):
-    def __init__(self, settings: Session, policy: Policy, services: Services) -> None:
-        self.id, self._services = settings.id, services
+    def __init__(
+        self, settings: Session, policy: Policy, services: Services, on_end: Callable[[], object]
+    ) -> None:
+        self.id, self._services, self._on_end = settings.id, services, on_end
         self._conversation = Conversation(settings, policy)
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._errands: dict[str, asyncio.Task[None]] = {}
@@ -113,6 +115,7 @@ class Driver(ABC):
             errand.cancel()
         self._services.engines.leave(self.id)
         self._note("Ended")
+        self._on_end()
 
     def _note(self, message: str) -> None:
         with logs.about(self.id):

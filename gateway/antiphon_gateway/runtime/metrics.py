@@ -8,8 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from antiphon_gateway.conversation.state.outbox import Measure, Stage
-from antiphon_gateway.engines.link import EngineLink
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import EngineLink, EnginePool
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 30)
 _OF_AN_ENGINE: dict[str, tuple[str, Callable[[EngineLink], float]]] = {

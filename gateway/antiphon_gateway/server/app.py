@@ -1,7 +1,9 @@
 """The routes."""
 
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -18,9 +20,10 @@ from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.engines.pool import TALKER, EnginePool
-from antiphon_gateway.options import FrontOptions, WatchOptions
+from antiphon_gateway.options import ServerOptions, WatchOptions
 from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.realtime.secret_routes import secret_routes
+from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
 from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
 from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_gateway.runtime.driver import Services
@@ -41,17 +44,23 @@ _USE_WEBSOCKET = (
 )
 
 
+class App(NamedTuple):
+    asgi: Starlette
+    work_left: Callable[[], int]  # calls and requests, which a graceful shutdown waits for
+
+
 def create_app(
-    options: FrontOptions, watch: WatchOptions, pool: EnginePool, drain: GracefulShutdown
-) -> Starlette:
+    options: ServerOptions, watch: WatchOptions, pool: EnginePool, shutdown: GracefulShutdown
+) -> App:
     started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
     defaults = Defaults(options.instructions, options.silence_ms)
     policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults)
     mcp = McpServers(options.mcp_servers)
     quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
-    services = Services(pool, DelegationClient(watch, pool), policy, mcp, drain=drain, quota=quota)
-    registry, load = CallRegistry(services, secrets, options.gateway_name), RequestLimiter(services)
-    drain.work_left = lambda: registry.call_count + load.requests
+    delegates = DelegationClient(watch, pool)
+    services = Services(pool, delegates, policy, mcp, shutdown=shutdown, quota=quota)
+    registry = CallRegistry(services, secrets, options.gateway_name)
+    sockets, limiter = WebSocketRoutes(registry, watch), RequestLimiter(services)
 
     async def models(request: Request) -> Response:
         infos = [pool.require(TALKER), *(status.info for status in pool.statuses)]
@@ -65,13 +74,13 @@ def create_app(
         return JSONResponse(cards[name])
 
     async def voices(_: Request) -> Response:
-        return speech.voices(load)
+        return speech.voices(limiter)
 
     async def realtime(socket: WebSocket) -> None:
         if "call_id" in socket.query_params:
             await socket.send_denial_response(await no_webrtc(socket))
         else:
-            await registry.connect(socket)
+            await sockets.realtime(socket)
 
     async def not_a_socket(request: Request) -> Response:
         """A browser hides why a socket was refused, so the SDK asks here."""
@@ -87,32 +96,33 @@ def create_app(
         *studio_routes(pool, needs_key=bool(options.api_key)),
     ]
     middleware = [
-        # Outside the door, so that a page can read why it was refused.
+        # Outside authentication, so that a page can read why it was refused.
         Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
         Middleware(AuthMiddleware, options, secrets, {route.path for route in open_routes}),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
     routes = [
         *open_routes,
-        *monitor_routes(services, registry, load),
+        *monitor_routes(services, registry, limiter),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
         Route("/v1/audio/voices", voices),
-        post("/v1/audio/speech", partial(speech.speak, load)),
-        post("/v1/audio/transcriptions", partial(transcriptions.transcribe, load), large),
-        post("/v1/images/generations", partial(images.generate, load)),
-        post("/v1/images/edits", partial(images.edit, load), large),
-        WebSocketRoute("/v1/realtime/video", registry.connect_video),
+        post("/v1/audio/speech", partial(speech.speak, limiter)),
+        post("/v1/audio/transcriptions", partial(transcriptions.transcribe, limiter), large),
+        post("/v1/images/generations", partial(images.generate, limiter)),
+        post("/v1/images/edits", partial(images.edit, limiter), large),
+        WebSocketRoute("/v1/realtime/video", sockets.video),
         WebSocketRoute("/v1/realtime", realtime),
         Route("/v1/realtime", not_a_socket),
         WebSocketRoute("/v1/duplex", realtime),
-        WebSocketRoute(MAGE_ROUTE, registry.connect_mage),
-        *chat_routes(services, load),
+        WebSocketRoute(MAGE_ROUTE, sockets.mage),
+        *chat_routes(services, limiter),
         *secret_routes(secrets, pool, policy),
         *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
     ]
     handlers = dict.fromkeys((HTTPException, RequestError), _refuse)
-    return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+    asgi = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+    return App(asgi, lambda: registry.call_count + len(limiter.requests))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

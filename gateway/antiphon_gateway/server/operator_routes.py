@@ -21,7 +21,7 @@ def probe_routes(services: Services) -> list[Route]:
         return JSONResponse({"status": "ok"})
 
     async def ready(_: Request) -> Response:
-        services.drain.refuse_new_work()
+        services.shutdown.refuse_new_work()
         pool.require()
         counts = {
             "engines": sum(engine.is_open for engine in pool.engines),
@@ -34,18 +34,20 @@ def probe_routes(services: Services) -> list[Route]:
     return [Route("/health", health), Route("/ready", ready)]
 
 
-def monitor_routes(services: Services, registry: CallRegistry, load: RequestLimiter) -> list[Route]:
+def monitor_routes(
+    services: Services, registry: CallRegistry, limiter: RequestLimiter
+) -> list[Route]:
     metrics = services.metrics
     metrics.follow(services.engines)
     metrics.gauge("calls", "Open calls, with any that may resume", lambda: registry.call_count)
     metrics.gauge("tasks", "The gateway's asyncio tasks", lambda: len(asyncio.all_tasks()))
-    metrics.gauge("requests", "HTTP requests, running or queued", lambda: load.requests)
-    metrics.gauge("queued_requests", "HTTP requests that wait their turn", lambda: load.queued)
+    metrics.gauge("requests", "HTTP requests, running or queued", lambda: len(limiter.requests))
+    metrics.gauge("queued_requests", "HTTP requests that wait their turn", lambda: limiter.queued)
 
     async def scrape(_: Request) -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def server_load(_: Request) -> Response:
-        return JSONResponse({"server_load": load.requests + registry.video_count})
+        return JSONResponse({"server_load": len(limiter.requests) + registry.video_count})
 
     return [Route("/metrics", scrape), Route("/load", server_load)]

@@ -12,6 +12,7 @@ import ssl
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 from urllib.parse import quote
@@ -21,13 +22,12 @@ from starlette.applications import Starlette
 
 from antiphon_gateway.engines.pool import EnginePool
 from antiphon_gateway.engines.sources import Source
-from antiphon_gateway.options import FrontOptions, WatchOptions
-from antiphon_gateway.realtime.uvicorn_websocket import DirectSocket
+from antiphon_gateway.options import ServerOptions, WatchOptions
+from antiphon_gateway.realtime.websocket import DirectSocket
 from antiphon_gateway.runtime.admission import GracefulShutdown
 from antiphon_gateway.server import lan
 from antiphon_gateway.server.app import create_app
 from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
-from antiphon_gateway.server.lan import lan_address
 from antiphon_gateway.web.auth import is_loopback
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
@@ -35,38 +35,35 @@ from antiphon_protocol.process import logs, open_files
 from antiphon_protocol.process.options import LogOptions
 
 
+def run(options: ServerOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
+    logs.configure(log)
+    open_files.raise_limit()
+    host = "127.0.0.1" if options.lan else options.host
+    if not (is_loopback(host) or options.api_key or options.no_auth):
+        raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
+    with contextlib.ExitStack() as stack:
+        port, on_lan = stack.enter_context(_listen(host, options.port)), None
+        if options.lan:  # HTTPS is on the same port of another address
+            on_lan = stack.enter_context(_listen(lan.lan_address(options.host), port.number))
+        _serve(options, watch, port, on_lan, source)
+
+
 @dataclass(frozen=True)
-class ListeningSocket:
+class _Port:
     host: str
     socket: socket.socket
 
     @property
-    def port(self) -> int:
+    def number(self) -> int:
         return int(self.socket.getsockname()[1])
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-@dataclass(frozen=True)
-class ListeningSockets:
-    main: ListeningSocket
-    lan: ListeningSocket | None = None  # for HTTPS, on the same port of another address
+        return f"[{self.host}]:{self.number}" if ":" in self.host else f"{self.host}:{self.number}"
 
 
 @contextlib.contextmanager
-def listening(options: FrontOptions) -> Iterator[ListeningSockets]:
-    host = "127.0.0.1" if options.lan else options.host
-    if not (is_loopback(host) or options.api_key or options.no_auth):
-        raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
-    with _listen(host, options.port) as main, contextlib.ExitStack() as stack:
-        lan = _listen(lan_address(options.host), main.port) if options.lan else None
-        yield ListeningSockets(main, stack.enter_context(lan) if lan else None)
-
-
-@contextlib.contextmanager
-def _listen(host: str, port: int) -> Iterator[ListeningSocket]:
+def _listen(host: str, port: int) -> Iterator[_Port]:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -76,28 +73,21 @@ def _listen(host: str, port: int) -> Iterator[ListeningSocket]:
     # Accepted sockets inherit this. Without it a small event can wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # or closing waits for ever on a peer that never reads
-        patience_ms = round(limits.SLOW_READER_SECONDS * 1000)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience_ms)
+        timeout_ms = round(limits.SLOW_READER_SECONDS * 1000)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
     with listener:
-        yield ListeningSocket(host, listener)
-
-
-def run(options: FrontOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
-    logs.configure(log)
-    open_files.raise_limit()
-    with listening(options) as listeners:
-        _run(options, watch, listeners, source)
+        yield _Port(host, listener)
 
 
 class _FirstServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, drain: GracefulShutdown) -> None:
+    def __init__(self, config: uvicorn.Config, shutdown: GracefulShutdown) -> None:
         super().__init__(config)
-        self._drain = drain
+        self._shutdown = shutdown
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would close every socket at once. A second signal still has it do so.
-        if sig == signal.SIGTERM and not self._drain.has_begun:
-            self._drain.has_begun = True
+        if sig == signal.SIGTERM and not self._shutdown.has_begun:
+            self._shutdown.has_begun = True
         else:
             super().handle_exit(sig, frame)
 
@@ -126,7 +116,7 @@ def _config(app: Starlette, **more: Any) -> uvicorn.Config:
     return config
 
 
-def _main_config(app: Starlette, options: FrontOptions) -> uvicorn.Config:
+def _main_config(app: Starlette, options: ServerOptions) -> uvicorn.Config:
     certificate, key = options.ssl_certfile, options.ssl_keyfile
     if key and not certificate:
         raise CommandError("--ssl-keyfile needs --ssl-certfile.")
@@ -141,37 +131,39 @@ def _main_config(app: Starlette, options: FrontOptions) -> uvicorn.Config:
         raise CommandError(f"Cannot serve TLS with {files}: {cause}.") from None
 
 
-def _run(
-    options: FrontOptions, watch: WatchOptions, listeners: ListeningSockets, source: Source
+def _serve(
+    options: ServerOptions, watch: WatchOptions, port: _Port, on_lan: _Port | None, source: Source
 ) -> None:
-    if listeners.lan and not options.no_auth:
+    if on_lan and not options.no_auth:
         options.api_key = options.api_key or [secrets.token_urlsafe(16)]
-    pool, drain = EnginePool(options.served_model_name), GracefulShutdown(options.drain_timeout)
-    app, secure = create_app(options, watch, pool, drain), "s" if options.ssl_certfile else ""
-    url = f"ws{secure}://{listeners.main.address}/v1/realtime"
-    server = _FirstServer(_main_config(app, options), drain)
+    secure = "s" if options.ssl_certfile else ""
+    url = f"ws{secure}://{port.address}/v1/realtime"
+    on_ready = partial(print, f"Antiphon is ready at {url}", flush=True)
+    pool = EnginePool(options.served_model_name, on_ready)
+    shutdown = GracefulShutdown(options.drain_timeout)
+    app, work_left = create_app(options, watch, pool, shutdown)
+    server = _FirstServer(_main_config(app, options), shutdown)
     others = list[tuple[uvicorn.Server, socket.socket]]()
-    key = f"#key={quote(options.api_key[0], safe='')}" if listeners.lan and options.api_key else ""
-    pool.on_ready = lambda: print(f"Antiphon is ready at {url}", flush=True)
+    key = f"#key={quote(options.api_key[0], safe='')}" if on_lan and options.api_key else ""
     print(f"Starting at {url}; waiting for the engine to load and warm up.")
-    print(f"The studio is at http{secure}://{listeners.main.address}/{key}", flush=True)
-    if listeners.lan:
-        with lan.certificate(listeners.lan.host) as file:
-            others.append((_SecondServer(_config(app, ssl_certfile=file)), listeners.lan.socket))
-        print(lan.invitation(f"https://{listeners.lan.address}/{key}"), flush=True)
+    print(f"The studio is at http{secure}://{port.address}/{key}", flush=True)
+    if on_lan:
+        with lan.certificate(on_lan.host) as file:
+            others.append((_SecondServer(_config(app, ssl_certfile=file)), on_lan.socket))
+        print(lan.invitation(f"https://{on_lan.address}/{key}"), flush=True)
 
     async def main() -> None:
-        helpers = [asyncio.create_task(source(pool)), asyncio.create_task(drain.run())]
-        helpers += [asyncio.create_task(other.serve([listener])) for other, listener in others]
-        for helper in helpers:
-            helper.add_done_callback(lambda _: setattr(server, "should_exit", True))
+        tasks = [asyncio.create_task(source(pool)), asyncio.create_task(shutdown.run(work_left))]
+        tasks += [asyncio.create_task(other.serve([listener])) for other, listener in others]
+        for task in tasks:
+            task.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:
-            await server.serve([listeners.main.socket])
+            await server.serve([port.socket])
         finally:
             pool.close()
-        for helper in helpers:
-            if helper.done():
-                helper.result()
+        for task in tasks:
+            if task.done():
+                task.result()
 
     # uvicorn raises its signal again once it has stopped; both must unwind, not kill.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -4,7 +4,7 @@ import contextlib
 import ipaddress
 from collections.abc import Collection
 from secrets import token_hex
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from antiphon_gateway.options import FrontOptions
+from antiphon_gateway.options import ServerOptions
 from antiphon_gateway.web.client_secrets import SecretStore, digest
 from antiphon_gateway.web.errors import http_refusal
 from antiphon_protocol.errors import ErrorCode
@@ -34,8 +34,7 @@ class Credentials(NamedTuple):
 
 
 def credentials_of(request: HTTPConnection) -> Credentials:
-    admitted: Credentials = request.scope["admission"]
-    return admitted
+    return cast(Credentials, request.scope["credentials"])
 
 
 def is_loopback(host: str) -> bool:
@@ -45,13 +44,17 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def allowed_origins(options: FrontOptions) -> list[str]:
+def allowed_origins(options: ServerOptions) -> list[str]:
     return [origin.rstrip("/").lower() for origin in options.allow_origin]
 
 
 class AuthMiddleware:
     def __init__(
-        self, app: ASGIApp, options: FrontOptions, secrets: SecretStore, open_paths: Collection[str]
+        self,
+        app: ASGIApp,
+        options: ServerOptions,
+        secrets: SecretStore,
+        open_paths: Collection[str],
     ) -> None:
         self._app, self._secrets, self._open_paths = app, secrets, open_paths
         # By digest, so that the time that a lookup takes tells nothing of any key.
@@ -96,8 +99,8 @@ class AuthMiddleware:
         return refusal
 
     def _admit(self, request: HTTPConnection) -> Response | None:
-        if admitted := self._recognise(request):
-            request.scope["admission"] = admitted
+        if credentials := self._recognise(request):
+            request.scope["credentials"] = credentials
             return None
         message = "The API key is missing or wrong, or the client secret has expired."
         return http_refusal(401, ErrorCode.INVALID_API_KEY, message)

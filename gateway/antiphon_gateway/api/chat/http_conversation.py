@@ -29,8 +29,7 @@ class HttpConversation(Driver):
         need: Need,
         on_end: Callable[[], object],
     ) -> None:
-        super().__init__(settings, policy, services)
-        self._on_end = on_end
+        super().__init__(settings, policy, services, on_end)
         self._outputs: asyncio.Queue[Output | RequestError] = asyncio.Queue()
         # Each has a reply of its own to wait for, so none overwrites another.
         self.delegations: deque[server.WatchDelegation] = deque(
@@ -70,7 +69,6 @@ class HttpConversation(Driver):
         if self.is_open:
             self._leave()
             self._outputs.put_nowait(refusal_of(error))
-            self._on_end()
 
     @property
     def _expires_at(self) -> float | None:

@@ -63,14 +63,14 @@ def following_ms(tick: Tick) -> float:
     return list(tick.frames.values())[-1][1] + _FRAME_MS
 
 
-async def run_tick(exchange: HttpConversation, tick: Tick) -> AsyncIterator[str | Ending]:
+async def run_tick(session: HttpConversation, tick: Tick) -> AsyncIterator[str | Ending]:
     """The reply's content, in the form that a JoyVL model writes."""
     began, ending, text, spoke = time.monotonic(), Ending(), "", False
     opening, gap = "</response>", ""
     decision = failure = delegated = None
-    exchange.give(tick, began)
-    exchange.give(FlushWatch(event_id=None), began)
-    while not isinstance(output := await exchange.next_output(), Settled):
+    session.give(tick, began)
+    session.give(FlushWatch(event_id=None), began)
+    while not isinstance(output := await session.next_output(), Settled):
         match output:
             case server.Error():
                 failure = failure or refusal_of(output.error)
@@ -95,7 +95,7 @@ async def run_tick(exchange: HttpConversation, tick: Tick) -> AsyncIterator[str 
         "spoke": spoke,
         "text": text.strip(),
         "delegated_question": delegated or None,
-        "delegation": _fields(exchange.delegations.popleft()) if exchange.delegations else None,
+        "delegation": _fields(session.delegations.popleft()) if session.delegations else None,
         "chunk_index": output.chunk_index,
         "frame_index": output.frame_index,
         "inference_skipped": not spoke and (decision is None or decision.score is None),

@@ -16,6 +16,7 @@ from antiphon_gateway.api.chat.joyvl import following_ms, read_tick, run_tick
 from antiphon_gateway.conversation.input.events import CancelRemarks
 from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.engines.pool import WATCHER
+from antiphon_gateway.runtime.admission import Admission
 from antiphon_gateway.runtime.driver import Services
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
@@ -33,21 +34,25 @@ class Key(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Slot:
     """The lock belongs to the id, so a tick that waited behind a reset finds a fresh session."""
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
-    exchange: HttpConversation | None = None
+    session: HttpConversation | None = None
     used: float = 0.0
     began: float | None = None  # when the frames' clock read zero
     next_ms: float = 0.0
 
+    def end(self) -> None:
+        if self.session:
+            self.session.end()
+
 
 @dataclass
-class _Visit:
+class _PendingTick:
     pieces: asyncio.Queue[str | Ending | RequestError] = field(default_factory=asyncio.Queue)
-    exchange: HttpConversation | None = None  # while its tick runs
+    session: HttpConversation | None = None  # while its tick runs
     is_gone: bool = False
 
 
@@ -55,112 +60,107 @@ class TickSessions:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._policy = dataclasses.replace(services.policy, converses=False, in_ticks=True)
-        self._seats: dict[Key, _Seat] = {}
+        self._slots: dict[Key, _Slot] = {}
+        self._admission = Admission(services.quota, "tick sessions", self._slots, self._quietest)
         self._ticks: set[asyncio.Task[None]] = set()
 
     async def tick(self, key: Key, body: ChatBody) -> AsyncGenerator[str | Ending]:
         """If the client goes, the models stop; the tick still ends, so the next starts clean."""
         read_tick(body, 0)  # a bad request must not open a session
-        task = asyncio.create_task(self._tick(key, body, visit := _Visit()))
+        task = asyncio.create_task(self._tick(key, body, pending := _PendingTick()))
         self._ticks.add(task)
         task.add_done_callback(self._ticks.discard)
         try:
-            while isinstance(piece := await visit.pieces.get(), str):
+            while isinstance(piece := await pending.pieces.get(), str):
                 yield piece
         finally:
-            visit.is_gone = True
-            if visit.exchange:
-                visit.exchange.give(CancelRemarks(event_id=None), time.monotonic())
+            pending.is_gone = True
+            if pending.session:
+                pending.session.give(CancelRemarks(event_id=None), time.monotonic())
         if isinstance(piece, RequestError):
             raise piece
         yield piece
 
     async def reset(self, key: Key) -> None:
-        if key in self._seats:
-            async with self._seated(key) as seat:
-                if seat.exchange:
-                    seat.exchange.end()
+        if key in self._slots:
+            async with self._locked(key) as slot:
+                slot.end()
 
     async def set_persona(self, key: Key, persona: str) -> None:
-        async with self._seated(key) as seat:
-            exchange = self._open(key, seat)
-            exchange.give(SessionUpdate({"watch": {"persona": persona}}), time.monotonic())
-            while not isinstance(output := await exchange.next_output(), server.SessionUpdated):
+        async with self._locked(key) as slot:
+            session = self._open(key, slot)
+            session.give(SessionUpdate({"watch": {"persona": persona}}), time.monotonic())
+            while not isinstance(output := await session.next_output(), server.SessionUpdated):
                 if isinstance(output, server.Error):
                     raise refusal_of(output.error)
 
-    async def _tick(self, key: Key, body: ChatBody, visit: _Visit) -> None:
+    async def _tick(self, key: Key, body: ChatBody, pending: _PendingTick) -> None:
         try:
-            async with self._seated(key) as seat:
-                if visit.is_gone:
+            async with self._locked(key) as slot:
+                if pending.is_gone:
                     return
-                exchange, now = self._open(key, seat), time.monotonic()
+                session, now = self._open(key, slot), time.monotonic()
                 # A replay may be faster than its video was, but a slow camera must not slow time.
-                elapsed_ms = 0 if seat.began is None else int(now - seat.began) * 1000
-                tick = read_tick(body, max(seat.next_ms, elapsed_ms))
-                visit.exchange = exchange
-                async for piece in run_tick(exchange, tick):
-                    visit.pieces.put_nowait(piece)
-                if seat.began is None:
-                    seat.began = time.monotonic()
-                seat.next_ms = following_ms(tick)
+                elapsed_ms = 0 if slot.began is None else int(now - slot.began) * 1000
+                tick = read_tick(body, max(slot.next_ms, elapsed_ms))
+                pending.session = session
+                async for piece in run_tick(session, tick):
+                    pending.pieces.put_nowait(piece)
+                if slot.began is None:
+                    slot.began = time.monotonic()
+                slot.next_ms = following_ms(tick)
         except RequestError as error:
-            visit.pieces.put_nowait(error)
+            pending.pieces.put_nowait(error)
         except Exception:  # or its request would wait for ever
             _log.exception("A tick failed")
             failure = RequestError(ErrorCode.ENGINE_ERROR, "The server failed; see its log.")
-            visit.pieces.put_nowait(failure)
+            pending.pieces.put_nowait(failure)
         finally:
-            visit.exchange = None
+            pending.session = None
 
     @contextlib.asynccontextmanager
-    async def _seated(self, key: Key) -> AsyncIterator[_Seat]:
-        if key not in self._seats:
+    async def _locked(self, key: Key) -> AsyncIterator[_Slot]:
+        if key not in self._slots:
             self._make_room(key.owner)
-        seat = self._seats.setdefault(key, _Seat())
-        if seat.users > limits.WAITING_TICKS:
+        slot = self._slots.setdefault(key, _Slot())
+        if slot.users > limits.WAITING_TICKS:
             message = f"{limits.WAITING_TICKS} requests are already waiting for this session."
             raise RequestError(ErrorCode.RATE_LIMITED, message)
-        seat.users += 1
+        slot.users += 1
         try:
-            async with seat.lock:
-                yield seat
+            async with slot.lock:
+                yield slot
         finally:
-            seat.users, seat.used = seat.users - 1, time.monotonic()
+            slot.users, slot.used = slot.users - 1, time.monotonic()
             self._tidy(key)
 
-    def _open(self, key: Key, seat: _Seat) -> HttpConversation:
-        if not (seat.exchange and seat.exchange.is_open):
+    def _open(self, key: Key, slot: _Slot) -> HttpConversation:
+        if not (slot.session and slot.session.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
             self._policy.defaults.fill(settings, {})
             policy = dataclasses.replace(self._policy, cache_salt=key.cache_salt)
-            seat.exchange = HttpConversation(
+            slot.session = HttpConversation(
                 settings, policy, self._services, WATCHER, lambda: self._tidy(key)
             )
-            seat.began, seat.next_ms = None, 0
-        seat.exchange.expires_at = time.monotonic() + limits.TICK_IDLE_SECONDS
-        return seat.exchange
+            slot.began, slot.next_ms = None, 0
+        slot.session.expires_at = time.monotonic() + limits.TICK_IDLE_SECONDS
+        return slot.session
 
     def _tidy(self, key: Key) -> None:
-        seat = self._seats[key]
-        if not seat.users and not (seat.exchange and seat.exchange.is_open):
-            del self._seats[key]
+        slot = self._slots[key]
+        if not slot.users and not (slot.session and slot.session.is_open):
+            del self._slots[key]
 
     def _make_room(self, owner: int) -> None:
-        quota = self._services.quota
-        owned = [seat for key, seat in self._seats.items() if key.owner == owner]
-        if quota.is_used_up(len(owned)) and not _end_quietest(owned):
-            quota.check_key(len(owned), "tick sessions")
-        most = quota.most_requests(self._services.engines)
-        if len(self._seats) >= most and not _end_quietest(self._seats.values()):
-            message = f"The server already holds {most} tick sessions, its --max-sessions."
-            raise RequestError(ErrorCode.SERVER_FULL, message)
+        if own := self._admission.check_key(owner):
+            self._slots[own[0]].end()
+        most = self._services.quota.most_requests(self._services.engines)
+        full = f"The server already holds {most} tick sessions, its --max-sessions."
+        if leaving := self._admission.check(owner, most - len(self._slots), full):
+            self._slots[leaving].end()
 
-
-def _end_quietest(seats: Iterable[_Seat]) -> bool:
-    """Clients do not say goodbye, so one that has gone quiet gives way to one that is here."""
-    quiet_since = time.monotonic() - limits.TICK_YIELD_SECONDS
-    idle = [seat for seat in seats if not seat.users and seat.used < quiet_since]
-    if idle and (exchange := min(idle, key=lambda seat: seat.used).exchange):
-        exchange.end()
-    return bool(idle)
+    def _quietest(self, keys: Iterable[Key]) -> list[Key]:
+        """Clients do not say goodbye, so one that has gone quiet gives way to one that is here."""
+        slots, quiet_since = self._slots, time.monotonic() - limits.TICK_YIELD_SECONDS
+        idle = [key for key in keys if not slots[key].users and slots[key].used < quiet_since]
+        return sorted(idle, key=lambda key: slots[key].used)

@@ -29,7 +29,7 @@ from antiphon_protocol.session import Persona
 _SESSION_HEADERS = ("x-streaming-session", "x-session-id")
 
 
-def chat_routes(services: Services, load: RequestLimiter) -> list[Route]:
+def chat_routes(services: Services, limiter: RequestLimiter) -> list[Route]:
     ticks, transcripts_of = TickSessions(services), defaultdict[int, Transcripts](Transcripts)
 
     async def chat(request: BufferedRequest) -> Response:
@@ -37,29 +37,32 @@ def chat_routes(services: Services, load: RequestLimiter) -> list[Route]:
         body = decoded(request.data, ChatBody)
         if request.flat_errors or body.session_id:
             return await tick(request, body)
-        if pictures.wants_pictures(body, load.engine(Need(model=body.model))):
+        if pictures.wants_pictures(body, limiter.engine(Need(model=body.model))):
             return await draw(request, body)
         need = Need(talks=True, model=body.model)
-        require_language(engine := load.engine(need))
-        await load.admit(request)
-        jobs, transcripts = load.jobs(request, need), transcripts_of[credentials_of(request).owner]
+        require_language(engine := limiter.engine(need))
+        await limiter.admit(request)
+        jobs, transcripts = (
+            limiter.jobs(request, need),
+            transcripts_of[credentials_of(request).owner],
+        )
         pieces = text.answer(services, request, body, Messages(jobs, transcripts))
         chat_audio = ChatAudio(body, jobs, transcripts) if wants_sound(body) else None
         return await completion(_new_id("chatcmpl"), engine.model, body, pieces, chat_audio)
 
     async def tick(request: BufferedRequest, body: ChatBody) -> Response:
         request.flat_errors = True
-        require_language(engine := load.engine(WATCHER))
-        load.count(request)
+        require_language(engine := limiter.engine(WATCHER))
+        limiter.count(request)
         pieces = contextlib.aclosing(ticks.tick(_key(request, body), body))
         entered = await request.exits.enter_async_context(pieces)
         return await completion(_new_id("intchat"), engine.model, body, entered)
 
     async def draw(request: BufferedRequest, body: ChatBody) -> Response:
-        model = require_diffusion(engine := load.engine(DRAWER)).model
+        model = require_diffusion(engine := limiter.engine(DRAWER)).model
         (drawing := pictures.drawing_of(body, decoded(request.data, Json))).check(engine)
-        await load.admit(request)
-        pieces = pictures.pieces_of(drawing.run(load.jobs(request, DRAWER)))
+        await limiter.admit(request)
+        pieces = pictures.pieces_of(drawing.run(limiter.jobs(request, DRAWER)))
         return await completion(_new_id("chatcmpl"), model, body, pieces)
 
     async def reset(request: BufferedRequest) -> Response:
@@ -98,5 +101,5 @@ def _key(request: Request, body: SessionBody) -> Key:
         message = f"session_id: The limit is {limits.NAME_CHARS} characters, in a header too."
         raise RequestError(ErrorCode.TOO_LARGE, message, "session_id")
     address = request.client.host if request.client and name == "default" else ""
-    admitted = credentials_of(request)
-    return Key(admitted.owner, address, name, admitted.cache_salt)
+    credentials = credentials_of(request)
+    return Key(credentials.owner, address, name, credentials.cache_salt)

@@ -45,11 +45,11 @@ async def answer(
         await messages.read(body.messages)
         need = Need(talks=True, model=body.model)
         policy = dataclasses.replace(_POLICY, cache_salt=credentials_of(request).cache_salt)
-        exchange = HttpConversation(settings, policy, services, need, lambda: None)
-        request.exits.callback(exchange.end)
+        conversation = HttpConversation(settings, policy, services, need, lambda: None)
+        request.exits.callback(conversation.end)
         options = ResponseOptions(conversation="none", input=messages.items)
-        exchange.give(ResponseCreate(options), time.monotonic())
-        while not isinstance(output := await exchange.next_output(), server.ResponseDone):
+        conversation.give(ResponseCreate(options), time.monotonic())
+        while not isinstance(output := await conversation.next_output(), server.ResponseDone):
             if isinstance(output, server.Error):
                 raise refusal_of(output.error)
             if isinstance(output, server.TextDelta | server.TranscriptDelta | server.AudioDelta):

@@ -41,7 +41,7 @@ class EngineActor:
     def retire(self) -> None:
         """Returns once the engine has handed its sessions over. The caller then ends the actor."""
         self._retiring = True
-        self._engine.drain()
+        self._engine.terminate()
         if not self._whereabouts.failure:
             self._keeper.join()
 

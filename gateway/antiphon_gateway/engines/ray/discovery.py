@@ -8,8 +8,7 @@ from functools import partial
 
 import msgspec
 
-from antiphon_gateway.engines.link import EngineLink
-from antiphon_gateway.engines.pool import EnginePool
+from antiphon_gateway.engines.pool import EngineLink, EnginePool
 from antiphon_gateway.engines.ray.listing import Assignment, Listing
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
@@ -75,8 +74,8 @@ class RayDiscovery:
             if place and place.failure:
                 self._failed(name, place.address, place.failure)
             elif place and name not in self._links:
-                self._links[name] = engine = self._pool.add(name, place.address, place.keys)
-                engine.on_hung = partial(self._restart, name, place.address)
+                restart = partial(self._restart, name, place.address)
+                self._links[name] = self._pool.add(name, place.address, place.keys, restart)
         unplaced = (name for name, place in listing.engines.items() if place is None)
         self._unplaced = {name: self._unplaced.get(name, 0) + 1 for name in unplaced}
         for name in (name for name, count in self._unplaced.items() if count == _PLACING_LISTINGS):
