@@ -1,1 +1,1 @@
-"""The load harness, `antiphon bench`. Its modules are private."""
+"""Holds the load harness, `antiphon bench`. Its modules are private."""

@@ -1,4 +1,4 @@
-"""One person on a call: speaks, listens to the answer, and sometimes speaks over it."""
+"""Simulates one person on a call, who speaks, hears the answer, and sometimes speaks over it."""
 
 import asyncio
 import base64
@@ -22,7 +22,7 @@ _INTERRUPT_AFTER_SECONDS = 1.0
 
 
 @dataclass
-class _Exchange:
+class _TurnState:
     turn: Turn
     began: float
     ended: float
@@ -40,7 +40,7 @@ class Caller:
         self._wire, self._samples, self._start = wire, samples, start
         self._tool_outputs = tool_outputs
         self.microphone = Microphone(wire)
-        self._now: _Exchange | None = None
+        self._now: _TurnState | None = None
         self._changed = asyncio.Event()
 
     async def take_turn(self, utterance: Utterance, *, hears_it_out: bool = True) -> Turn:
@@ -48,30 +48,30 @@ class Caller:
         began, ended = self.microphone.say(utterance)
         old = self._now
         turn = Turn(ended - self._start, utterance.words)
-        self._now = exchange = _Exchange(turn, began, ended, old.player.runs_dry if old else 0.0)
+        self._now = state = _TurnState(turn, began, ended, old.player.runs_dry if old else 0.0)
         try:
-            await self._listen(exchange, hears_it_out)
+            await self._listen(state, hears_it_out)
         except TimeoutError:
             self._samples.failures.append(f"Nothing came for {PATIENCE_SECONDS:.0f} s.")
-        first = exchange.player.first_audible
+        first = state.player.first_audible
         turn.wait = PATIENCE_SECONDS if first is None else first - ended if first > ended else None
-        turn.stalls, turn.cut_in = exchange.player.stalls, turn.cut_in or turn.wait is None
+        turn.stalls, turn.cut_in = state.player.stalls, turn.cut_in or turn.wait is None
         self._samples.turns.append(turn)
-        if exchange.old_runs_dry > began:
-            stopped = exchange.old_runs_dry if exchange.stopped is None else exchange.stopped
+        if state.old_runs_dry > began:
+            stopped = state.old_runs_dry if state.stopped is None else state.stopped
             self._samples.stops.append(max(0.0, stopped - began))
         return turn
 
-    async def _listen(self, exchange: _Exchange, hears_it_out: bool) -> None:
+    async def _listen(self, state: _TurnState, hears_it_out: bool) -> None:
         def leaves_at() -> float | None:
-            first, dry = exchange.player.first_audible, exchange.player.runs_dry
-            if not hears_it_out and first is not None and first > exchange.ended:
+            first, dry = state.player.first_audible, state.player.runs_dry
+            if not hears_it_out and first is not None and first > state.ended:
                 return first + _INTERRUPT_AFTER_SECONDS
-            return max(dry, exchange.ended) if exchange.is_over else None
+            return max(dry, state.ended) if state.is_over else None
 
         while (leaves := leaves_at()) is None:
             self._changed.clear()
-            since = max(exchange.ended, exchange.player.runs_dry)
+            since = max(state.ended, state.player.runs_dry)
             async with asyncio.timeout(since + PATIENCE_SECONDS - time.monotonic()):
                 await self._changed.wait()
         await asyncio.sleep(leaves - time.monotonic())
@@ -86,35 +86,35 @@ class Caller:
                     await self._hear(self._now, event, time.monotonic())
                 self._changed.set()
 
-    async def _hear(self, exchange: _Exchange, event: Event, now: float) -> None:
-        turn = exchange.turn
+    async def _hear(self, state: _TurnState, event: Event, now: float) -> None:
+        turn = state.turn
         match event["type"]:
             case "input_audio_buffer.speech_started":
                 # A pause in the recording may have ended a turn, whose answer is now void.
-                turn.cut_in |= (exchange.player.first_audible or now) < now
-                exchange.player, exchange.responses, exchange.is_over = Player(), set(), False
-                exchange.stopped = exchange.stopped or min(now, exchange.old_runs_dry)
+                turn.cut_in |= (state.player.first_audible or now) < now
+                state.player, state.responses, state.is_over = Player(), set(), False
+                state.stopped = state.stopped or min(now, state.old_runs_dry)
             case "conversation.item.input_audio_transcription.completed":
                 turn.heard = f"{turn.heard or ''} {event['transcript']}".strip()
             case "conversation.item.input_audio_transcription.failed":
                 self._samples.failures.append(error_in(event))
             case "response.created":
-                exchange.responses.add(event["response"]["id"])
+                state.responses.add(event["response"]["id"])
             case "response.output_audio.delta" | "response.audio.delta":
                 pcm = base64.b64decode(event["delta"])
-                if event["response_id"] in exchange.responses:
-                    exchange.player.play(pcm, now)
-                elif exchange.stopped is None:
+                if event["response_id"] in state.responses:
+                    state.player.play(pcm, now)
+                elif state.stopped is None:
                     seconds = len(pcm) / BYTES_A_SECOND
-                    exchange.old_runs_dry = max(exchange.old_runs_dry, now) + seconds
+                    state.old_runs_dry = max(state.old_runs_dry, now) + seconds
                 else:
-                    exchange.stopped = now
+                    state.stopped = now
             case "response.timings":
                 turn.stages = {k[:-3]: ms / 1000 for k, ms in event.items() if k.endswith("_ms")}
-            case "response.done" if event["response"]["id"] in exchange.responses:
-                await self._finish(exchange, event["response"])
+            case "response.done" if event["response"]["id"] in state.responses:
+                await self._finish(state, event["response"])
 
-    async def _finish(self, exchange: _Exchange, response: Event) -> None:
+    async def _finish(self, state: _TurnState, response: Event) -> None:
         calls = [item for item in response.get("output") or () if item["type"] == "function_call"]
         if response["status"] == "failed":
             self._samples.failures.append(error_in(response.get("status_details") or {}))
@@ -125,9 +125,9 @@ class Caller:
                 await self._answer(call)
             await self._wire.send("response.create")
             return
-        elif exchange.player.first_audible is None:
+        elif state.player.first_audible is None:
             self._samples.failures.append("A reply had no sound.")
-        exchange.is_over = True
+        state.is_over = True
 
     async def _answer(self, call: Event) -> None:
         output = self._tool_outputs.get(call["name"], "Done.")

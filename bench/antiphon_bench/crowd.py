@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from antiphon_bench.plan import Plan
 from antiphon_bench.records import Samples
-from antiphon_bench.scenarios import Seat
+from antiphon_bench.scenarios import VirtualUser
 from antiphon_client.internal.pacing import until_first
 from antiphon_protocol.process import open_files
 
@@ -16,7 +16,7 @@ _CLOCK_CHECK_SECONDS = 0.1
 
 
 def gather(plan: Plan, processes: int, progress: Callable[[float], None]) -> Samples:
-    """`progress` is told the seconds gone, twice a second."""
+    """Returns the samples of one round. `progress` is told the seconds gone, twice a second."""
     count, began = min(processes, plan.sessions), time.monotonic()
     shares = [(plan, range(first, plan.sessions, count)) for first in range(count)]
     context = multiprocessing.get_context("spawn")
@@ -30,21 +30,23 @@ def gather(plan: Plan, processes: int, progress: Callable[[float], None]) -> Sam
 
 def _work(plan: Plan, numbers: range) -> Samples:
     open_files.raise_limit()
-    return asyncio.run(_fill_seats(plan, numbers))
+    return asyncio.run(_run_users(plan, numbers))
 
 
-async def _fill_seats(plan: Plan, numbers: range) -> Samples:
+async def _run_users(plan: Plan, numbers: range) -> Samples:
     samples, start = Samples(), time.monotonic()
 
     async def everyone() -> None:
-        await asyncio.gather(*(Seat(plan, number, start, samples).fill() for number in numbers))
+        await asyncio.gather(
+            *(VirtualUser(plan, number, start, samples).run() for number in numbers)
+        )
 
     await until_first(everyone(), check_clock(samples.timing_errors))
     return samples
 
 
 async def check_clock(errors: list[float]) -> None:
-    """How late this process wakes is how wrong any time that it takes can be."""
+    """Records how late this process wakes, which is how wrong any time that it takes can be."""
     while True:
         due = time.monotonic() + _CLOCK_CHECK_SECONDS
         await asyncio.sleep(_CLOCK_CHECK_SECONDS)

@@ -54,7 +54,7 @@ def times_of(samples: Samples) -> dict[str, list[float]]:
 
 
 def figures_of(samples: Samples) -> Figures:
-    """A figure with nothing to measure it by is left out."""
+    """Returns a round's figures, less any with nothing to measure it by."""
     turns = samples.turns
     figures: Figures = {
         f"{name}_p{rank}": round(float(np.percentile(times, rank)) * 1000, 1)
@@ -91,12 +91,12 @@ def parse_targets(given: Sequence[str]) -> Figures:
 
 
 def missed(figures: Figures, targets: Figures) -> list[str]:
-    """A target with no figure was not shown to hold."""
+    """Lists the missed targets. One with no figure was not shown to hold, and so is missed."""
     return [name for name, ceiling in targets.items() if figures.get(name, math.inf) > ceiling]
 
 
 def verdict(figures: Figures, targets: Figures) -> Verdict:
-    """A late harness makes a server look slower, never faster, so it excuses only a miss."""
+    """Judges a round. A late harness only makes a server look slower, so it excuses only a miss."""
     if not missed(figures, targets):
         return "met"
     is_trusted = figures.get("timing_error_p99", 0) <= TRUSTED_TIMING_MS

@@ -1,4 +1,4 @@
-"""A microphone that never stops: it sends silence when there is nothing to say."""
+"""Simulates a microphone that never stops: it sends silence when there is nothing to say."""
 
 import itertools
 import time
@@ -25,7 +25,7 @@ class Microphone:
             await self._wire.send("input_audio_buffer.append", audio=piece)
 
     def say(self, utterance: Utterance) -> tuple[float, float]:
-        """When its first and last samples of speech are spoken."""
+        """Queues an utterance, and returns when its first and last samples are to be spoken."""
         start = self._next_sample_at + len(self._to_say) / BYTES_A_SECOND + utterance.onset
         self._to_say += utterance.pcm
         return start, start + utterance.seconds

@@ -1,4 +1,4 @@
-"""The options of `antiphon bench`."""
+"""Declares the options of `antiphon bench`."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""A server started for one run, so that its first turn and its memory can be measured."""
+"""Starts a server for one run, so that its first turn and its memory can be measured."""
 
 import contextlib
 import subprocess
@@ -21,7 +21,7 @@ class OwnServer:
         return self.url.replace("ws", "http", 1).removesuffix("/v1/realtime")
 
     def memory_mib(self) -> tuple[float, float]:
-        """The resident size of the gateway, and of the engine."""
+        """Returns the resident size of the gateway, and of the engine."""
         engine = sum(child.memory_info().rss for child in self.process.children())
         return self.process.memory_info().rss / 2**20, engine / 2**20
 

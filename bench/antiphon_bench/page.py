@@ -1,4 +1,4 @@
-"""A run as one HTML file."""
+"""Writes a run as one HTML file."""
 
 from collections.abc import Iterator
 from html import escape

@@ -1,4 +1,4 @@
-"""What one round of callers does. It is sent whole to each process that makes calls."""
+"""Declares what one round of callers does. It is sent whole to each process that makes calls."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def voice_settings(
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Tables are merged at every depth, unless the change gives one another `type`."""
+    """Merges tables at every depth, unless the change gives one another `type`."""
     result = base | changes
     for key in base.keys() & changes.keys():
         old, new = base[key], changes[key]

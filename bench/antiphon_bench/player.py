@@ -1,4 +1,4 @@
-"""A loudspeaker with no buffer."""
+"""Simulates a loudspeaker with no buffer."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Small SVG plots that need no script, style sheet or font of their own."""
+"""Draws small SVG plots that need no script, style sheet or font of their own."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _LEGEND_LINE = 18
 def plot(
     title: str, axes: tuple[str, str], series: Mapping[str, Points], *, joined: bool = True
 ) -> str:
-    """Both axes start at zero. With no points, there is no plot."""
+    """Draws a plot whose axes start at zero. With no points, there is no plot."""
     if not (points := [point for each in series.values() for point in each]):
         return ""
     across, up = (_ticks(max(values)) for values in zip(*points, strict=True))

@@ -16,7 +16,7 @@ Gather = Callable[[Plan], Samples]
 def race(
     plan: Plan, lanes: Sequence[tuple[Server, Entrant]], targets: Figures, gather: Gather
 ) -> None:
-    """Two servers go A, B, B, A, with the same callers saying the same things."""
+    """Runs the rounds. Two servers go A, B, B, A, with the same callers saying the same things."""
     halves = [lanes, lanes[::-1]] if len(lanes) > 1 else [lanes]
     totals = {id(entrant): Samples() for _, entrant in lanes}
     seconds = plan.seconds / len(halves)

@@ -1,4 +1,4 @@
-"""What callers saw. Every time is in seconds."""
+"""Declares the records of what callers saw. Every time is in seconds."""
 
 from msgspec import Struct
 

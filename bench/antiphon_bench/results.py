@@ -1,4 +1,4 @@
-"""A whole run, as its JSON file holds it."""
+"""Declares a whole run, as its JSON file holds it."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ class Results(Struct, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        """Of the first server alone. A ramp has met its targets if any number of calls did."""
+        """The first server alone is judged. A ramp has met its targets if any round did."""
         verdicts = [each.verdict for each in self.entrants[0].rounds]
         if "met" in verdicts:
             return "met"

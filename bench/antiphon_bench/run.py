@@ -1,4 +1,4 @@
-"""One run of `antiphon bench`."""
+"""Carries out one run of `antiphon bench`."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""What one seat in the crowd does until the round ends."""
+"""Plays one virtual user's scenario until the round ends."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from antiphon_bench.records import Samples
 from antiphon_bench.wire import Event, Failure, Refused, Wire, dial, error_in
 from antiphon_client.internal.pacing import paced, until_first
 
-_STAGGER_SECONDS = 10.0  # about one exchange
+_STAGGER_SECONDS = 10.0  # about one turn and its answer
 _THINKING_SECONDS = (0.3, 1.5)
 _SOAK_CALL_SECONDS = (20.0, 300.0)
 _WATCH = {"output_modalities": ["text"], "watch": {"query": "Tell me when you see a dog."}}
@@ -22,13 +22,13 @@ _VIDEO_FPS, _STEER_SECONDS = 24, 5.0
 
 
 @dataclass
-class Seat:
+class VirtualUser:
     plan: Plan
     number: int
     start: float
     samples: Samples
 
-    async def fill(self) -> None:
+    async def run(self) -> None:
         plan, end = self.plan, self.start + self.plan.seconds
         self._chance = random.Random(f"{plan.seed} {self.number}")
         stagger = min(_STAGGER_SECONDS, plan.seconds / 4)
@@ -70,10 +70,10 @@ class Seat:
                 if time.monotonic() > until:
                     return
 
-        camera = [self._film(wire)] if plan.frames else []
+        camera = [self._send_frames(wire)] if plan.frames else []
         await until_first(converse(), caller.microphone.run(), caller.ears(), *camera)
 
-    async def _film(self, wire: Wire) -> None:
+    async def _send_frames(self, wire: Wire) -> None:
         """A frame a second, stamped with the time that it was sent."""
         first = self._chance.randrange(len(frames := self.plan.frames))
         async for frame in paced(itertools.cycle(frames[first:] + frames[:first]), 1.0):
@@ -86,7 +86,7 @@ class Seat:
                 sent = self.start + (await _next(wire, "watch.decision"))["timestamp_ms"] / 1000
                 self.samples.gate_lags.append(time.monotonic() - sent)
 
-        await until_first(judge(), self._film(wire))
+        await until_first(judge(), self._send_frames(wire))
 
     async def _steer(self, wire: Wire, until: float) -> None:
         sent: dict[str, float] = {}

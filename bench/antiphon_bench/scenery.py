@@ -1,4 +1,4 @@
-"""Drawn camera frames, for a run that is given no video."""
+"""Draws camera frames for a run that is given no video."""
 
 import io
 
@@ -9,7 +9,7 @@ _PLACES, _STILLS = 12, 6
 
 
 def scenes() -> list[list[bytes]]:
-    """A ball in each of some places, and for each some JPEGs that differ only by noise."""
+    """Draws a ball in each of some places, each as some JPEGs that differ only by noise."""
     chance, result = np.random.default_rng(0), []
     for place in range(_PLACES):
         image = Image.linear_gradient("L").resize((640, 480)).convert("RGB")

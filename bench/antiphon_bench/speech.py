@@ -1,4 +1,4 @@
-"""Recordings for a caller to say: the user's, or a few of the harness's own."""
+"""Loads recordings for a caller to say: the user's, or a few of the harness's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ def _recording(file: Path) -> Utterance:
 
 
 def utterance(pcm: bytes, words: str | None) -> Utterance:
-    """Speech is every 10 ms within 35 dB of the loudest, and 15 dB above the room's noise."""
+    """Finds the speech: every 10 ms within 35 dB of the loudest, and 15 dB above the noise."""
     samples = np.frombuffer(pcm or bytes(2), "<i2").astype(np.float64)
     power = np.square(np.pad(samples, (0, -len(samples) % _FRAME))).reshape(-1, _FRAME).mean(axis=1)
     speech = np.flatnonzero(power > max(power.max() / 10**3.5, np.percentile(power, 10) * 32))

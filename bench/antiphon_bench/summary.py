@@ -1,4 +1,4 @@
-"""A run in rows and sentences, for the terminal and the page alike."""
+"""Puts a run into rows and sentences, for the terminal and the page alike."""
 
 import statistics
 from collections import Counter
@@ -11,13 +11,13 @@ _FAILURES_SHOWN = 5
 
 
 def shown_round(entrant: Entrant) -> Round:
-    """Of a ramp, the largest that met the targets, or else the smallest."""
+    """Picks a ramp's largest round that met the targets, or else its smallest."""
     rounds = sorted(entrant.rounds, key=lambda each: each.sessions)
     return next((each for each in reversed(rounds) if each.verdict == "met"), rounds[0])
 
 
 def table(results: Results) -> list[list[str]]:
-    """The first row is the heading. There is a column for each server."""
+    """Returns the figures as rows, the heading first, with a column for each server."""
     columns = [_column(shown_round(entrant)) for entrant in results.entrants]
     labels = dict.fromkeys(label for column in columns for label in column)
     rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]

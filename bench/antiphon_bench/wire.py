@@ -1,4 +1,4 @@
-"""A Realtime socket in plain JSON. It takes any server's events as they come, with no schema."""
+"""Speaks Realtime in plain JSON. It takes any server's events as they come, with no schema."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ _TRY_AGAIN_LATER = 1013
 
 
 class Failure(Exception):
-    """It ends a call."""
+    """A failure ends a call."""
 
 
 class Refused(Failure):
@@ -35,7 +35,7 @@ class Wire:
         self._socket = socket
 
     async def send(self, type: str, **fields: Any) -> None:
-        """Bytes go as base64."""
+        """Sends an event, with any bytes as base64."""
         await self._socket.send(msgspec.json.encode({"type": type, **fields}), text=True)
 
     async def receive(self) -> Event:

@@ -1,4 +1,4 @@
-"""Word errors, which take no notice of case, punctuation, or "10" for "ten"."""
+"""Counts word errors, with no notice of case, punctuation, or "10" for "ten"."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`python -m antiphon_studies NAME [flags for antiphon serve]`"""
+"""Runs one study: `python -m antiphon_studies NAME [flags for antiphon serve]`."""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-"""One caller's wait, against the same models called one after another by plain libraries."""
+"""Compares one caller's wait with the same models called in turn by plain libraries."""
 
 import asyncio
 import statistics

@@ -1,4 +1,4 @@
-"""What other work on the server costs a caller."""
+"""Measures what other work on the server costs a caller."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ Busy = Callable[[], Coroutine[Any, Any, object]]
 
 
 def compare(target: Server, name: str, busy: Busy) -> float:
-    """`busy` keeps the server working until it is cancelled. Gives the wait without it."""
+    """Reports the wait beside `busy`, which runs until cancelled, and returns the wait alone."""
     print("\nA caller alone")
     alone = asyncio.run(_call(target, asyncio.Event().wait))
     print(f"\nA caller beside {name}")

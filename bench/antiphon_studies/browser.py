@@ -1,4 +1,4 @@
-"""The wait that the studio shows, against the harness's."""
+"""Compares the wait that the studio shows with the harness's."""
 
 import asyncio
 import shutil

@@ -16,7 +16,7 @@ Cost = tuple[float, float]  # seconds, and MiB
 
 
 def cap(process: psutil.Process) -> None:
-    """Above what it has now, since threads and libraries reserve much that they never touch."""
+    """Caps memory above what is held now, since libraries reserve much that they never touch."""
     most = process.memory_info().vms + ROOM_MIB * MIB
     process.rlimit(psutil.RLIMIT_AS, (most, most))
 
@@ -29,7 +29,7 @@ def cost(process: psutil.Process, work: Callable[[], object]) -> Cost:
 
 
 def told(costs: Sequence[Cost], most_seconds: float = 1.0) -> str:
-    """The most memory, since later runs reuse what the first one took."""
+    """Describes the costs, by the most memory, since later runs reuse what the first one took."""
     seconds, mib = zip(*costs, strict=True)
     assert max(seconds) < most_seconds, f"It took {max(seconds):.1f} s."
     median, longest = statistics.median(seconds) * 1000, max(seconds) * 1000

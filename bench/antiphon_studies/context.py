@@ -1,4 +1,4 @@
-"""What a long prompt costs other callers, and a long history its own caller and the gateway."""
+"""Measures what a long prompt costs others, and a long history its caller and the gateway."""
 
 import asyncio
 import itertools

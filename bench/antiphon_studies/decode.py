@@ -1,4 +1,4 @@
-"""One sequence's time for a token, against memory's limit, transformers and llama.cpp."""
+"""Compares one sequence's time for a token with memory's limit, transformers and llama.cpp."""
 
 import os
 import statistics

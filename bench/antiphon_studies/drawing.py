@@ -1,4 +1,4 @@
-"""How fast generated frames come, what they hold on to, and what they cost a call."""
+"""Measures how fast generated frames come, what they hold on to, and what they cost a call."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ _LONG_CHUNKS, _STEER_EVERY, _STRETCHES = 500, 5, 5
 
 
 def run(flags: list[str]) -> None:
-    """The pipeline is `make tiny-diffusion`'s, unless the flags have `--diffusion=MODEL`."""
+    """Runs the study, on `make tiny-diffusion`'s pipeline unless given `--diffusion=MODEL`."""
     flags = ["--diffusion=.cache/tiny-diffusion", *flags]
     name = [flag for flag in flags if flag.startswith("--diffusion=")][-1].partition("=")[2]
     with solo.serving(flags) as (target, own):

@@ -1,4 +1,4 @@
-"""An engine with no models: its every reply is the caller's own sound, as it arrives."""
+"""Runs an engine with no models, whose every reply is the caller's own sound, as it arrives."""
 
 from collections import Counter
 from collections.abc import Iterator

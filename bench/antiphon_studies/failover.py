@@ -1,4 +1,4 @@
-"""How long a lost engine takes to notice, and how long the call then goes unanswered."""
+"""Measures how long a lost engine takes to notice, and how long the call then goes unanswered."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""What a frame costs, and what a watch costs a call beside it."""
+"""Measures what a frame costs, and what a watch costs a call beside it."""
 
 import asyncio
 import contextlib
@@ -100,8 +100,8 @@ async def _fast_stream(target: Server, scenes: list[list[bytes]]) -> None:
 async def _keep_watching(target: Server, scenes: list[list[bytes]]) -> None:
     async with _watching(target) as session:
 
-        async def drain() -> None:
+        async def discard_events() -> None:
             while await _decision(session):
                 pass
 
-        await asyncio.gather(_stream(session, scenes, 2), drain())
+        await asyncio.gather(_stream(session, scenes, 2), discard_events())

@@ -1,4 +1,4 @@
-"""What a call costs the gateway, with 20 ms of audio each way every 20 ms.
+"""Measures what a call costs the gateway, with 20 ms of audio each way every 20 ms.
 
 The callers are bare sockets that send one frame over and over. Real clients would take both cores.
 """

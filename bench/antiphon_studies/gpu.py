@@ -1,4 +1,4 @@
-"""Each way of running the language model, against plain transformers, alone and in a batch."""
+"""Compares each way of running the language model with plain transformers, alone and batched."""
 
 import asyncio
 import importlib.util
@@ -23,7 +23,7 @@ _BATCHES, _TOKENS = (1, 16), 128
 
 
 def run(flags: list[str]) -> None:
-    """With `--random`, the models are tiny ones with random weights, and need no hub."""
+    """Runs the study. With `--random`, the models are tiny and untrained, and need no hub."""
     has_gpu = torch.cuda.is_available()
     print(torch.cuda.get_device_name() if has_gpu else "No GPU: this only shows that it runs.")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""What input past a limit costs, and whether other calls notice. It needs Linux.
+"""Measures what input past a limit costs, and whether other calls notice. It needs Linux.
 
 A refusal is made under a cap on the address space, and the study fails if one takes a second.
 """

@@ -1,4 +1,4 @@
-"""The engine's part of the study of limits: its decoders, each in a process of its own."""
+"""Measures the engine's decoders for the study of limits, each in a process of its own."""
 
 import io
 import math

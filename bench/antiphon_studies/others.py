@@ -1,4 +1,4 @@
-"""Other people's servers, on loopback, for as long as a study needs them."""
+"""Runs other people's servers, on loopback, for as long as a study needs them."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _START_SECONDS = 600
 
 @contextlib.contextmanager
 def serving(*command: object, probe: str = "/") -> Iterator[str]:
-    """The command's last argument is to be its port. Gives its URL, once that answers."""
+    """Runs a command, with a port as its last argument, and yields its URL once that answers."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     words, url = [*map(str, command), str(port)], f"http://127.0.0.1:{port}"
@@ -40,7 +40,7 @@ def serving(*command: object, probe: str = "/") -> Iterator[str]:
 
 
 def llama_server(model: str, *flags: object) -> contextlib.AbstractContextManager[str]:
-    """With the model in Q8_0, which has as many bits as Antiphon's weights."""
+    """Serves the model with llama.cpp in Q8_0, which has as many bits as Antiphon's weights."""
     if not shutil.which("llama-server"):
         raise CommandError("Build llama.cpp for this processor, and put llama-server on the PATH.")
     command = ["llama-server", "--model", converted(model)[0], "--offline", "--temp", 0]

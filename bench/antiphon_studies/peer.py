@@ -1,4 +1,4 @@
-"""Antiphon against Hugging Face's speech-to-speech, with the same models and the same silence."""
+"""Compares Antiphon with Hugging Face's speech-to-speech, with the same models and silence."""
 
 import contextlib
 import shutil

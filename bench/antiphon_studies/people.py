@@ -1,4 +1,4 @@
-"""Recorded human speech, with its words, from two Debian packages."""
+"""Loads recorded human speech, with its words, from two Debian packages."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _HEADERLESS = {  # these come with no transcript; the words are model-labelled
 
 
 def short_recordings() -> list[Utterance]:
-    """The 16 that are as long as a turn of conversation."""
+    """Returns the 16 recordings that are as long as a turn of conversation."""
     return [each for each in debian_recordings() if 1 <= each.seconds <= 4]
 
 

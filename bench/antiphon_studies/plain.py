@@ -1,4 +1,4 @@
-"""The baseline: the same models, called one after another by plain library calls."""
+"""Runs the baseline: the same models, called one after another by plain library calls."""
 
 import os
 import time
@@ -48,13 +48,13 @@ class PlainWhisper:
         return str(self._processor.decode(tokens[0], skip_special_tokens=True)).strip()
 
     def word_errors(self, said: Sequence[str], heard: Sequence[str]) -> float:
-        """After Whisper's own normaliser, so that "10" for "ten" is no error."""
+        """Counts word errors after Whisper's own normaliser, so that "10" for "ten" is no error."""
         normalise = self._processor.tokenizer.normalize
         return float(jiwer.wer([*map(normalise, said)], [*map(normalise, heard)]))
 
 
 def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTurn]:
-    """With the default models. The first call of each is a warm-up, and is not counted."""
+    """Times a script with the default models. The first call of each is an uncounted warm-up."""
     models = ModelOptions(preset="cpu")
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.model)
     model = transformers.AutoModelForImageTextToText.from_pretrained(
@@ -81,7 +81,7 @@ def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTu
 
 
 def forward_pass(image: Image, question: str) -> float:
-    """The best of eight times of the default model on one frame, which is not split into tiles."""
+    """Returns the default model's best of eight times on one frame, not split into tiles."""
     name = ModelOptions(preset="cpu").model
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)

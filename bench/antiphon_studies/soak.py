@@ -1,4 +1,4 @@
-"""Every kind of session at once, for half an hour, among rude clients and engine kills.
+"""Runs every kind of session at once, for half an hour, among rude clients and engine kills.
 
 Of two engines, one is killed every four minutes. The other lives throughout, and so shows a leak.
 """
@@ -26,9 +26,9 @@ from antiphon_client.internal.pacing import until_first
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_studies import report, solo
-from antiphon_studies.visitors import Visit, Visitors
+from antiphon_studies.soak_clients import Scenario, SoakClients
 
-_KILL_SECONDS, _SETTLING_SECONDS, _VISIT_SECONDS = 240, 300, 240
+_KILL_SECONDS, _SETTLING_SECONDS, _SCENARIO_SECONDS = 240, 300, 240
 _MOST_GROWTH = 1.05
 _GAUGES = ("calls", "requests", "waiting_sessions", "tasks", "engine_tasks")
 
@@ -51,16 +51,16 @@ class _Soak:
         self._began = 0.0
 
     async def run(self) -> list[str]:
-        visitors, before = Visitors(self._own.url, self._chance), await self._counts_at_rest()
+        clients, before = SoakClients(self._own.url, self._chance), await self._counts_at_rest()
         self._began = time.monotonic()
 
         async def crowd() -> None:
-            rude = self._visit(visitors.rude, pause=5)
+            rude = self._repeat(clients.rude, pause=5)
             await asyncio.gather(
-                self._long_call(), self._visit(visitors.polite), rude, self._kill()
+                self._long_call(), self._repeat(clients.polite), rude, self._kill()
             )
 
-        await until_first(crowd(), self._score_choice())
+        await until_first(crowd(), self._sample_memory())
         await asyncio.sleep(limits.RESUME_GRACE_SECONDS)
         after = await self._counts_at_rest()
         for name, count in self._done.items():
@@ -94,18 +94,18 @@ class _Soak:
         self._done["turns of the long call"] = len(samples.turns)
         self._done.update(f"  which met: {cause}" for cause in samples.failures)
 
-    async def _visit(self, visits: list[Visit], pause: float = 0) -> None:
-        for visit in itertools.takewhile(
-            lambda _: self._elapsed < self._seconds, itertools.cycle(visits)
+    async def _repeat(self, scenarios: list[Scenario], pause: float = 0) -> None:
+        for scenario in itertools.takewhile(
+            lambda _: self._elapsed < self._seconds, itertools.cycle(scenarios)
         ):
             may_be_dropped = [websockets.ConnectionClosed] if pause else []
             try:
                 with contextlib.suppress(*may_be_dropped):
-                    await asyncio.wait_for(visit(), _VISIT_SECONDS)
+                    await asyncio.wait_for(scenario(), _SCENARIO_SECONDS)
             except Exception as error:
-                self._faults.append(f"At {self._elapsed:.0f} s, {visit.__name__}: {error!r}")
+                self._faults.append(f"At {self._elapsed:.0f} s, {scenario.__name__}: {error!r}")
                 print(self._faults[-1], flush=True)
-            self._done[f"visits: {visit.__name__}"] += 1
+            self._done[f"visits: {scenario.__name__}"] += 1
             await asyncio.sleep(pause)
 
     async def _kill(self) -> None:
@@ -115,7 +115,7 @@ class _Soak:
                 engine.kill()
                 self._done["engines killed"] += 1
 
-    async def _score_choice(self) -> None:
+    async def _sample_memory(self) -> None:
         while True:
             sizes = {name: process.memory_info().rss for name, process in self._kept.items()}
             self._memory.append((self._elapsed, sizes))

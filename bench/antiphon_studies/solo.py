@@ -1,4 +1,4 @@
-"""One caller who says a script once through, to a server of the study's own."""
+"""Runs one caller who says a script once through, to a server of the study's own."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""`talker.py VOICE PORT`: Piper as an OpenAI speech server, at the 16 kHz of the peer."""
+"""Serves Piper as OpenAI's speech API, at the peer's 16 kHz: `talker.py VOICE PORT`."""
 
 import sys
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""The gateway process and the `antiphon` command. Its modules are private."""
+"""Holds the gateway process and the `antiphon` command. Its modules are private."""

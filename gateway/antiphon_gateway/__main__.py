@@ -1,4 +1,4 @@
-"""`python -m antiphon_gateway` is the `antiphon` command."""
+"""Runs the `antiphon` command as `python -m antiphon_gateway`."""
 
 from antiphon_gateway.cli.main import main
 

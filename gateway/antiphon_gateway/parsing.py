@@ -1,4 +1,4 @@
-"""Reads what a client sent as a struct, or says which field is at fault."""
+"""Reads what a client sent, as a struct or as base64 media, or says which field is at fault."""
 
 import string
 from typing import Any, TypeVar
@@ -38,22 +38,22 @@ def decoded(body: bytes, kind: type[_Body]) -> _Body:
 
 
 def check_values(message: str | bytes) -> None:
-    """Only media makes a message large. Megabytes of small values would take far more, parsed."""
+    """Refuses very many values: only media needs a large message, and values swell when parsed."""
     commas = message.count(",") if isinstance(message, str) else message.count(b",")
     if commas > limits.EVENT_VALUES:
         cause = f"The event has more than {limits.EVENT_VALUES} values."
         raise TooManyValues(ErrorCode.TOO_LARGE, cause)
 
 
-def checked(data: bytes, param: str) -> bytes:
-    if len(data) > limits.MEDIA_BYTES:
-        message = f"{param}: It has {len(data)} bytes, and the limit is {limits.MEDIA_BYTES}."
+def checked(data: bytes, param: str, most: int | None = None) -> bytes:
+    if len(data) > (most := most or limits.MEDIA_BYTES):
+        message = f"{param}: It has {len(data)} bytes, and the limit is {most}."
         raise RequestError(ErrorCode.TOO_LARGE, message, param)
     return data
 
 
 def bare_base64(text: str) -> str:
-    """Without the head of a data URL, or the line breaks that the `base64` command makes."""
+    """Strips the head of a data URL, and the line breaks that the `base64` command makes."""
     if text.isascii():  # any other is no base64, and would take a slow path
         text = text.translate(_NO_SPACES)  # a split would make an object of every word
     # The last comma, since a browser's recording is of the type `video/webm;codecs=vp8,opus`.
@@ -61,7 +61,7 @@ def bare_base64(text: str) -> str:
 
 
 def inline_bytes(text: str | bytes, param: str) -> bytes:
-    """Base64, bare or in a data URL. No address from a client is ever opened."""
+    """Decodes base64, bare or in a data URL. No address from a client is ever opened."""
     if isinstance(text, bytes):  # from a binary frame
         return checked(text, param)
     try:

@@ -9,7 +9,7 @@ import pytest
 from websockets.asyncio.server import serve
 
 from antiphon_bench.caller import Caller
-from antiphon_bench.crowd import _fill_seats
+from antiphon_bench.crowd import _run_users
 from antiphon_bench.plan import Plan, Server
 from antiphon_bench.records import Samples
 from antiphon_bench.speech import Utterance
@@ -29,7 +29,7 @@ async def other_server(handler, **how):
 
 async def one_call(server, **more):
     plan = Plan(server=server, script=SCRIPT, settings={}, seconds=0.01, **more)
-    return await _fill_seats(plan, range(1))
+    return await _run_users(plan, range(1))
 
 
 async def send(socket, kind, **fields):

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from antiphon_gateway.api.chat.bodies import ChatBody
-from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
+from antiphon_gateway.api.chat.joyvl import Key, TickSessions
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.conversation.watch.delegation import DelegationOutcome

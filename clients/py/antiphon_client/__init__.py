@@ -1,4 +1,4 @@
-"""A client for Antiphon's realtime socket. Its events are in `antiphon_protocol`."""
+"""This is a client for Antiphon's realtime socket. Its events are in `antiphon_protocol`."""
 
 from antiphon_client._async import AsyncSession, connect
 from antiphon_client._camera import SourceFailed

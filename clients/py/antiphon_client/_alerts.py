@@ -1,4 +1,4 @@
-"""`antiphon watch`: a timeline on the terminal, and each alert to a webhook or to JSON lines."""
+"""Runs `antiphon watch`, which prints a timeline and sends each alert to a webhook or a file."""
 
 import base64
 import contextlib

@@ -1,4 +1,4 @@
-"""The asynchronous client."""
+"""Implements the asynchronous client."""
 
 import asyncio
 import base64
@@ -23,7 +23,10 @@ _UNREAD_EVENTS = 512
 
 
 class AsyncSession:
-    """Audio is mono, 16-bit little-endian PCM, at 24 kHz unless the settings say otherwise."""
+    """A session sends and receives the events of one call.
+
+    Audio is mono, 16-bit little-endian PCM, at 24 kHz unless the settings say otherwise.
+    """
 
     def __init__(self, connection: Connection, kind: str) -> None:
         self._connection, self._kind = connection, kind
@@ -36,7 +39,7 @@ class AsyncSession:
         await self._connection.send(event)
 
     async def receive(self) -> ServerEvent:
-        """The next event. Types that this client does not know are skipped."""
+        """Return the next event. Types that this client does not know are skipped."""
         event = await self._unread.get()
         self._has_room.set()
         if isinstance(event, Exception):
@@ -125,7 +128,7 @@ class AsyncSession:
         return event_id
 
     async def stop_video(self) -> None:
-        """The file is whole once `OutputVideoDone` has come."""
+        """Stop the video. The file is whole once `OutputVideoDone` has come."""
         await self.send(client.OutputVideoStop())
 
 

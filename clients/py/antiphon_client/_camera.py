@@ -1,4 +1,4 @@
-"""Frames at a set rate from a file, a webcam, or an RTSP or MJPEG camera."""
+"""Reads frames at a set rate from a file, a webcam, or an RTSP or MJPEG camera."""
 
 import asyncio
 import contextlib
@@ -32,12 +32,12 @@ class Frame:
 
 
 def shown(source: str) -> str:
-    """Without the password or the token that a camera's address may hold."""
+    """Returns the source without the password or the token that a camera's address may hold."""
     return re.sub(r"(?<=://).*@|\?.*", "", source) if "://" in source else source
 
 
 def frames_of(source: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
-    """A camera that has once given a frame is tried again for ever, and its losses are yielded."""
+    """Yields frames and losses. A camera that has once given a frame is tried again for ever."""
     is_live = "://" in source or _is_webcam(source)
     return _from_camera(source, fps) if is_live else _from_file(source, fps)
 

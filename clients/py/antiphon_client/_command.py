@@ -1,9 +1,7 @@
 """Declares `antiphon talk` and `antiphon watch`, which are imported only when they run."""
 
 from antiphon_client._options import TalkOptions, WatchCommandOptions
-from antiphon_protocol.process.options import (
-    Subcommand,
-)
+from antiphon_protocol.process.options import Subcommand
 
 
 def _watch(options: WatchCommandOptions) -> None:

@@ -1,4 +1,4 @@
-"""A stream of events in both directions, which outlives a dropped socket."""
+"""Carries events in both directions, and resumes the session when its socket drops."""
 
 import asyncio
 import contextlib
@@ -71,7 +71,7 @@ class Connection:
                 raise ConnectionFailed(f"The connection has closed: {error}.") from error
 
     async def receive(self) -> server.ServerEvent:
-        """For one reader. Types that this client does not know are skipped."""
+        """Returns the next event, to one reader. Types unknown to this client are skipped."""
         while True:
             try:
                 async with asyncio.timeout(_DEAD_SECONDS if self._token else None):
@@ -91,7 +91,7 @@ class Connection:
                     await self.send(client.SessionHeartbeat())
 
     async def close(self) -> None:
-        """Call once nothing is receiving."""
+        """Closes the connection, on which nothing may still be receiving."""
         if self._catch_up:
             self._catch_up.cancel()
 

@@ -12,7 +12,7 @@ _UNKNOWN = re.compile(r"Invalid (?:enum )?value .* - at `\$(.*)`")
 
 
 def known_event(data: str | bytes) -> ServerEvent | None:
-    """An item or part of an unknown kind is left out of its list. Outside one, the event is."""
+    """Decodes an event. What is unknown is left out of its list, or else the result is None."""
     while True:
         try:
             return _events.decode(data)

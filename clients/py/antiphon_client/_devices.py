@@ -1,4 +1,4 @@
-"""The default microphone and speaker."""
+"""Records from the default microphone, and plays on the default speaker."""
 
 import asyncio
 import threading
@@ -54,7 +54,7 @@ class Speaker:
             self._queued += pcm
 
     def stop(self) -> int:
-        """Drop what has not been played, and return its size."""
+        """Drops what has not been played, and returns its size."""
         with self._lock:
             dropped, self._queued = len(self._queued), bytearray()
         return dropped

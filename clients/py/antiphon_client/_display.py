@@ -1,4 +1,4 @@
-"""What `antiphon talk` prints: both sides' words, and the wait."""
+"""Prints both sides' words, and the wait, for `antiphon talk`."""
 
 from rich.console import Console
 

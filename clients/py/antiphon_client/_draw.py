@@ -1,4 +1,4 @@
-"""`antiphon talk --draw`: a video that is steered by what is said, and saved."""
+"""Runs `antiphon talk --draw`, which saves a video that is steered by what is said."""
 
 import asyncio
 import contextlib

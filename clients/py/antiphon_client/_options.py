@@ -1,4 +1,4 @@
-"""The options of `antiphon talk` and `antiphon watch`."""
+"""Declares the options of `antiphon talk` and `antiphon watch`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The blocking client: the asynchronous one, on a loop in a thread of its own."""
+"""Implements the blocking client, which runs the asynchronous one in a thread of its own."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ def _blocking(
 
 
 class Session:
-    """`AsyncSession` without `await`. One thread may send while another receives."""
+    """This is `AsyncSession` without `await`. One thread may send while another receives."""
 
     def __init__(self, session: AsyncSession, loop: asyncio.AbstractEventLoop) -> None:
         self._session, self._loop = session, loop
@@ -57,7 +57,7 @@ class Session:
     stop_video = _blocking(AsyncSession.stop_video)
 
     def receive(self, timeout: float | None = None) -> ServerEvent:
-        """The next event; raises `TimeoutError` if none comes within `timeout` seconds."""
+        """Return the next event, or raise `TimeoutError` if none comes in `timeout` seconds."""
 
         async def within() -> ServerEvent:
             async with asyncio.timeout(timeout):
@@ -81,7 +81,7 @@ def connect_sync(
 
 
 def watch_sync(source: str, request: str, **options: Any) -> Iterator[News]:
-    """`watch` without `async`."""
+    """Watch a file or a camera as `watch` does, without `async`."""
     with _loop_in_thread() as (loop, stack):
         news = watch(source, request, **options)
         stack.push_async_callback(news.aclose)

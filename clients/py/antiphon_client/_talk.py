@@ -1,4 +1,4 @@
-"""`antiphon talk`: a conversation from the terminal."""
+"""Runs `antiphon talk`, a conversation from the terminal."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Plain functions as tools: their schemas, and running the calls that the model makes."""
+"""Offers plain functions as tools, and runs the calls that the model makes."""
 
 import asyncio
 import inspect
@@ -44,7 +44,7 @@ class Function:
         }
 
     async def run(self, arguments: str) -> str:
-        """An error goes to the model too, which can then tell the user."""
+        """Runs the function. An error goes to the model too, which can then tell the user."""
         try:
             values = msgspec.structs.asdict(msgspec.json.decode(arguments, type=self._arguments))
             result = await asyncio.to_thread(self._function, **values)

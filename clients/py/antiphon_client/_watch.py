@@ -43,7 +43,10 @@ async def watch(
     fps: float = 1.0,
     **settings: Any,
 ) -> AsyncGenerator[News]:
-    """`settings` are those of `session.watch`. Each frame is sent once the last has been judged.
+    """Watch a file or a camera, and yield what happens.
+
+    `settings` are those of `session.watch`. Each frame is sent once the last has been judged.
+
 
     A source or a server that fails from the start raises `SourceFailed` or `ConnectionFailed`.
     """

@@ -1,1 +1,1 @@
-"""The HTTP API: chat, speech, transcription and pictures."""
+"""Serves the HTTP API: chat, speech, transcription and pictures."""

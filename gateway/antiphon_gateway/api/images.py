@@ -1,4 +1,4 @@
-"""`/v1/images/generations` and `/v1/images/edits`."""
+"""Serves `/v1/images/generations` and `/v1/images/edits`."""
 
 import io
 import time

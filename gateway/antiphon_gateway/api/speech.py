@@ -1,4 +1,4 @@
-"""`/v1/audio/speech` and `/v1/audio/voices`."""
+"""Serves `/v1/audio/speech` and `/v1/audio/voices`."""
 
 import re
 from collections.abc import AsyncIterator
@@ -47,13 +47,13 @@ Voice = str | _VoiceId | None
 
 
 def voice_name(*voices: Voice) -> str:
-    """Of the first that is given."""
+    """Returns the name of the first voice that is given."""
     voice = next(filter(None, voices), "")
     return (voice if isinstance(voice, str) else voice.id)[: limits.NAME_CHARS]
 
 
 def language_code(given: str | None) -> str | None:
-    """None leaves the language to the voice."""
+    """Returns a language's code, or None to leave the language to the voice."""
     codes = engine_requests.language_codes([given[:35]] if given else [])
     return _LANGUAGES.get(codes[0], codes[0]) if codes else None
 

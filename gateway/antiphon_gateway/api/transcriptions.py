@@ -1,4 +1,4 @@
-"""`/v1/audio/transcriptions`."""
+"""Serves `/v1/audio/transcriptions`."""
 
 import html
 import zlib

@@ -1,1 +1,1 @@
-"""The `antiphon` command, and how its options are read."""
+"""Holds the `antiphon` command, and reads its options."""

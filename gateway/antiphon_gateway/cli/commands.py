@@ -1,4 +1,4 @@
-"""The gateway's subcommands, and their options."""
+"""Declares the gateway's subcommands, each of which imports its code only when it runs."""
 
 import importlib.util
 from pathlib import Path
@@ -6,12 +6,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from antiphon_gateway.options import (
-    GatewayOptions,
-    RayOptions,
-    ServerOptions,
-    WatchOptions,
-)
+from antiphon_gateway.options import GatewayOptions, RayOptions, ServerOptions, WatchOptions
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import (
     DRAIN_SECONDS,
@@ -37,7 +32,7 @@ def _require_ray(address: str | None) -> None:
 
 
 def _serve(
-    front: ServerOptions,
+    server: ServerOptions,
     ray: RayOptions,
     models: ModelOptions,
     watch: WatchOptions,
@@ -50,8 +45,8 @@ def _serve(
     if not ray.engines:
         raise CommandError("--engines must be at least 1; `antiphon gateway` starts none.")
     # Any one engine may be left with all the calls.
-    models.engine_sessions = models.engine_sessions or front.max_sessions
-    run(front, watch, logs, sources.started(ray, models, logs, front.drain_timeout))
+    models.engine_sessions = models.engine_sessions or server.max_sessions
+    run(server, watch, logs, sources.started(ray, models, logs, server.drain_timeout))
 
 
 def _gateway(options: GatewayOptions, watch: WatchOptions, logs: LogOptions) -> None:
@@ -71,7 +66,7 @@ def _scale(ray: RayOptions, scale: _ScaleOptions, models: ModelOptions, logs: Lo
     from antiphon_gateway.engines.ray import actors, listing
 
     actors.connect(ray.ray)
-    actors.scale(listing.Fleet(ray, models, logs, scale.drain_timeout))
+    actors.scale(listing.EngineGroup(ray, models, logs, scale.drain_timeout))
 
 
 def _keys(options: _KeysOptions) -> None:

@@ -50,7 +50,7 @@ def add_flags(parser: argparse.ArgumentParser, groups: _Groups) -> None:
 
 
 def read_config(path: str, known: Collection[str]) -> dict[str, Any]:
-    """One file may serve every subcommand, so `known` is the options of them all."""
+    """Reads a config file. It may serve every subcommand, so `known` is all their options."""
     try:
         table = tomllib.loads(text := Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The `antiphon` command. Each package adds its subcommands by entry point."""
+"""Runs the `antiphon` command. Each package adds its subcommands by entry point."""
 
 import argparse
 import importlib.metadata

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import msgspec
 
@@ -26,9 +27,10 @@ Decoded = Input | ConnectionEvent
 
 
 class Dialect(ABC):
-    """An instance translates one session. A subclass must supply `_read` and `encode`."""
+    """A dialect translates one session's events. A subclass must supply `_read` and `encode`."""
 
     name: str | None = None  # the client's own for the session
+    converses = True  # else the session only watches, or makes video
     binary = False  # media is sent in binary frames
     refuses_by_http = False  # else a refused client gets a socket, an error event and a close code
     opening_event: str | None = None  # taken as sent, if no first event is awaited
@@ -52,7 +54,7 @@ class Dialect(ABC):
         return updated(new_session(model), patch)
 
     def policy(self, servers: Policy) -> Policy:
-        return servers
+        return servers if self.converses else replace(servers, converses=False, may_delegate=False)
 
     def need(self, settings: Session) -> Need:
         return Need(talks=True, sees=bool(settings.watch), model=settings.model)

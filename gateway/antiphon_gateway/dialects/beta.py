@@ -1,4 +1,4 @@
-"""OpenAI's beta dialect: flat settings, and older names for some events."""
+"""Implements OpenAI's beta dialect, which has flat settings and older names for some events."""
 
 from typing import Annotated
 
@@ -41,7 +41,7 @@ def session_patch(fields: Json, *, transcription: bool) -> Json:
 
 
 def in_beta_terms(text: str) -> str:
-    """An error's message or `param`, with the flat name of the field at fault."""
+    """Rewrites an error's message or `param` with the flat name of the field at fault."""
     for name, path in flat.PATHS.items():
         for root in ("session.", "response."):
             if text.startswith(root + path):

@@ -1,4 +1,4 @@
-"""vLLM-Omni's duplex dialect: GA's events, with more fields and a few events of its own."""
+"""Implements vLLM-Omni's duplex dialect: GA's events, with more fields and a few of its own."""
 
 import secrets
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The client events of vLLM-Omni's duplex dialect."""
+"""Reads the client events of vLLM-Omni's duplex dialect."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -1,4 +1,4 @@
-"""The session object of vLLM-Omni's duplex dialect."""
+"""Translates the session object of vLLM-Omni's duplex dialect."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -67,7 +67,7 @@ def input_format(now: audio.AudioFormat, name: str | None, rate: int | None) -> 
 
 
 def session_patch(given: Json, session: Session) -> Json:
-    """Fields that it does not know are ignored, as the clients of this dialect expect."""
+    """Returns a GA patch. Unknown fields are ignored, as the clients of this dialect expect."""
     patch = flat.nested(given)
     fields = converted({k: v for k, v in patch.items() if v is not None}, _Fields, "session")
     own = ("playback_commit_policy", "idle_timeout_s")

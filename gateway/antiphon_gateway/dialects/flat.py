@@ -1,4 +1,4 @@
-"""The flat fields and older names that the beta and duplex dialects share."""
+"""Translates the flat fields and older names that the beta and duplex dialects share."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ _CHOICES = (None, "auto", "none", "required")
 
 
 def nested(fields: Json) -> Json:
-    """Flat fields in their GA places. Any others stay as they are."""
+    """Moves flat fields to their GA places. Any others stay as they are."""
     result = {name: value for name, value in fields.items() if name not in PATHS}
     for name in fields.keys() & PATHS.keys():
         result = _with(result, PATHS[name].split("."), fields[name])
@@ -39,7 +39,7 @@ def nested(fields: Json) -> Json:
 
 
 def flattened(fields: Json) -> Json:
-    """The flat fields that a GA session or response has values for."""
+    """Returns the flat fields that a GA session or response has values for."""
     flat: Json = {}
     for name, path in PATHS.items():
         *steps, last = path.split(".")

@@ -64,7 +64,7 @@ class Ga(Dialect):
         return frames.pack(event) if self.binary else msgspec.json.encode(event)
 
     def describe(self, session: Json) -> Json:
-        """A session's settings, as a client sees them."""
+        """Returns a session's settings, as a client sees them."""
         if session["type"] == "realtime":
             return {name: value for name, value in session.items() if name != "extras"}
         shown = {name: session[name] for name in _TRANSCRIPTION_FIELDS if name in session}
@@ -76,7 +76,7 @@ class Ga(Dialect):
 
 
 def parts_in(event: Json) -> Iterator[Json]:
-    """The content of every item in an event, which may be of any shape."""
+    """Yields the content of every item in an event, which may be of any shape."""
     items = [event.get("item")]
     for response in _objects([event.get("response")]):
         items += [*_objects(response.get("input")), *_objects(response.get("output"))]

@@ -1,6 +1,5 @@
-"""vLLM-Omni's Mage-VL dialect: clips and questions in, comments out, and no history."""
+"""Implements vLLM-Omni's Mage-VL dialect: clips and questions in, comments out, and no history."""
 
-import dataclasses
 import re
 import secrets
 from collections.abc import Iterable
@@ -11,7 +10,6 @@ from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.state.outbox import Output, RemarksCancelled
-from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.conversation.watch.remarks import Remark
 from antiphon_gateway.conversation.watch.watcher import Settled
@@ -52,6 +50,7 @@ class _Window(Struct):
 
 class Mage(Dialect):
     name: str
+    converses = False
     idle_code = ErrorCode.IDLE_TIMEOUT
 
     def __init__(self, name: str | None, options: WatchOptions, *, scores: bool) -> None:
@@ -74,9 +73,6 @@ class Mage(Dialect):
 
     def initial(self, model: str | None, patch: Json) -> Session:
         return updated(new_session(), _SETTINGS)
-
-    def policy(self, servers: Policy) -> Policy:
-        return dataclasses.replace(servers, converses=False, may_delegate=False)
 
     def encode(self, output: Output) -> list[Json]:
         index = {"response_index": self._index}

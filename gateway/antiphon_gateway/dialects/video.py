@@ -1,6 +1,5 @@
-"""vLLM-Omni's streaming video dialect: one video for each socket, in binary frames."""
+"""Implements vLLM-Omni's streaming video dialect: one video for each socket, in binary frames."""
 
-import dataclasses
 import secrets
 from typing import Annotated, Any, Literal
 
@@ -9,7 +8,6 @@ from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.state.outbox import Output
-from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.video.controller import VideoBegan
 from antiphon_gateway.dialects.base import ATTACHED, Decoded, Dialect, check_size
 from antiphon_gateway.engines.pool import DRAWER, Need
@@ -65,6 +63,7 @@ class _Interaction(Struct):
 
 
 class Video(Dialect):
+    converses = False
     idle_code = ErrorCode.CONFIG_TIMEOUT
 
     def __init__(self) -> None:
@@ -73,9 +72,6 @@ class Video(Dialect):
         self._config: Json = {}
         self._began = False
         self._frames_sent = 0  # binary ones
-
-    def policy(self, servers: Policy) -> Policy:
-        return dataclasses.replace(servers, converses=False, may_delegate=False)
 
     def need(self, settings: Session) -> Need:
         return DRAWER

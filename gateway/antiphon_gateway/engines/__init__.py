@@ -1,1 +1,1 @@
-"""The engines that a gateway uses: a link to each, their pool, and those that it starts."""
+"""Starts or finds the engines that a gateway uses, and pools the links to them."""

@@ -10,7 +10,7 @@ from antiphon_protocol.process.keys import LinkKeys
 
 
 def new_keys() -> tuple[LinkKeys, LinkKeys]:
-    """The gateway's, and the engine's."""
+    """Returns the gateway's keys, and the engine's."""
     gateway_public, gateway_secret = (key.decode() for key in zmq.curve_keypair())
     engine_public, engine_secret = (key.decode() for key in zmq.curve_keypair())
     return (

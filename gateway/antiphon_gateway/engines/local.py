@@ -1,4 +1,4 @@
-"""The engine processes that `antiphon serve` starts, restarts and ends."""
+"""Starts, restarts and ends the engine processes of `antiphon serve`, each in a private folder."""
 
 import asyncio
 import contextlib
@@ -142,7 +142,7 @@ class PrivateFolder:
 
 
 class _Supervisor:
-    """It keeps one engine running, each time in a new folder."""
+    """A supervisor keeps one engine running, each time in a new folder."""
 
     def __init__(self, pool: EnginePool, launch: Launch) -> None:
         self._pool, self._launch = pool, launch

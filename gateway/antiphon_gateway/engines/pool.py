@@ -29,7 +29,7 @@ _FORCED_MOVE_SECONDS = 15.0
 
 @dataclass(frozen=True)
 class Need:
-    """It says what a session needs of an engine."""
+    """A need says what a session wants of an engine."""
 
     talks: bool = False
     sees: bool = False
@@ -62,7 +62,7 @@ WATCHER = Need(talks=True, sees=True)
 
 
 class PoolSession(Protocol):
-    """A session offers this to the pool: a call, or the work of an HTTP request."""
+    """The pool places anything with these methods: a call, or the work of an HTTP request."""
 
     @property
     def can_move(self) -> bool: ...
@@ -261,7 +261,7 @@ class EnginePool:
 
 
 class EngineLink:
-    """It is the gateway's end of the link to one engine: a DEALER socket and its heartbeat."""
+    """A link is the gateway's connection to one engine: a DEALER socket and its heartbeat."""
 
     def __init__(
         self,

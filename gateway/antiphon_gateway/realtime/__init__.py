@@ -1,1 +1,1 @@
-"""Calls: conversations that a client holds over a transport."""
+"""Serves calls, which are conversations that a client holds over a transport."""

@@ -34,7 +34,7 @@ _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.Conn
 
 
 class Call(Driver):
-    """It is a realtime session. If it is resumable, it outlives its transport for a while."""
+    """A call is a realtime session. If it is resumable, it outlives its transport for a while."""
 
     def __init__(
         self,

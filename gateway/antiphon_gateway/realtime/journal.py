@@ -37,7 +37,7 @@ class Journal:
             self._bytes -= len(self._events.popleft())
 
     def resume(self, request: SessionResume) -> list[bytes] | None:
-        """The events that were missed, or None if some are no longer kept."""
+        """Returns the events that were missed, or None if some are no longer kept."""
         # The answer to a resume can be lost too, and the new token with it. So the very same
         # request is good again, until the client has shown that it was answered.
         is_retry = self._retry is not None and self._retry[1] == request.event_id

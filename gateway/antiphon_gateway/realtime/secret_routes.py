@@ -1,4 +1,4 @@
-"""The routes that issue client secrets: GA's, and the beta dialect's two."""
+"""Issues client secrets, on GA's route and on the beta dialect's two."""
 
 from collections.abc import Callable
 from functools import partial

@@ -4,7 +4,7 @@ from typing import Protocol
 
 
 class TransportListener(Protocol):
-    """A call offers this to its transport. While it is full, no more input is read."""
+    """A transport gives its messages to a listener, and reads no more while that is full."""
 
     @property
     def is_full(self) -> bool: ...
@@ -13,7 +13,7 @@ class TransportListener(Protocol):
 
 
 class Transport(Protocol):
-    """It is one connection to a client. A call that is resumed has several, one after another."""
+    """A transport is one connection to a client. A resumed call has several, one after another."""
 
     def attach(self, listener: TransportListener) -> None:
         """Gives the listener the client's messages, from now until the close."""

@@ -129,7 +129,7 @@ class WebSocketTransport(Transport):
 
 
 class DirectSocket(WebSocketsSansIOProtocol):
-    """This is the way round ASGI. It leans on uvicorn, whose version is held to one series."""
+    """This protocol lets messages bypass ASGI. It ties uvicorn's version to one series."""
 
     _on_message: Callable[[str | bytes], None] | None = None
     _on_writable: Callable[[], None] | None = None

@@ -1,1 +1,1 @@
-"""What a conversation needs from outside: its engine, its clock and other servers."""
+"""Gives a conversation what it needs from outside: its engine, its clock and other servers."""

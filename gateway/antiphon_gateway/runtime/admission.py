@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Quota:
-    """It holds the operator's limits. Calls, tick sessions and requests are counted apart."""
+    """A quota holds the operator's limits. Calls, tick sessions and requests are counted apart."""
 
     in_all: int | None = None
     for_a_key: int | None = None
@@ -38,7 +38,7 @@ _Work = TypeVar("_Work", bound=_Owned)
 
 @dataclass(frozen=True)
 class Admission(Generic[_Work]):
-    """It counts one kind of work against the quota, and picks what gives way to a newcomer."""
+    """An admission counts one kind of work against the quota, and picks what gives way."""
 
     quota: Quota
     what: str  # the plural by which a refusal names the work
@@ -76,7 +76,7 @@ def has_room(held: Counter[int], owner: int, limit: int, more: int = 0) -> bool:
 
 
 class GracefulShutdown:
-    """Once it has begun, it refuses new work and gives the rest some time to end."""
+    """A shutdown that has begun refuses new work, and gives the rest some time to end."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout

@@ -77,13 +77,13 @@ class DelegationClient:
             if not is_http_url(url):
                 raise CommandError(f"Cannot delegate to {url!r}: expected http://HOST:PORT/v1.")
 
-    async def run(self, errand: Delegation) -> DelegationOutcome:
-        work = {"chat": self._chat, "image": self._image, "edit": self._edit}[errand.kind]
-        if errand.kind not in self._options.delegation_urls:
+    async def run(self, delegation: Delegation) -> DelegationOutcome:
+        work = {"chat": self._chat, "image": self._image, "edit": self._edit}[delegation.kind]
+        if delegation.kind not in self._options.delegation_urls:
             work = self._own_pipeline
         try:
             async with asyncio.timeout(self._options.delegation_timeout):
-                return await work(errand)
+                return await work(delegation)
         except TimeoutError:
             cause = f"did not answer within {self._options.delegation_timeout:g} seconds"
         except httpx.HTTPError as error:
@@ -91,23 +91,25 @@ class DelegationClient:
         except UNREADABLE:
             cause = "gave an answer that is not in OpenAI's format"
         except RequestError as error:
-            return DelegationOutcome(errand.id, error=error.message)
+            return DelegationOutcome(delegation.id, error=error.message)
         except _Failed as error:
             cause = str(error)
         except Exception:  # every delegation must have an outcome
             _log.exception("A delegation failed")
             cause = "could not be called; see the log"
-        _log.warning("The %s delegation server %s", errand.kind, cause)
-        return DelegationOutcome(errand.id, error=f"The {errand.kind} delegation server {cause}.")
+        _log.warning("The %s delegation server %s", delegation.kind, cause)
+        return DelegationOutcome(
+            delegation.id, error=f"The {delegation.kind} delegation server {cause}."
+        )
 
-    async def _chat(self, errand: Delegation) -> DelegationOutcome:
+    async def _chat(self, delegation: Delegation) -> DelegationOutcome:
         content = []
-        for seconds, still in errand.stills:
-            content += [_text(f"<{seconds:.1f} seconds>"), _picture(still)]
-        asked = {"role": "user", "content": [*content, _text(errand.question)]}
+        for seconds, jpeg in delegation.stills:
+            content += [_text(f"<{seconds:.1f} seconds>"), _picture(jpeg)]
+        asked = {"role": "user", "content": [*content, _text(delegation.question)]}
         # The salt opens the prompt, which parts callers in any server's prefix cache. As a field,
         # some servers would ignore it and others refuse it.
-        system = f"[Client {errand.cache_salt}]\n{_SOLVER}"
+        system = f"[Client {delegation.cache_salt}]\n{_SOLVER}"
         body = {
             "model": self._options.delegation_model or self._own_model,
             "messages": [{"role": "system", "content": system}, asked],
@@ -118,17 +120,20 @@ class DelegationClient:
         text = "".join(part.text or "" for part in answer.choices[0].message.parts)
         if not (digest := text.rpartition("</think>")[2].strip()):
             raise _Failed("gave an empty answer")
-        return DelegationOutcome(errand.id, digest[: limits.DELEGATED_CHARS])
+        return DelegationOutcome(delegation.id, digest[: limits.DELEGATED_CHARS])
 
-    async def _image(self, errand: Delegation) -> DelegationOutcome:
-        prompt = broken_up(errand.question, USUAL_TOKENS)
+    async def _image(self, delegation: Delegation) -> DelegationOutcome:
+        prompt = broken_up(delegation.question, USUAL_TOKENS)
         body = {"prompt": prompt, "size": "1024x1024", "response_format": "b64_json"}
         answer = await self._post("image", "/images/generations", body, _Images)
         media = f"data:image/png;base64,{answer.data[0].b64_json}"
-        return DelegationOutcome(errand.id, _HANDED_OVER["image"], media)
+        return DelegationOutcome(delegation.id, _HANDED_OVER["image"], media)
 
-    async def _edit(self, errand: Delegation) -> DelegationOutcome:
-        content = [_picture(_frame_to_edit(errand)), _text(errand.question or _DEFAULT_EDIT)]
+    async def _edit(self, delegation: Delegation) -> DelegationOutcome:
+        content = [
+            _picture(_frame_to_edit(delegation)),
+            _text(delegation.question or _DEFAULT_EDIT),
+        ]
         model = self._options.delegation_edit_model or self._options.delegation_model
         body = {
             "model": model or self._own_model,
@@ -138,17 +143,17 @@ class DelegationClient:
         for part in answer.choices[0].message.parts:
             url = part.image_url.url if part.image_url else part.text or ""
             if url.startswith("data:image/"):
-                return DelegationOutcome(errand.id, _HANDED_OVER["edit"], url)
+                return DelegationOutcome(delegation.id, _HANDED_OVER["edit"], url)
         raise _Failed("gave no picture")
 
-    async def _own_pipeline(self, errand: Delegation) -> DelegationOutcome:
-        drawing = Drawing((errand.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
-        if errand.kind == "edit":
-            drawing.pictures = [("frame", _frame_to_edit(errand))]
-        with contextlib.closing(EngineJobs(self._pool, DRAWER, errand.cache_salt)) as jobs:
+    async def _own_pipeline(self, delegation: Delegation) -> DelegationOutcome:
+        drawing = Drawing((delegation.question or _DEFAULT_EDIT)[: limits.PROMPT_CHARS], Sampling())
+        if delegation.kind == "edit":
+            drawing.pictures = [("frame", _frame_to_edit(delegation))]
+        with contextlib.closing(EngineJobs(self._pool, DRAWER, delegation.cache_salt)) as jobs:
             drawing.check(jobs.engine)
             ((data, _),) = [file async for file in drawing.run(jobs)]
-        return DelegationOutcome(errand.id, _HANDED_OVER[errand.kind], data_url(data))
+        return DelegationOutcome(delegation.id, _HANDED_OVER[delegation.kind], data_url(data))
 
     async def _post(self, kind: str, path: str, body: dict[str, Any], shape: type[_T]) -> _T:
         url, data = self._options.delegation_urls[kind] + path, bytearray()
@@ -171,10 +176,10 @@ class DelegationClient:
         return info.model if (info := self._pool.info(TALKER)) else "default"
 
 
-def _frame_to_edit(errand: Delegation) -> bytes:
-    if not errand.stills:
+def _frame_to_edit(delegation: Delegation) -> bytes:
+    if not delegation.stills:
         raise _Failed("was not asked, since there is no frame to edit")
-    return errand.stills[-1][1]
+    return delegation.stills[-1][1]
 
 
 def _text(text: str) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Drawing:
             raise RequestError(ErrorCode.INVALID_VALUE, f"{param}: The pipeline takes none.", param)
 
     async def run(self, jobs: EngineJobs) -> AsyncIterator[tuple[bytes, str]]:
-        """Each file, with its size."""
+        """Yields each file that is drawn, with its size."""
         order = link.Draw(
             jobs.id, jobs.new_job(), self.prompt, self.sampling, self.count, self.encoding
         )

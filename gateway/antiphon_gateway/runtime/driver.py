@@ -1,4 +1,4 @@
-"""Gives one conversation its engine, its clock and its delegates. A surface adds the client."""
+"""Gives one conversation its engine, its clock and its calls to other servers."""
 
 import asyncio
 import logging
@@ -31,6 +31,8 @@ _Arguments = TypeVarTuple("_Arguments")
 
 @dataclass(frozen=True)
 class Services:
+    """All of a gateway's sessions share these."""
+
     engines: EnginePool
     delegates: DelegationClient
     policy: Policy
@@ -41,6 +43,8 @@ class Services:
 
 
 class Driver(ABC):
+    """A driver does a conversation's I/O. A subclass adds the client, by socket or by HTTP."""
+
     def __init__(
         self, settings: Session, policy: Policy, services: Services, on_end: Callable[[], object]
     ) -> None:
@@ -51,18 +55,17 @@ class Driver(ABC):
         self._rings_at = math.inf
         self._ended = False
 
-    # For a surface to supply
+    # For a subclass to supply
 
     @abstractmethod
     def _emit(self, output: Output) -> None: ...
 
-    @abstractmethod
-    def _stepped(self) -> None:
+    def _stepped(self) -> None:  # noqa: B027
         """All that follows from one input has been emitted."""
 
     @abstractmethod
     def _fail(self, error: ErrorDetail) -> None:
-        """Tell the client, and leave."""
+        """Tells the client, and leaves."""
 
     @property
     @abstractmethod
@@ -97,7 +100,7 @@ class Driver(ABC):
         else:
             self._step(self._conversation.report, report, time.monotonic())
 
-    # From a surface
+    # From a subclass
 
     def output_written(self) -> None:
         if self._conversation.awaits_writing:
@@ -122,7 +125,7 @@ class Driver(ABC):
             _log.info(message)
 
     def _step(self, take_in: Callable[[*_Arguments], None], *arguments: *_Arguments) -> None:
-        """Pass on what the conversation made of an input. A fault in it ends this session alone."""
+        """Passes on what the conversation made of an input. A fault ends only this session."""
         token = logs.session.set(self.id)  # `logs.about` would add a tenth to a step of audio
         try:
             take_in(*arguments)

@@ -1,4 +1,4 @@
-"""A session in the engine for work that needs no conversation. It runs one job at a time."""
+"""Holds a session in the engine for work that needs no conversation, one job at a time."""
 
 import asyncio
 import itertools
@@ -62,7 +62,7 @@ class EngineJobs:
                 raise RequestError(report.code or ErrorCode.ENGINE_ERROR, report.message)
 
     async def files(self, job: int) -> AsyncGenerator[tuple[bytes, str]]:
-        """Each with its size, if it is a picture."""
+        """Yields each file that a job makes, with its size if it is a picture."""
         parts = []
         async for report in self.reports(job):
             if isinstance(report, link.FilePart):

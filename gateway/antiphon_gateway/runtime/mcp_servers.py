@@ -1,4 +1,4 @@
-"""The operator's MCP servers, which every session shares."""
+"""Routes requests to the operator's MCP servers, which every session shares."""
 
 import importlib.util
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,18 +11,18 @@ from antiphon_protocol.items import McpToolError
 
 class McpServers:
     def __init__(self, servers: Mapping[str, McpServer] | None = None) -> None:
-        self._askers: dict[str, Callable[[McpRequest], Awaitable[McpOutcome]]] = {}
+        self._clients: dict[str, Callable[[McpRequest], Awaitable[McpOutcome]]] = {}
         if not servers:
             return
         if importlib.util.find_spec("mcp") is None:
             raise CommandError("MCP servers need their SDK: pip install '.[mcp]'.")
         from antiphon_gateway.runtime.mcp_client import McpClient  # the SDK is large
 
-        self._askers = {label: McpClient(label, server).run for label, server in servers.items()}
+        self._clients = {label: McpClient(label, server).run for label, server in servers.items()}
 
-    async def run(self, errand: McpRequest) -> McpOutcome:
-        if ask := self._askers.get(errand.server):
-            return await ask(errand)
+    async def run(self, request: McpRequest) -> McpOutcome:
+        if run := self._clients.get(request.server):
+            return await run(request)
         # A client secret may come from a gateway that has other servers.
-        error = McpToolError(f"There is no MCP server {errand.server!r}.")
-        return McpOutcome(errand.id, error=error)
+        error = McpToolError(f"There is no MCP server {request.server!r}.")
+        return McpOutcome(request.id, error=error)

@@ -1,4 +1,4 @@
-"""What `/metrics` tells Prometheus. No label holds a client's text."""
+"""Collects what `/metrics` tells Prometheus. No label holds a client's text."""
 
 import typing
 from collections.abc import Callable, Iterator

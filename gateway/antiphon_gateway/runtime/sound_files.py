@@ -1,4 +1,4 @@
-"""16-bit mono PCM as the file that a client asked for. The engine does any compressing."""
+"""Writes 16-bit mono PCM as the file that a client asked for. The engine does any compressing."""
 
 import struct
 from typing import Literal
@@ -20,7 +20,7 @@ _UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 class SoundFile:
-    """If it is given all at once, its header has its length."""
+    """A sound file is made piece by piece. If given all at once, its header has its length."""
 
     def __init__(self, format: SoundFormat, rate: int, jobs: EngineJobs) -> None:
         self._format, self._rate, self._jobs = format, rate, jobs
@@ -45,7 +45,7 @@ class SoundFile:
 
 
 def wav_header(rate: int, size: int | None) -> bytes:
-    """The standard library's writer cannot leave the length open."""
+    """Returns a WAV header, whose length may be left open, unlike the standard library's."""
     outer, inner = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if size is None else (size + 36, size)
     form = (b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
     return struct.pack("<4sI4s4sIHHIIHH4sI", b"RIFF", outer, b"WAVE", *form, b"data", inner)

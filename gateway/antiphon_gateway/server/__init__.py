@@ -1,1 +1,1 @@
-"""The HTTP server: its routes, its ports and its start."""
+"""Builds the HTTP server, and runs it."""

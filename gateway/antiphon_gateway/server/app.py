@@ -1,4 +1,4 @@
-"""The routes."""
+"""Builds the ASGI app: its services, its middleware and its table of routes."""
 
 import time
 from collections.abc import Callable

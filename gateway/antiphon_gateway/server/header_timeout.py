@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, with a deadline for a request's headers. It has none of its own."""
+"""Gives a request's headers a deadline, which uvicorn's HTTP lacks."""
 
 import asyncio
 

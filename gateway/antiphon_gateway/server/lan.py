@@ -1,4 +1,4 @@
-"""What `--lan` needs: an address that a phone can reach, a certificate, and a link to scan."""
+"""Makes what `--lan` needs: an address that a phone can reach, a certificate and a QR code."""
 
 import contextlib
 import datetime
@@ -42,7 +42,7 @@ def lan_address(host: str) -> str:
 
 @contextlib.contextmanager
 def certificate(host: str) -> Iterator[Path]:
-    """A file with a new self-signed certificate and its key."""
+    """Yields a file with a new self-signed certificate and its key."""
     try:
         subject: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:

@@ -1,4 +1,4 @@
-"""The routes that probes and monitors read."""
+"""Serves `/health`, `/ready`, `/metrics` and `/load`, for probes and monitors."""
 
 import asyncio
 

@@ -1,1 +1,1 @@
-"""What every route shares: authentication, bodies, errors and streams."""
+"""Holds what every route shares: authentication, bodies, errors and streams."""

@@ -1,4 +1,4 @@
-"""The one place that admits or refuses a request: its host, its origin and its key."""
+"""Checks API keys and client secrets, and each request's host and origin. Nothing else does."""
 
 import contextlib
 import ipaddress
@@ -49,6 +49,8 @@ def allowed_origins(options: ServerOptions) -> list[str]:
 
 
 class AuthMiddleware:
+    """Every request passes this middleware, which refuses it or gives it its `Credentials`."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -71,13 +73,13 @@ class AuthMiddleware:
         answer = self._app
         if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
             request = HTTPConnection(scope)
-            refused = self._foreign_host(request) or self._foreign_page(request)
-            if refused := refused or self._admit(request):
+            refused = self._check_host(request) or self._check_origin(request)
+            if refused := refused or self._authenticate(request):
                 is_mage = scope["path"] == MAGE_ROUTE and scope["type"] == "websocket"
                 answer = WebSocketClose(4401) if is_mage else refused  # as its clients expect
         await answer(scope, receive, send)
 
-    def _foreign_host(self, request: HTTPConnection) -> Response | None:
+    def _check_host(self, request: HTTPConnection) -> Response | None:
         """Any web page can point a name of its own at localhost."""
         name = _host_name(request.headers.get("host", ""))
         if is_loopback(name) or self._hosts & {name, "*"}:
@@ -88,7 +90,7 @@ class AuthMiddleware:
         message = f"The server does not answer to this name; add --allow-host {name[:200]}"
         return http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
 
-    def _foreign_page(self, request: HTTPConnection) -> Response | None:
+    def _check_origin(self, request: HTTPConnection) -> Response | None:
         origin = request.headers.get("origin", "").lower()
         is_own = origin.partition("://")[2] == request.headers.get("host", "").lower()
         if not origin or is_own or self._origins & {origin, "*"}:
@@ -98,14 +100,14 @@ class AuthMiddleware:
         refusal.headers["Access-Control-Allow-Origin"] = "*"  # so that the page can read it
         return refusal
 
-    def _admit(self, request: HTTPConnection) -> Response | None:
-        if credentials := self._recognise(request):
+    def _authenticate(self, request: HTTPConnection) -> Response | None:
+        if credentials := self._check_api_key(request):
             request.scope["credentials"] = credentials
             return None
         message = "The API key is missing or wrong, or the client secret has expired."
         return http_refusal(401, ErrorCode.INVALID_API_KEY, message)
 
-    def _recognise(self, request: HTTPConnection) -> Credentials | None:
+    def _check_api_key(self, request: HTTPConnection) -> Credentials | None:
         keys, salts = _keys(request), self._secrets.cache_salts
         for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
             if (owner := self._secrets.owner(key)) is not None:

@@ -1,4 +1,4 @@
-"""Short-lived secrets, which open realtime sessions in the place of the API key.
+"""Issues and reads short-lived secrets, which open realtime sessions in the place of an API key.
 
 A secret is its own expiry and settings, sealed with a key that comes from its API key, so every
 gateway with that key reads it. Settings too long for a header stay on the gateway that issued it.
@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 
 
 class SecretStore:
-    """Those held here are looked up by digest, so that the time taken tells nothing of any."""
+    """The store seals secrets, or keeps them by digest so that a lookup's time tells nothing."""
 
     def __init__(self, api_keys: Sequence[str] = (), gateway_name: str | None = None) -> None:
         stretched = [_stretched(key) for key in api_keys or [""]]
@@ -43,7 +43,7 @@ class SecretStore:
         self._opened: dict[str, tuple[bytes, int]] = {}  # by the id of a session that still lives
 
     def issue(self, owner: int, settings: dict[str, Any], seconds: int) -> tuple[str, int]:
-        """A secret, and when it expires. Sessions that it opens start with these settings."""
+        """Returns a secret and its expiry. Sessions that it opens start with these settings."""
         expires, data = int(time.time()) + seconds, zlib.compress(msgspec.json.encode(settings))
         nonce, contents = secrets.token_bytes(_NONCE_BYTES), msgspec.msgpack.encode((expires, data))
         sealed = nonce + self._seals[owner].encrypt(nonce, contents, _VERSION)
@@ -59,7 +59,7 @@ class SecretStore:
         return msgspec.json.decode(zlib.decompress(entry.settings), type=dict[str, Any])
 
     def owner(self, secret: str) -> int | None:
-        """Once it has expired, a secret is still good for resuming, while its session lives."""
+        """Returns the key that issued a secret. An expired one may still resume its session."""
         if not secret.startswith(_PREFIX):
             return None
         if entry := self._live(secret):

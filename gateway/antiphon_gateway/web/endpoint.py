@@ -1,4 +1,4 @@
-"""What every POST route has: a bounded body, errors in one shape, and an end if the client goes."""
+"""Gives every POST route a bounded body, errors in one shape, and an end if the client goes."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 
-class Upload:
+class _Upload:
     _held: ClassVar = Counter[int]()  # bytes in this process, by owner
 
     def __init__(self, most_bytes: int, owner: int) -> None:
@@ -59,6 +59,8 @@ class Upload:
 
 
 class BufferedRequest(Request):
+    """This is a request whose whole body has been read into `data`."""
+
     def __init__(self, scope: Scope, receive: Receive) -> None:
         super().__init__(scope, receive)
         self.data = b""
@@ -83,7 +85,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        with contextlib.closing(Upload(self._most_bytes, credentials_of(request).owner)) as upload:
+        with contextlib.closing(_Upload(self._most_bytes, credentials_of(request).owner)) as upload:
             try:
                 data = await upload.read(request)
             except ClientDisconnect:

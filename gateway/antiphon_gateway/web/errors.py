@@ -1,4 +1,4 @@
-"""An error as an HTTP response."""
+"""Turns an error into an HTTP response."""
 
 from starlette.responses import JSONResponse, Response
 

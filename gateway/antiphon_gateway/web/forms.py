@@ -7,7 +7,7 @@ from typing import TypeVar
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 
-from antiphon_gateway.parsing import converted
+from antiphon_gateway.parsing import checked, converted
 from antiphon_gateway.web.endpoint import BufferedRequest
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
@@ -17,7 +17,7 @@ _Fields = TypeVar("_Fields")
 
 @dataclass
 class Form:
-    """By name, less any `[]`."""
+    """A form holds its texts and its files by name, less any `[]`."""
 
     texts: dict[str, list[str]]
     files: dict[str, list[bytes]]
@@ -37,17 +37,11 @@ async def read_form(request: BufferedRequest) -> Form:
             for key, value in parts.multi_items():
                 name = key.removesuffix("[]")
                 if isinstance(value, UploadFile):
-                    form.files[name].append(_checked(await value.read(), name))
+                    data = checked(await value.read(), name[:100], limits.UPLOAD_BYTES)
+                    form.files[name].append(data)
                 elif value:
                     form.texts[name].append(value)
     except (HTTPException, ValueError) as error:
         cause = error.detail if isinstance(error, HTTPException) else error
         raise RequestError(ErrorCode.INVALID_VALUE, f"The form cannot be read: {cause}") from None
     return Form(dict(form.texts), dict(form.files))
-
-
-def _checked(data: bytes, name: str) -> bytes:
-    if len(data) > limits.UPLOAD_BYTES:
-        message = f"{name[:100]}: It has {len(data)} bytes, and the limit is {limits.UPLOAD_BYTES}."
-        raise RequestError(ErrorCode.TOO_LARGE, message, name[:100])
-    return data

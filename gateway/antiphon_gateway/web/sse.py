@@ -1,4 +1,4 @@
-"""Replies that are sent as they are made."""
+"""Streams replies as they are made, as server-sent events or as plain bytes."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 async def begun(pieces: AsyncIterator[_T]) -> AsyncIterator[_T]:
-    """What goes wrong before the first piece is raised here, so that it has its own status."""
+    """Waits for the first piece, so that an error before it is raised with its own status."""
     first = await anext(pieces)
 
     async def whole() -> AsyncIterator[_T]:
@@ -30,7 +30,7 @@ async def event_stream(
     failure: Callable[[], Json] = dict,
     ends_with_done: bool = False,
 ) -> Response:
-    """`failure` gives the fields of an event that tells of an error, beside the error itself."""
+    """Streams events. `failure` gives the fields that an error's event has beside the error."""
     events = await begun(events)
 
     async def lines() -> AsyncIterator[bytes]:

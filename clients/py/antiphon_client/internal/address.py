@@ -1,4 +1,4 @@
-"""Where a server's socket is, and why it was refused."""
+"""Finds a server's socket from its URL, and reads why a socket was refused."""
 
 from urllib.parse import urlsplit
 

@@ -1,4 +1,4 @@
-"""Sound and pictures from, and to, any file that av knows."""
+"""Reads and writes sound and pictures, in any kind of file that av knows."""
 
 import contextlib
 import io
@@ -47,12 +47,12 @@ def read_audio(path: str, **how: object) -> bytes:
 
 
 def read_frames(path: str) -> list[bytes]:
-    """A JPEG for each second of a video, or the one of a photograph."""
+    """Returns a JPEG for each second of a video, or the one of a photograph."""
     return [jpeg for _, jpeg in timed_frames(path, 1.0)]
 
 
 def timed_frames(path: str, fps: float) -> Iterator[tuple[float, bytes]]:
-    """JPEGs with their seconds, `fps` of them for each second of a video."""
+    """Yields JPEGs with their seconds, `fps` of them for each second of a video."""
     with _using(path, "read"):
         # Pillow knows all of a photograph's orientations; av knows only the turns.
         with contextlib.suppress(UnidentifiedImageError):
@@ -107,7 +107,7 @@ def _jpeg(image: Image.Image) -> bytes:
 
 @contextlib.contextmanager
 def audio_writer(path: str) -> Iterator[Callable[[bytes], None]]:
-    """The file's ending picks the format. A bad path or ending is refused before any sound."""
+    """Yields a writer of the format that the path's ending picks. A bad path is refused at once."""
     with _using(path, "write"):
         file = av.open(path, "w")
         if file.default_audio_codec == "none":

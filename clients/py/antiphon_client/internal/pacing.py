@@ -16,7 +16,7 @@ PIECE_BYTES = round(BYTES_A_SECOND * PIECE_SECONDS)
 async def paced(
     items: Iterable[_T], interval: float, start: float | None = None
 ) -> AsyncIterator[_T]:
-    """One item each `interval` from `start`, by a schedule that lateness does not shift."""
+    """Yields one item each `interval` from `start`, by a schedule that lateness does not shift."""
     due = time.monotonic() if start is None else start
     for item in items:
         await asyncio.sleep(due - time.monotonic())
@@ -25,7 +25,7 @@ async def paced(
 
 
 def spoken(recording: bytes, silence_ms: int) -> AsyncIterator[bytes]:
-    """A recording as a microphone would give it, and then silence."""
+    """Yields a recording as a microphone would give it, and then silence."""
     pcm = recording + bytes(BYTES_A_SECOND * silence_ms // 1000)
     pieces = (pcm[at : at + PIECE_BYTES] for at in range(0, len(pcm), PIECE_BYTES))
     return paced(pieces, PIECE_SECONDS)

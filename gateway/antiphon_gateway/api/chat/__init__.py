@@ -1,1 +1,1 @@
-"""`/v1/chat/completions`: JoyVL ticks, and ordinary chat."""
+"""Serves `/v1/chat/completions`, for ordinary chat and for JoyVL's ticks."""

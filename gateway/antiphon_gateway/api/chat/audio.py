@@ -1,4 +1,4 @@
-"""A chat reply's sound, in OpenAI's shape or in vLLM-Omni's."""
+"""Shapes a chat reply's sound, as OpenAI does or as vLLM-Omni does."""
 
 import secrets
 import time
@@ -15,14 +15,17 @@ _DELTA_MULTIPLE = 6  # bytes: whole samples, and base64 with no padding
 
 
 def wants_sound(body: ChatBody) -> bool:
-    """With no `modalities`, OpenAI's clients expect text alone, and vLLM-Omni's sound too."""
+    """Returns whether the reply is spoken.
+
+    With no `modalities`, OpenAI's clients expect text alone, and vLLM-Omni's sound too.
+    """
     if body.modalities is not None:
         return "audio" in body.modalities
     return any((body.audio, body.voice, body.speaker, body.sampling_params_list))
 
 
 class Transcripts:
-    """OpenAI's clients send a spoken reply back as its id alone."""
+    """This keeps spoken replies' words, since OpenAI's clients send one back as its id alone."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
@@ -40,7 +43,7 @@ class Transcripts:
 
 
 class ChatAudio:
-    """The `openai` SDK joins each field of the deltas, so the id is sent once."""
+    """This shapes one reply's sound. The `openai` SDK joins the deltas, so the id is sent once."""
 
     def __init__(self, body: ChatBody, jobs: EngineJobs, transcripts: Transcripts) -> None:
         options = body.audio or AudioOptions()

@@ -1,4 +1,4 @@
-"""A reply in the shape of a chat completion: whole, or as server-sent events."""
+"""Shapes a reply as a chat completion: whole, or as server-sent events."""
 
 import time
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ from antiphon_protocol.items import Response as Reply
 
 @dataclass
 class Ending:
-    """The last piece of a reply."""
+    """An ending is the last piece of a reply."""
 
     finish_reason: str = "stop"
     prompt_tokens: int = 0

@@ -1,4 +1,4 @@
-"""A conversation whose client comes and goes by HTTP request."""
+"""Drives a conversation whose client comes and goes by HTTP request."""
 
 import asyncio
 from collections import deque
@@ -61,9 +61,6 @@ class HttpConversation(Driver):
             self.delegations.append(output)
         elif not isinstance(output, server.WatchMemory):  # which comes between requests too
             self._outputs.put_nowait(output)
-
-    def _stepped(self) -> None:
-        pass
 
     def _fail(self, error: server.ErrorDetail) -> None:
         if self.is_open:

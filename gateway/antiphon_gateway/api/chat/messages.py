@@ -1,4 +1,4 @@
-"""A chat request's messages as a conversation's items."""
+"""Turns a chat request's messages into a conversation's items."""
 
 import re
 
@@ -40,7 +40,7 @@ class Messages:
                 raise RequestError(ErrorCode.TOO_LARGE, message, "messages")
 
     def in_chat_terms(self, error: RequestError) -> RequestError:
-        """The same error, about the field that the client sent."""
+        """Returns the same error, about the field that the client sent."""
         param = given = error.param or ""
         if match := _ITEM_PATH.match(param):
             field = ".tool_call_id" if match[2] else ""

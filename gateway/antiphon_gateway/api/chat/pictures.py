@@ -1,4 +1,4 @@
-"""A chat request that is answered with pictures, as vLLM-Omni's diffusion servers do."""
+"""Answers a chat request with pictures, as vLLM-Omni's diffusion servers do."""
 
 from collections.abc import AsyncIterator
 

@@ -1,4 +1,4 @@
-"""The chat route, and JoyVL's routes beside it."""
+"""Routes a chat request to text, pictures or a tick, and serves JoyVL's other routes."""
 
 import contextlib
 import secrets
@@ -13,7 +13,7 @@ from antiphon_gateway.api.chat import pictures, text
 from antiphon_gateway.api.chat.audio import ChatAudio, Transcripts, wants_sound
 from antiphon_gateway.api.chat.bodies import ChatBody, PersonaBody, SessionBody
 from antiphon_gateway.api.chat.completions import completion
-from antiphon_gateway.api.chat.joyvl_sessions import Key, TickSessions
+from antiphon_gateway.api.chat.joyvl import Key, TickSessions
 from antiphon_gateway.api.chat.messages import Messages
 from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state.engine_requests import require_diffusion, require_language

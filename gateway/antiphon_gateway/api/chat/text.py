@@ -1,4 +1,4 @@
-"""An ordinary chat request, as one out-of-band response."""
+"""Answers an ordinary chat request with one out-of-band response."""
 
 import dataclasses
 import time
@@ -7,11 +7,15 @@ from typing import Any
 import msgspec
 
 from antiphon_gateway.api.chat.audio import wants_sound
-from antiphon_gateway.api.chat.bodies import ChatBody, ToolChoice
+from antiphon_gateway.api.chat.bodies import (
+    ChatBody,
+    ReplyOptions,
+    ToolChoice,
+    refuse_other_answers,
+)
 from antiphon_gateway.api.chat.completions import Ending, Pieces
 from antiphon_gateway.api.chat.http_conversation import HttpConversation, refusal_of
 from antiphon_gateway.api.chat.messages import Messages
-from antiphon_gateway.api.chat.options import Options, refuse_other_answers
 from antiphon_gateway.api.speech import language_code, voice_name
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.policy import Policy
@@ -71,7 +75,7 @@ async def answer(
 
 def _settings(body: ChatBody, data: bytes) -> Session:
     refuse_other_answers(body)
-    options = decoded(data, Options)
+    options = decoded(data, ReplyOptions)
     given = body.max_completion_tokens or body.max_tokens or options.max_tokens
     most = given or limits.OUTPUT_TOKENS
     voice = voice_name(body.audio.voice if body.audio else None, body.voice, body.speaker)

@@ -1,4 +1,4 @@
-"""Engines as Ray actors. Ray places and restarts them; media still flows over ZeroMQ."""
+"""Runs engines on Ray, which places and restarts them. Media still flows over ZeroMQ."""
 
 import os
 

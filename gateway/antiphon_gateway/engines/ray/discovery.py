@@ -25,21 +25,21 @@ class RayDiscovery:
         self._links: dict[str, EngineLink] = {}
         self._unplaced: dict[str, int] = {}
         self._failures: dict[str, str] = {}  # the address of each, so that it is told once
-        self._orders: asyncio.StreamWriter | None = None
+        self._to_driver: asyncio.StreamWriter | None = None
         self._has_joined = False
 
     async def run(self) -> None:
         while True:
-            cause = await self._follow_scout()
+            cause = await self._follow_driver()
             if not self._has_joined:
                 raise CommandError(cause)
             _log.warning("%s Calls go on with the engines already known.", cause)
-            self._assignment.fleet = None  # its size may have been changed since
+            self._assignment.group = None  # its size may have been changed since
             await asyncio.sleep(_REJOIN_SECONDS)
 
-    async def _follow_scout(self) -> str:
+    async def _follow_driver(self) -> str:
         pipe, command = asyncio.subprocess.PIPE, ["-P", "-m", "antiphon_gateway.engines.ray.driver"]
-        scout = await asyncio.create_subprocess_exec(
+        driver = await asyncio.create_subprocess_exec(
             sys.executable,
             *command,
             stdin=pipe,
@@ -47,21 +47,21 @@ class RayDiscovery:
             limit=16 * limits.MIB,
             start_new_session=True,
         )
-        assert scout.stdin and scout.stdout
-        self._orders = scout.stdin
+        assert driver.stdin and driver.stdout
+        self._to_driver = driver.stdin
         try:
-            scout.stdin.write(msgspec.json.encode(self._assignment) + b"\n")
-            async for line in scout.stdout:
+            driver.stdin.write(msgspec.json.encode(self._assignment) + b"\n")
+            async for line in driver.stdout:
                 if (listing := msgspec.json.decode(line, type=Listing)).error:
                     return listing.error
                 self._has_joined = True
                 self._apply(listing)
             return f"Lost Ray at {self._assignment.address}."
         finally:
-            self._orders = None
+            self._to_driver = None
             with contextlib.suppress(ProcessLookupError):
-                scout.kill()
-            await scout.wait()
+                driver.kill()
+            await driver.wait()
 
     def _apply(self, listing: Listing) -> None:
         for name, engine in list(self._links.items()):
@@ -87,5 +87,5 @@ class RayDiscovery:
             _log.error("%s did not start, and Ray will try again. %s", name, cause)
 
     def _restart(self, name: str, address: str) -> None:
-        if self._orders:
-            self._orders.write(msgspec.json.encode((name, address)) + b"\n")
+        if self._to_driver:
+            self._to_driver.write(msgspec.json.encode((name, address)) + b"\n")

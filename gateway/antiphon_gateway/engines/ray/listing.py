@@ -1,4 +1,4 @@
-"""What the gateway and its Ray driver tell each other, a line of JSON at a time."""
+"""Declares what the gateway and its Ray driver tell each other, a line of JSON at a time."""
 
 from msgspec import Struct
 
@@ -7,8 +7,8 @@ from antiphon_protocol.process.keys import LinkKeys
 from antiphon_protocol.process.options import LogOptions, ModelOptions
 
 
-class Fleet(Struct):
-    """Engines of one kind."""
+class EngineGroup(Struct):
+    """A group is a number of engines with the same options."""
 
     ray: RayOptions
     models: ModelOptions
@@ -18,7 +18,7 @@ class Fleet(Struct):
 
 class Assignment(Struct):
     address: str
-    fleet: Fleet | None  # to be started, unless it is running
+    group: EngineGroup | None  # to be started, unless it is running
 
 
 class ActorAddress(Struct):

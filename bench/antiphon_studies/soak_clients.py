@@ -1,4 +1,4 @@
-"""Short visits to a server, one of each kind, for the soak. A polite one raises if it is lost."""
+"""Plays one short session of each kind for the soak. A polite one raises if it is lost."""
 
 import asyncio
 import base64
@@ -15,20 +15,20 @@ from antiphon_bench import scenery, speech
 from antiphon_bench.wire import Event, Wire, error_in
 from antiphon_protocol import limits
 
-Visit = Callable[[], Awaitable[None]]
+Scenario = Callable[[], Awaitable[None]]
 
 _ENGINE_LOST = "engine_unavailable"
 _SHORT = {"max_output_tokens": 12}
 
 
-class Visitors:
+class SoakClients:
     def __init__(self, url: str, chance: random.Random) -> None:
         self._root, self._chance = url.removesuffix("/v1/realtime"), chance
         self._questions = speech.recordings([str(speech.QUESTIONS)])
         self._frames = [frame for scene in scenery.scenes() for frame in scene]
-        self.polite: list[Visit] = [self.beta, self.duplex, self.watch, self.resume, self.film]
+        self.polite: list[Scenario] = [self.beta, self.duplex, self.watch, self.resume, self.video]
         self.polite += [self.mage, self.ticks, self.chat, self.speech_and_back]
-        self.rude: list[Visit] = [self.hang_up, self.read_nothing, self.send_nonsense]
+        self.rude: list[Scenario] = [self.hang_up, self.read_nothing, self.send_nonsense]
 
     async def beta(self) -> None:
         async with self._socket("/v1/realtime", {"OpenAI-Beta": "realtime=v1"}) as (wire, _):
@@ -66,7 +66,7 @@ class Visitors:
             await _until(wire, "response.done")
             await wire.send("session.close")
 
-    async def film(self) -> None:
+    async def video(self) -> None:
         async with self._socket("/v1/realtime") as (wire, _):
             await wire.send("output_video.start", prompt="a red ball", max_chunks=2)
             await wire.send("output_video.steer", prompt="a blue ball")
