@@ -137,7 +137,7 @@ def _hyphen(found: re.Match[str]) -> str:
         sign = "⁓"
     else:
         measured = same_unit or not found["right"][0].isdigit()
-        is_code = right > 100 and right % 10  # such as a booking's, 4821-7733
+        is_code = right > 100 and found["right"][-1] != "0"  # such as a booking's, 4821-7733
         spans = (measured or counted) and not (gap and re.search(rf"{_LABEL} $", before))
         years = re.fullmatch(_YEARS, f"{left}-{right}") and (left < right or not gap)
         sign = "⁓" if years or (left < right and (spans or not (gap or is_code))) else "‒"
