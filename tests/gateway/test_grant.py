@@ -55,10 +55,10 @@ def test_a_call_needs_approval_if_either_says_so():
 def test_no_call_gets_round_the_secret(root, rule, run):
     minted = HOME | {"allowed_tools": ["get_weather"], "require_approval": rule}
     call = Script(policy=POLICY.granted(Grant(session_with(minted))), tools=[minted])
-    call.errand_ended(McpOutcome(call.noticed(McpRequest)[0].id, tools=TOOLS))
+    call.request_ended(McpOutcome(call.noticed(McpRequest)[0].id, tools=TOOLS))
     wider = [TRUSTED | {"allowed_tools": ["get_weather", "unlock"]}]
     call.update(tools=wider if root == "session" else [])
     call.write("Go on.")
     call.send("response.create", response={"tools": wider} if root == "response" else {})
     call.calls(PARIS, UNLOCK)
-    assert [errand.tool for errand in call.noticed(McpRequest) if errand.tool] == run
+    assert [request.tool for request in call.noticed(McpRequest) if request.tool] == run

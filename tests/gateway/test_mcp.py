@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
-from antiphon_gateway.conversation.state.outbox import ErrandDropped
+from antiphon_gateway.conversation.state.outbox import RequestDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.dialects.beta import Beta
 from antiphon_gateway.dialects.duplex import Duplex
@@ -31,16 +31,16 @@ class Session(Script):
     def __init__(self, *tools, listed=True, **how):
         super().__init__(policy=POLICY, **how)
         self.update(tools=tools)
-        for errand in self.errands if listed else ():
-            self.errand_ended(McpOutcome(errand.id, tools=TOOLS))
+        for request in self.requests if listed else ():
+            self.request_ended(McpOutcome(request.id, tools=TOOLS))
 
     @property
-    def errands(self):
+    def requests(self):
         return self.noticed(McpRequest)
 
     @property
     def called(self):
-        return [(each.server, each.tool) for each in self.errands if each.tool]
+        return [(each.server, each.tool) for each in self.requests if each.tool]
 
     @property
     def offered(self):
@@ -48,7 +48,7 @@ class Session(Script):
         return [tool.name for tool in box.tools] if box else []
 
     def reply(self, **outcome):
-        self.errand_ended(McpOutcome(self.errands[-1].id, **outcome))
+        self.request_ended(McpOutcome(self.requests[-1].id, **outcome))
 
     def ask(self, *calls, **response):
         self.write("Weather?")
@@ -84,7 +84,7 @@ def test_a_listing_and_a_call_come_in_order_and_the_client_asks_for_the_answer()
         "conversation.item.done",
     ]
     call.ask(PARIS)
-    assert call.errands[-1].arguments == '{"city": "Paris"}'
+    assert call.requests[-1].arguments == '{"city": "Paris"}'
     call.reply(output="Sunny")
     assert call.types()[7:] == [
         "response.created",
@@ -108,7 +108,7 @@ def test_a_listing_and_a_call_come_in_order_and_the_client_asks_for_the_answer()
 def test_a_session_that_declares_none_hears_nothing_of_mcp():
     call = Session(WEATHER)
     call.ask(PARIS)
-    assert not call.errands and "mcp" not in json.dumps(call.events)
+    assert not call.requests and "mcp" not in json.dumps(call.events)
 
 
 def test_only_a_draft_that_is_released_calls_its_tool():
@@ -159,7 +159,7 @@ def test_a_bad_declaration_is_refused_and_nothing_is_contacted(fields, param):
     assert call.refusal() == ("invalid_value", f"session.tools[1].{param}")
     call.send("response.create", response={"tools": tools})
     assert call.refusal() == ("invalid_value", f"response.tools[1].{param}")
-    assert not call.errands and "secret" not in json.dumps(call.events)
+    assert not call.requests and "secret" not in json.dumps(call.events)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_only_a_response_that_needs_a_listing_waits_for_it(response):
     call.ask(**response)
     assert len(call.all(link.Generate)) == 1
     call.reply(tools=TOOLS)
-    assert call.offered == ["get_weather", "unlock"] and len(call.errands) == 1
+    assert call.offered == ["get_weather", "unlock"] and len(call.requests) == 1
 
 
 def test_a_response_may_declare_a_server_or_name_the_sessions():
@@ -303,11 +303,11 @@ def test_a_failed_listing_gives_its_cause_and_is_tried_when_declared_again():
     assert call.one("mcp_list_tools.failed")["error"]["message"] == DOWN.message
     call.update(instructions="Be brief.")
     call.ask()
-    assert call.offered == ["get_weather"] and len(call.errands) == 1
+    assert call.offered == ["get_weather"] and len(call.requests) == 1
     call.update(tools=[HOME])
     call.reply(tools=TOOLS)
     call.update(tools=[TRUSTED])
-    assert len(call.errands) == 2
+    assert len(call.requests) == 2
     call.check()
 
 
@@ -341,9 +341,9 @@ def test_an_output_that_comes_during_another_turn_is_read_last(reply_has_begun):
 def test_a_response_that_has_yet_to_start_does_not_lose_a_call_that_ends():
     call = Session(TRUSTED)
     call.ask(UNLOCK)
-    unlocking = call.errands[-1]
+    unlocking = call.requests[-1]
     call.ask(tools=[HOME, HOME | {"server_label": "work"}])
-    call.errand_ended(McpOutcome(unlocking.id, "Open"))
+    call.request_ended(McpOutcome(unlocking.id, "Open"))
     call.reply(tools=TOOLS)
     assert len(call.all(link.Generate)) == 2 and [name for name, _ in call.uses()] == ["unlock"]
 
@@ -366,10 +366,10 @@ def test_long_listings_cost_the_conversation_nothing():
 def test_a_call_outlives_its_engine_but_a_deleted_one_is_not_read():
     call = Session(TRUSTED)
     call.ask(PARIS, UNLOCK)
-    call.send("conversation.item.delete", item_id=call.errands[-1].id)
+    call.send("conversation.item.delete", item_id=call.requests[-1].id)
     call.detach()
     call.reply(output="Open")
-    call.errand_ended(McpOutcome(call.errands[-2].id, "Sunny"))
+    call.request_ended(McpOutcome(call.requests[-2].id, "Sunny"))
     call.attach()
     call.send("response.create")
     assert call.uses() == [("get_weather", "Sunny")]
@@ -380,7 +380,7 @@ def test_open_calls_are_bounded(monkeypatch):
     call = Session(HOME | {"require_approval": {"never": {"read_only": True}}})
     call.ask(PARIS, UNLOCK)
     call.ask(PARIS, PARIS)
-    assert call.noticed(ErrandDropped) == [ErrandDropped(call.errands[1].id)]
+    assert call.noticed(RequestDropped) == [RequestDropped(call.requests[1].id)]
     assert [item["name"] for item in call.items("mcp_call")] == ["get_weather", "unlock"]
     call.approve()
     assert call.refusal() == ("invalid_value", "item.approval_request_id")
@@ -391,7 +391,7 @@ def test_a_listing_does_not_come_between_a_turn_and_its_frame():
     frame = call.show()
     call.write("What is this?")
     call.update(tools=[HOME])
-    call.send("conversation.item.retrieve", item_id=call.errands[0].id)
+    call.send("conversation.item.retrieve", item_id=call.requests[0].id)
     assert call.one("conversation.item.retrieved")["item"]["type"] == "mcp_list_tools"
     call.send("response.create")
     assert call.context() == [("user", frame, "What is this?")]
@@ -401,7 +401,7 @@ def test_the_tools_in_a_client_secret_are_listed_once():
     call = Script(policy=POLICY, tools=[HOME])
     call.detach()
     call.attach()
-    assert [errand.server for errand in call.noticed(McpRequest)] == ["home"]
+    assert [request.server for request in call.noticed(McpRequest)] == ["home"]
 
 
 @pytest.mark.parametrize("dialect", [Beta, Duplex])

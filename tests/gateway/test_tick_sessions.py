@@ -53,8 +53,8 @@ class Engine:
         for report in reports if session in self.callers else ():
             self.callers[session].report(report)
 
-    async def run(self, errand):
-        return DelegationOutcome(errand.id, "So.", "data:image/png;base64,")
+    async def run(self, request):
+        return DelegationOutcome(request.id, "So.", "data:image/png;base64,")
 
 
 def table(most=2, **options):

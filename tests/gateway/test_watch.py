@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from antiphon_gateway.conversation.state.outbox import ErrandDropped
+from antiphon_gateway.conversation.state.outbox import RequestDropped
 from antiphon_gateway.conversation.watch.delegation import Delegation, DelegationOutcome
 from antiphon_protocol import limits, link
 from tests.support.scripted import Script
@@ -280,15 +280,15 @@ def test_a_hard_question_is_delegated_while_the_watch_goes_on_and_the_answer_is_
     call = Watched(options=CHAT, spoken=True)
     call.see(0.1, 0.1), call.ask("Why does water boil sooner on a mountain?")
     assert call.say() == "Let me look into that."
-    (errand,) = call.noticed(Delegation)
-    assert (errand.id, errand.kind, errand.stills) == (
+    (request,) = call.noticed(Delegation)
+    assert (request.id, request.kind, request.stills) == (
         "deleg-1",
         "chat",
         [(0, b"jpeg"), (1, b"jpeg")],
     )
     call.wait(2)
     assert call.see(0.9) == [R]
-    call.errand_ended(DelegationOutcome(errand.id, "The pressure is lower.")), call.wait(2)
+    call.request_ended(DelegationOutcome(request.id, "The pressure is lower.")), call.wait(2)
     assert call.say() == "The pressure is lower." and call.remark().request.speech
     assert [each["status"] for each in call.of("watch.delegation")] == ["submitted", "ready"]
 
@@ -296,7 +296,7 @@ def test_a_hard_question_is_delegated_while_the_watch_goes_on_and_the_answer_is_
 def test_a_conversing_gate_sees_a_delegated_answer_on_the_next_frame_even_a_still_one():
     call = Watched(gate=CONVERSING, options=CHAT)
     call.frame(0), call.score(0.9, text="One moment.", delegated="What is it?"), call.say()
-    call.errand_ended(DelegationOutcome("deleg-1", "A samovar.")), call.frame()
+    call.request_ended(DelegationOutcome("deleg-1", "A samovar.")), call.frame()
     assert (
         call.actions() == ["delegate"] and "A samovar." in call.last(link.RunGate).moments[-1].told
     )
@@ -309,7 +309,7 @@ def test_every_delegation_has_an_outcome_and_the_silent_persona_makes_none():
     call.update(watch=None)
     statuses = [each["status"] for each in call.of("watch.delegation")]
     assert statuses == ["submitted"] * 4 + ["error"] + ["cancelled"] * 4
-    assert len(call.noticed(ErrandDropped)) == 4
+    assert len(call.noticed(RequestDropped)) == 4
     call = Watched(options=CHAT, persona="silent")
     call.ask("Explain gravity.")
     assert not call.noticed(Delegation) and call.remark().request.script is None
@@ -411,8 +411,8 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
             (call.speak if speaking else call.end_turn)(rng.choice(words))
         elif step == 7:
             call.wait(rng.random() * 3)
-        elif step == 8 and (errands := call.noticed(Delegation)):
-            call.errand_ended(DelegationOutcome(rng.choice(errands).id, "So."))
+        elif step == 8 and (requests := call.noticed(Delegation)):
+            call.request_ended(DelegationOutcome(rng.choice(requests).id, "So."))
         elif rng.random() < 0.2:
             call.send("input_video_buffer.clear")
         elif rng.random() < 0.2:

@@ -62,8 +62,8 @@ def test_the_newest_frames_go_with_a_delegation(extra):
     call = Watched(gate=CONVERSING, options={"delegation_backend_url": "http://127.0.0.1:1"})
     call.see(*[0.1] * (limits.DELEGATED_FRAMES - 1 + extra))
     call.frame(0), call.score(0.9, text="Sure.", delegated="Why?")
-    (errand,) = call.noticed(Delegation)
-    assert [seconds - extra for seconds, _ in errand.stills] == [*range(limits.DELEGATED_FRAMES)]
+    (request,) = call.noticed(Delegation)
+    assert [seconds - extra for seconds, _ in request.stills] == [*range(limits.DELEGATED_FRAMES)]
 
 
 @under_and_over

@@ -64,8 +64,8 @@ class Script:
         self.conversation.report(kind(self.id, *args, **fields), self.now)
         self._collect()
 
-    def errand_ended(self, outcome):
-        self.conversation.errand_ended(outcome, self.now)
+    def request_ended(self, outcome):
+        self.conversation.request_ended(outcome, self.now)
         self._collect()
 
     def noticed(self, kind):

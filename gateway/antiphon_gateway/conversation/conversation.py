@@ -149,7 +149,7 @@ class Conversation:
             self._turns.time_out(self.settings, max(0, end_ms - quiet_ms), end_ms)
         self._advance(now, changed=True)
 
-    def errand_ended(self, outcome: ExternalOutcome, now: float) -> None:
+    def request_ended(self, outcome: ExternalOutcome, now: float) -> None:
         self._out.deliver_outcome(outcome)
         self._advance(now, changed=True)
 
@@ -164,6 +164,11 @@ class Conversation:
         self._responder.close(now)
         self._stop_watching()
         self._engine = None
+
+    def release(self) -> None:
+        """Lets go of work in flight, whose handlers would keep an ended session's media alive."""
+        self._out.forget_jobs()
+        self._out.forget_requests()
 
     def attach(self, engine: link.EngineInfo, now: float) -> None:
         """Gives it an engine, which is sent whatever a lost one had of its pictures and speech."""

@@ -11,7 +11,7 @@ from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.conversation import Conversation
 from antiphon_gateway.conversation.mcp.requests import McpRequest
-from antiphon_gateway.conversation.state.outbox import ErrandDropped, Output
+from antiphon_gateway.conversation.state.outbox import Output, RequestDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.delegation import Delegation
 from antiphon_gateway.engines.pool import EnginePool, Need
@@ -51,7 +51,7 @@ class Driver(ABC):
         self.id, self._services, self._on_end = settings.id, services, on_end
         self._conversation = Conversation(settings, policy)
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._errands: dict[str, asyncio.Task[None]] = {}
+        self._requests: dict[str, asyncio.Task[None]] = {}
         self._rings_at = math.inf
         self._ended = False
 
@@ -114,8 +114,9 @@ class Driver(ABC):
         self._ended = True
         for timer in self._timers.values():
             timer.cancel()
-        for errand in self._errands.values():
-            errand.cancel()
+        for request in self._requests.values():
+            request.cancel()
+        self._conversation.release()
         self._services.engines.leave(self.id)
         self._note("Ended")
         self._on_end()
@@ -155,23 +156,23 @@ class Driver(ABC):
             self._timers[name] = asyncio.get_running_loop().call_later(delay, action)
 
     def _pass_on(self, output: Output) -> None:
-        if isinstance(output, ErrandDropped):
-            self._errands.pop(output.id).cancel()
+        if isinstance(output, RequestDropped):
+            self._requests.pop(output.id).cancel()
         elif isinstance(output, (Delegation, McpRequest)):
-            self._errands[output.id] = asyncio.create_task(self._run(output))
+            self._requests[output.id] = asyncio.create_task(self._run(output))
         else:
             self._emit(output)
         if isinstance(output, ResponseDone):
             self._services.metrics.responses.labels(output.response.status).inc()
             _log.info("Response %s: %s", output.response.id, output.response.status)
 
-    async def _run(self, errand: Delegation | McpRequest) -> None:
+    async def _run(self, request: Delegation | McpRequest) -> None:
         delegates, mcp = self._services.delegates, self._services.mcp
         outcome = await (
-            delegates.run(errand) if isinstance(errand, Delegation) else mcp.run(errand)
+            delegates.run(request) if isinstance(request, Delegation) else mcp.run(request)
         )
-        del self._errands[errand.id]
-        self._step(self._conversation.errand_ended, outcome, time.monotonic())
+        del self._requests[request.id]
+        self._step(self._conversation.request_ended, outcome, time.monotonic())
 
     def _watch_clock(self) -> None:
         """Timers are only ever brought forward; one that rings early is set again."""

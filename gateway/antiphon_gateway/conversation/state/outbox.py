@@ -46,7 +46,7 @@ class ExternalOutcome:
 
 
 @dataclass(frozen=True)
-class ErrandDropped(Notice):
+class RequestDropped(Notice):
     id: str
 
 
@@ -120,8 +120,11 @@ class Outbox:
         self.emit(request)
 
     def drop_request(self, request_id: str) -> None:
-        del self._requests[request_id]
-        self.emit(ErrandDropped(request_id))
+        self._requests.pop(request_id, None)
+        self.emit(RequestDropped(request_id))
+
+    def forget_requests(self) -> None:
+        self._requests.clear()
 
     def deliver_outcome(self, outcome: ExternalOutcome) -> None:
         if on_outcome := self._requests.pop(outcome.id, None):
