@@ -14,7 +14,7 @@ from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.process.options import ModelOptions
-from tests.engine.test_templates import CONTEXT
+from tests.engine.backends.llm.test_templates import CONTEXT
 from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_server, says
 
 URL = "http://127.0.0.1:1"  # never opened

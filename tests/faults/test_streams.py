@@ -12,7 +12,7 @@ from antiphon_engine.session.session import Session
 from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_protocol import link
 from antiphon_protocol.audio import AudioFormat
-from tests.engine.test_listen import hear
+from tests.engine.listen.test_listen import hear
 from tests.support.fakes import FakeModels
 from tests.support.media import b64, silence, speech
 from tests.support.parrot import tone

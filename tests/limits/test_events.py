@@ -15,8 +15,8 @@ from antiphon_gateway.dialects.video import Video
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.parsing import inline_bytes
 from antiphon_protocol import limits, link
-from tests.gateway.test_bad_input import item, text, update
-from tests.gateway.test_video import DRAWS
+from tests.gateway.conversation.test_bad_input import item, text, update
+from tests.gateway.conversation.video.test_video import DRAWS
 from tests.support.scripted import Script
 
 PICTURE = {"type": "input_image", "image_url": "AAAA"}

@@ -13,8 +13,8 @@ from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.client_events import SessionResume
 from antiphon_protocol.errors import RequestError
-from tests.gateway.test_tick_sessions import table, tick
-from tests.gateway.test_video import Filmed
+from tests.gateway.api.test_joyvl_sessions import table, tick
+from tests.gateway.conversation.video.test_video import Filmed
 from tests.limits.rig import settle
 from tests.limits.test_events import MAGE, PICTURE, item, media
 from tests.support.scripted import Script

@@ -16,8 +16,8 @@ from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.server_events import WatchDelegation
-from tests.gateway.test_delegates import run
-from tests.gateway.test_tick_sessions import Engine
+from tests.gateway.api.test_joyvl_sessions import Engine
+from tests.gateway.runtime.test_delegation import run
 from tests.support.upstream import completion, upstream
 from tests.support.watched import CONVERSING, Watched
 

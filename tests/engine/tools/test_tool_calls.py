@@ -19,7 +19,7 @@ from antiphon_protocol import limits
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 from antiphon_protocol.process.options import ModelOptions
-from tests.engine.test_other_models import DEVICES, new_tokenizer, text_model
+from tests.engine.backends.llm.test_other_models import DEVICES, new_tokenizer, text_model
 
 CITY = json.dumps({"type": "object", "properties": {"city": {"type": "string"}}})
 TOOLS = (Tool("get_weather", "The weather.", CITY), Tool("get_time", "The time.", CITY))

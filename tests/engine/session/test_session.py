@@ -10,7 +10,7 @@ from antiphon_engine.media import pictures
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode
-from tests.engine.test_scheduler import REQUEST
+from tests.engine.scheduling.test_scheduler import REQUEST
 from tests.support.fakes import FakeModels
 from tests.support.media import noise, silence
 from tests.support.waiting import until

@@ -14,7 +14,7 @@ from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.scheduling.job_control import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
-from tests.engine.test_speech_models import at_16k
+from tests.engine.backends.test_speech_models import at_16k
 from tests.support.gpus import DEVICES, needs_gpu
 from tests.support.media import speech
 from tests.support.waiting import finish
