@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from PIL.Image import Image
 
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.util import Floats, Pixels
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.items import Role

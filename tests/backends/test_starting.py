@@ -10,7 +10,7 @@ from antiphon_engine.backends.remote import connecting
 from antiphon_engine.backends.remote.upstream import base_url
 from antiphon_engine.interfaces import DecodeOptions, PromptMessage
 from antiphon_engine.loading.plan import choose_backend
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.process.options import ModelOptions

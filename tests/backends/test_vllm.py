@@ -19,7 +19,7 @@ from antiphon_engine.interfaces import (
     ResolvedFrame,
 )
 from antiphon_engine.loading.language import choose_gate, load_language_model
-from antiphon_engine.scheduling.job_control import NOTE_MAX_WAIT, JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import NOTE_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError

@@ -11,8 +11,7 @@ from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Diffuser, Model
 from antiphon_engine.listen.segmenter import SURE_SCORE
 from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.media.pictures import encoded
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler, SessionLock
 from antiphon_engine.session.session import Session
 from antiphon_engine.util import Floats
 from antiphon_protocol import link

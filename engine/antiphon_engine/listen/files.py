@@ -7,7 +7,7 @@ from dataclasses import replace
 from antiphon_engine.interfaces import HEARING_RATE, Models, Segment
 from antiphon_engine.listen.segmenter import SAMPLES_A_MS, Segmenter, SpeechEdge
 from antiphon_engine.media.sound_files import decode_sound
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.util import Floats
 from antiphon_protocol import link
 

@@ -14,8 +14,7 @@ from antiphon_engine.listen.files import recording_segments
 from antiphon_engine.listen.segmenter import SAMPLES_A_MS, Segmenter, SpeechEdge
 from antiphon_engine.listen.turn_audio import LONGEST_SOUND, Sounds
 from antiphon_engine.media.pcm import Resampler, from_bytes
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import SessionTask, SessionTasks
+from antiphon_engine.scheduling.scheduler import JobControl, SessionTask, SessionTasks
 from antiphon_engine.util import Floats, shared_prefix
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import RequestError

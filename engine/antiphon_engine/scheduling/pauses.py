@@ -1,7 +1,6 @@
 """Lets a back end whose work is done elsewhere wait for a slow reader, as a local one does."""
 
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler, Steps
 
 
 async def resumed(control: JobControl, scheduler: Scheduler) -> None:

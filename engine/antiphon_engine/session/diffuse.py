@@ -11,8 +11,12 @@ import msgspec
 from antiphon_engine.interfaces import Diffuser, VideoGenerator
 from antiphon_engine.media import containers
 from antiphon_engine.media.pictures import encoded
-from antiphon_engine.scheduling.job_control import BACKGROUND_MAX_WAIT, JobControl
-from antiphon_engine.scheduling.scheduler import SessionTask, SessionTasks
+from antiphon_engine.scheduling.scheduler import (
+    BACKGROUND_MAX_WAIT,
+    JobControl,
+    SessionTask,
+    SessionTasks,
+)
 from antiphon_engine.session.jobs import JobTable
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.util import Pixels

@@ -11,13 +11,14 @@ from antiphon_engine.interfaces import Models
 from antiphon_engine.listen.files import transcribe_file
 from antiphon_engine.media import containers
 from antiphon_engine.media.sound_files import Compressor
-from antiphon_engine.scheduling.job_control import (
+from antiphon_engine.scheduling.scheduler import (
     BACKGROUND_MAX_WAIT,
     NOTE_MAX_WAIT,
     SPARE_TIME_MAX_WAIT,
     JobControl,
+    SessionTask,
+    SessionTasks,
 )
-from antiphon_engine.scheduling.scheduler import SessionTask, SessionTasks
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.speak.reply import ReplyStream
 from antiphon_engine.tools.caller import ToolCaller, open_caller

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from antiphon_engine.interfaces import Diffuser, Models
 from antiphon_engine.listen.listener import Listener
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler, SessionTasks
 from antiphon_engine.session.diffuse import Drawings
 from antiphon_engine.session.jobs import JobDispatcher, JobTable
 from antiphon_engine.session.pictures import PictureStore

@@ -19,8 +19,7 @@ from antiphon_engine.interfaces import (
     VoiceSet,
 )
 from antiphon_engine.media.pcm import Resampler, to_bytes
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import SessionTasks
+from antiphon_engine.scheduling.scheduler import JobControl, SessionTasks
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.phrases import PhraseSplitter, speakable
 from antiphon_engine.tools.caller import ToolCaller

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from antiphon_engine.interfaces import Chat, DecodeOptions, PromptMessage, Token
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import Tool, Toolbox, ToolUse

@@ -15,7 +15,7 @@ from antiphon_engine.interfaces import (
     PromptMessage,
     Token,
 )
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import Decoding

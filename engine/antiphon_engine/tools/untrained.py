@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from antiphon_engine.interfaces import UNCONSTRAINED, Chat, FunctionCall, Output, PromptMessage
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
 from antiphon_protocol.link import Tool, Toolbox, ToolUse

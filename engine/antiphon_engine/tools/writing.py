@@ -19,7 +19,7 @@ from antiphon_engine.interfaces import (
     PromptRead,
     Token,
 )
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError

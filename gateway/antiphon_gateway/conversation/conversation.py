@@ -14,8 +14,8 @@ from msgspec import UNSET
 
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
+from antiphon_gateway.conversation.input.events import EventQueue
 from antiphon_gateway.conversation.input.media import Frame, Media
-from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.input.turns import Turns
 from antiphon_gateway.conversation.items import ItemCommands, ItemReader
 from antiphon_gateway.conversation.mcp.tools import McpTools

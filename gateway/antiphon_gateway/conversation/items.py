@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import UNSET
 
-from antiphon_gateway.conversation.input.events import InputVideo, Played
+from antiphon_gateway.conversation.input.events import EventQueue, InputVideo, Played
 from antiphon_gateway.conversation.input.media import Media
-from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.mcp.calls import Calls
 from antiphon_gateway.conversation.state.engine_requests import require_sight
 from antiphon_gateway.conversation.state.history import Entry, History, size_of

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.conversation import Conversation
-from antiphon_gateway.conversation.mcp.requests import McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpRequest
 from antiphon_gateway.conversation.state.outbox import Output, RequestDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.delegation import Delegation

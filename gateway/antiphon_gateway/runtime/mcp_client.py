@@ -17,7 +17,7 @@ import msgspec
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpOutcome, McpRequest
 from antiphon_gateway.options import McpServer
 from antiphon_protocol import items, limits
 

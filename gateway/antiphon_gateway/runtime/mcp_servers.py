@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Awaitable, Callable, Mapping
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpOutcome, McpRequest
 from antiphon_gateway.options import McpServer
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.items import McpToolError

@@ -10,8 +10,7 @@ from PIL import Image
 
 from antiphon_engine.loading.load import load_diffuser
 from antiphon_engine.loading.plan import plan_models
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
-from antiphon_engine.scheduling.scheduler import SessionTasks
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock, SessionTasks
 from antiphon_protocol.errors import CommandError, RequestError
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling

@@ -12,7 +12,7 @@ from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.interfaces import Marked, Picture, PromptMessage, ResolvedFrame
 from antiphon_engine.loading.language import choose_gate, load_language_model
 from antiphon_engine.media.pictures import SceneSignature, decode_picture
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_protocol.link import GateFrame, GateRequest, Show
 from antiphon_protocol.process.options import ModelOptions

@@ -13,7 +13,7 @@ from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber, load_voices
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import Resampler
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.waiting import finish

@@ -18,7 +18,7 @@ from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.loading.load import load_models
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import from_bytes
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat

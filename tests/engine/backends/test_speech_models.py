@@ -15,7 +15,7 @@ from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import Resampler, from_bytes
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import noise, silence, speech
 from tests.support.waiting import finish

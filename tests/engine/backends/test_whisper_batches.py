@@ -12,7 +12,7 @@ from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.loading.plan import plan_models
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.engine.backends.test_speech_models import at_16k
 from tests.support.gpus import DEVICES, needs_gpu

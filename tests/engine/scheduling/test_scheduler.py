@@ -8,8 +8,13 @@ from collections import Counter
 
 import pytest
 
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
-from antiphon_engine.scheduling.scheduler import Batched, ScheduledSteps, choose
+from antiphon_engine.scheduling.scheduler import (
+    Batched,
+    JobControl,
+    ScheduledSteps,
+    SessionLock,
+    choose,
+)
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat
@@ -39,7 +44,7 @@ def test_late_jobs_take_turns():
 
 
 async def test_a_long_prompt_is_its_own_callers_cost(scheduler, monkeypatch):
-    monkeypatch.setattr("antiphon_engine.scheduling.job_control._FAIR_SECONDS", 0.01)
+    monkeypatch.setattr("antiphon_engine.scheduling.scheduler._FAIR_SECONDS", 0.01)
     order, long = [], JobControl(SessionLock(), 0, max_wait=600)
 
     def steps(name, count, seconds):

@@ -10,7 +10,7 @@ import pytest
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import FunctionCall, PromptMessage, PromptRead, Token
 from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_engine.tools import grammars
 from antiphon_engine.tools.caller import open_caller
 from antiphon_engine.tools.trained import TrainedCaller, _Speech

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.policy import Grant
 from antiphon_gateway.conversation.state.settings import mcp_tools, new_session, updated
 from tests.gateway.conversation.test_mcp import HOME, PARIS, POLICY, TOOLS, TRUSTED, UNLOCK

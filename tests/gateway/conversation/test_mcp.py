@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.outbox import RequestDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.dialects.beta import Beta

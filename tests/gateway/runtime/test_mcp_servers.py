@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from antiphon_gateway.cli import flags
-from antiphon_gateway.conversation.mcp.requests import McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpRequest
 from antiphon_gateway.options import McpServer, ServerOptions
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_protocol import limits

@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import Batched, JobControl, Scheduler, Steps
 from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats, is_looping
 

@@ -15,8 +15,7 @@ from antiphon_engine.backends.diffusion.families import Arguments, ChunkGenerato
 from antiphon_engine.backends.diffusion.setup import Setup, parameters
 from antiphon_engine.backends.diffusion.stepping import Stepper
 from antiphon_engine.media.pictures import shrunk
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_engine.util import Pixels
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError

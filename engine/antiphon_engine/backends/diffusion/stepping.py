@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import torch
 
 from antiphon_engine.backends.onnx.runtime import torch_thread
-from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.lockstep import lockstep
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 
 _T = TypeVar("_T")
 

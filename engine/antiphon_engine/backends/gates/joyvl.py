@@ -15,7 +15,7 @@ from antiphon_engine.interfaces import (
     Verdict,
     generate_text,
 )
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.link import GateFrame, GateInfo, GateRequest
 

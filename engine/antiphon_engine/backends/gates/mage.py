@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from antiphon_engine.backends.llm.mage import MageModel
 from antiphon_engine.interfaces import ResolvedFrame, Verdict
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.link import GateInfo, GateRequest
 
 _PROMPT = "Describe in detail what is happening in this video."

@@ -15,7 +15,7 @@ from antiphon_engine.interfaces import (
     Verdict,
     generate_text,
 )
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.link import GateInfo, GateRequest, Question
 
 _YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]

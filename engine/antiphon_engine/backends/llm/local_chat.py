@@ -24,8 +24,7 @@ from antiphon_engine.interfaces import (
     PromptRead,
     Token,
 )
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Batched, Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import Batched, JobControl, Scheduler, Steps
 from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
 

@@ -11,8 +11,7 @@ from antiphon_engine.backends.omni.thinker import OmniModel, ThinkerRunner
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Chat, Sound, Voice
 from antiphon_engine.media.pcm import at_speed
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Steps
+from antiphon_engine.scheduling.scheduler import JobControl, Steps
 from antiphon_engine.util import Floats
 
 _DEFAULT = "ethan"  # as in transformers

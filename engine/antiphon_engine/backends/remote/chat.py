@@ -24,9 +24,8 @@ from antiphon_engine.interfaces import (
     Token,
     generate_text,
 )
-from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
 from antiphon_protocol.link import Toolbox
 

@@ -20,9 +20,8 @@ from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment, Sound
 from antiphon_engine.media.pcm import to_bytes
 from antiphon_engine.media.sound_files import decode_sound
-from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats
 from antiphon_protocol.errors import RequestError

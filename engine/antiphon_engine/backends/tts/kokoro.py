@@ -16,8 +16,7 @@ from antiphon_engine.backends.onnx.runtime import StagedGraph
 from antiphon_engine.backends.tts.piper import espeak_phonemes
 from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
-from antiphon_engine.scheduling.job_control import JobControl
-from antiphon_engine.scheduling.scheduler import Scheduler, Steps
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler, Steps
 from antiphon_engine.text.signs import audible
 from antiphon_engine.util import Floats
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from antiphon_gateway.conversation.input.queue import EventQueue
+from antiphon_gateway.conversation.input.events import EventQueue
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import limits, link
 from antiphon_protocol.audio import AudioFormat

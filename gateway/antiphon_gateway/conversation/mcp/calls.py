@@ -1,17 +1,34 @@
 """Follows MCP calls from the model's asking to their output, which may outlive the response."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.history import Entry, History
-from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.outbox import ExternalOutcome, ExternalRequest, Outbox
 from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import items, limits, link
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.ids import new_id
+from antiphon_protocol.items import McpError, McpListedTool
+
+
+@dataclass(frozen=True)
+class McpRequest(ExternalRequest):
+    """A request to an MCP server, under the id of the item that tells of it."""
+
+    server: str
+    tool: str | None = None  # None asks for the list of tools
+    arguments: str = "{}"
+
+
+@dataclass(frozen=True)
+class McpOutcome(ExternalOutcome):
+    output: str = ""
+    tools: Sequence[McpListedTool] = ()
+    error: McpError | None = None
 
 
 @dataclass(frozen=True)

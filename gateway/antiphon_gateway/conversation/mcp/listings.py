@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.requests import McpOutcome, McpRequest
+from antiphon_gateway.conversation.mcp.calls import McpOutcome, McpRequest
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import items, limits

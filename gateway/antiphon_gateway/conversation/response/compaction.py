@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from antiphon_gateway.conversation.response.summariser import Summariser
 from antiphon_gateway.conversation.state import engine_requests
-from antiphon_gateway.conversation.state.context import (
+from antiphon_gateway.conversation.state.engine_requests import (
     context_bytes,
     context_of,
     entry_bytes,

@@ -8,7 +8,12 @@ from antiphon_gateway.conversation.input.media import Media
 from antiphon_gateway.conversation.input.turns import Turns
 from antiphon_gateway.conversation.response.active import GenerationJob
 from antiphon_gateway.conversation.state import engine_requests
-from antiphon_gateway.conversation.state.context import cannot_fit, context_of, unfinished, unsaid
+from antiphon_gateway.conversation.state.engine_requests import (
+    cannot_fit,
+    context_of,
+    unfinished,
+    unsaid,
+)
 from antiphon_gateway.conversation.state.history import History
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_protocol import link

@@ -13,7 +13,7 @@ from antiphon_gateway.conversation.response.active import ActiveResponse, Genera
 from antiphon_gateway.conversation.response.compaction import Compactor
 from antiphon_gateway.conversation.response.drafts import Drafts
 from antiphon_gateway.conversation.state import engine_requests
-from antiphon_gateway.conversation.state.context import cannot_fit, context_of, frame_host
+from antiphon_gateway.conversation.state.engine_requests import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.state.history import ContextWindow, Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox, StayedSilent
 from antiphon_gateway.conversation.state.policy import Policy

@@ -2,9 +2,8 @@
 
 import math
 
-from antiphon_gateway.conversation.input.events import StartFixedVideo
+from antiphon_gateway.conversation.input.events import EventQueue, StartFixedVideo
 from antiphon_gateway.conversation.input.media import Media
-from antiphon_gateway.conversation.input.queue import EventQueue
 from antiphon_gateway.conversation.state.engine_requests import (
     drawable,
     require_diffusion,

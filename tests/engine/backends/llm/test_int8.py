@@ -11,7 +11,7 @@ from antiphon_engine.backends.llm.int8.chat import Int8Model, KvCache
 from antiphon_engine.backends.onnx.graph import quantise
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model, load_processor
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import photograph

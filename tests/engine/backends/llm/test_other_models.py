@@ -12,7 +12,7 @@ from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.gpus import needs_gpu
 from tests.support.media import photograph

@@ -19,7 +19,7 @@ from antiphon_engine.backends.llm.sampler import Sampler
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading import language
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint

@@ -12,7 +12,7 @@ from antiphon_engine.backends.asr import whisper
 from antiphon_engine.backends.llm.sampler import Sampler, sampling_params
 from antiphon_engine.interfaces import DecodeOptions, PromptMessage, Token
 from antiphon_engine.loading.language import load_language_model
-from antiphon_engine.scheduling.job_control import JobControl, SessionLock
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_engine.tools.routing import Router
 from antiphon_engine.tools.untrained import UntrainedCaller
 from antiphon_protocol.decoding import GREEDY, Decoding

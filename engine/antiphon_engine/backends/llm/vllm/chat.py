@@ -22,9 +22,8 @@ from antiphon_engine.interfaces import (
     PromptRead,
     Token,
 )
-from antiphon_engine.scheduling.job_control import JobControl
 from antiphon_engine.scheduling.pauses import resumed
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_protocol.process.options import ModelOptions
 
 if TYPE_CHECKING:

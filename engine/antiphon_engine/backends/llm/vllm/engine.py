@@ -26,7 +26,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from antiphon_engine.interfaces import GrammarError, Picture, PromptRead
-from antiphon_engine.scheduling.job_control import JobControl
+from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 
 _log = logging.getLogger(__name__)
