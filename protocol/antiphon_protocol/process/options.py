@@ -85,7 +85,7 @@ class ModelOptions(Struct, kw_only=True):
     )
     trust_remote_code: Annotated[bool, about("run Python code that comes with the model")] = False
     device: Annotated[Literal["auto", "cpu", "cuda"], about("where the torch models run")] = "auto"
-    plain: Annotated[bool, about("use plain transformers, not the tuned path")] = False
+    plain: Annotated[bool, about("use plain transformers, not the int8 path")] = False
     no_cuda_graphs: Annotated[bool, about("decode on a GPU without capturing graphs")] = False
     history_tokens: Annotated[
         Annotated[int, Meta(ge=64)] | None,
