@@ -266,8 +266,8 @@ class RunGate(Addressed):
     """Run the gate, in spare time, on the last `fresh` of these moments."""
 
     job: int
-    brief: GateRequest
-    moments: tuple[GateFrame, ...]
+    request: GateRequest
+    frames: tuple[GateFrame, ...]
     fresh: int = 1
     memory: str = ""
 

@@ -99,5 +99,5 @@ def test_a_watch_that_judges_half_its_frames_stays_level_for_ten_minutes():
     for level in range(300):
         _, newest = call.frame(level % 200), call.frame(255 - level % 200)
         call.score(0.1)
-        assert call.last(link.RunGate).moments[-1].picture == newest
+        assert call.last(link.RunGate).frames[-1].picture == newest
         assert len(call.held()) <= 2

@@ -1,1 +1,1 @@
-"""Model back ends: each module implements one of the interfaces in `models`."""
+"""Model back ends: each module implements one of the interfaces in `interfaces.py`."""

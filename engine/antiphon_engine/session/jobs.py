@@ -125,13 +125,13 @@ class JobDispatcher:
         self._table.track(command.job, job, count)
 
     def _run_gate(self, command: link.RunGate) -> None:
-        gate, frames = self._gate_session, self._pictures.views(command.moments)
+        gate, frames = self._gate_session, self._pictures.views(command.frames)
 
         async def run(control: JobControl) -> None:
             if gate is None or not all(frame.pictures for frame in frames):
                 raise RequestError(ErrorCode.ENGINE_ERROR, "The gate has no picture to judge.")
             verdict = await gate.judge(
-                command.brief, frames, command.fresh, command.memory, control
+                command.request, frames, command.fresh, command.memory, control
             )
             self._table.report(link.GateScores(command.session, command.job, **vars(verdict)))
 

@@ -49,7 +49,7 @@ def allowed_origins(options: ServerOptions) -> list[str]:
 
 
 class AuthMiddleware:
-    """Every request passes this middleware, which refuses it or gives it its `Credentials`."""
+    """This middleware refuses a request, or gives it its `Credentials`. Open paths skip it."""
 
     def __init__(
         self,

@@ -130,7 +130,7 @@ async def test_statuses_queue_so_that_none_is_lost():
     told += [await tick(sessions, "a") for _ in range(2)]
     statuses = [(each["delegation"]["task_id"], each["delegation"]["status"]) for each in told]
     assert statuses == [(f"deleg-{n}", step) for n in (1, 2) for step in ("submitted", "ready")]
-    assert "media" in told[-1]["delegation"] and "So." in engine.judged[1].moments[-1].told
+    assert "media" in told[-1]["delegation"] and "So." in engine.judged[1].frames[-1].told
 
 
 async def test_without_force_silence_the_model_is_asked_before_any_query():

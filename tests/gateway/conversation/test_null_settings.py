@@ -13,7 +13,7 @@ def test_null_gives_a_watchs_fields_back_to_the_server():
     call.update(watch=unset)
     assert call.of("session.updated")[-1]["session"]["watch"] == {"query": CAT, **unset}
     call.show()
-    brief = call.last(link.RunGate).brief
+    brief = call.last(link.RunGate).request
     assert (brief.threshold, brief.persona) == (INFO.gate.threshold, "default")
 
 

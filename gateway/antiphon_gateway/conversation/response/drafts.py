@@ -1,4 +1,4 @@
-"""Starts the conversation's jobs, and hides their wait behind a draft.
+"""Hides a reply's wait: it has the prompt read ahead, and drafts the reply at a pause.
 
 A draft is an ordinary job, started at a pause, whose output is held. When a response is due, it
 takes over the draft only if it would have asked the engine for exactly the same thing.

@@ -184,6 +184,7 @@ class Responder:
         self._sweep()
 
     def speech_began(self, settings: Session, now: float) -> None:
+        """Lets the user's speech interrupt the reply, if the session allows that."""
         self.drafts.speech_began()
         vad, active = settings.audio.input.turn_detection, self._active
         if vad and vad.interrupt_response:

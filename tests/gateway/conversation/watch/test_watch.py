@@ -78,7 +78,7 @@ def test_under_load_the_newest_frame_wins_and_the_rest_are_freed():
     frames = [call.frame(level) for level in range(50)]
     assert len(call.held()) == 2
     call.score(0.1)
-    assert [each.moments[-1].picture for each in call.all(link.RunGate)] == [frames[0], frames[-1]]
+    assert [each.frames[-1].picture for each in call.all(link.RunGate)] == [frames[0], frames[-1]]
 
 
 def test_a_new_query_is_judged_on_the_scene_as_it_stands_and_null_withdraws_it():
@@ -149,7 +149,7 @@ def test_the_request_may_be_spoken_and_outlasts_other_talk():
         call.speak(words), call.end_turn(words), call.answer("No."), call.wait(2)
         assert call.remark().request.script is None
     call.frame(9)
-    assert call.last(link.RunGate).brief.request == KETTLE
+    assert call.last(link.RunGate).request.request == KETTLE
     call.speak("Stop watching."), call.end_turn("Stop watching."), call.frame(99)
     assert len(call.all(link.RunGate)) == 2
 
@@ -187,9 +187,9 @@ def test_a_conversing_gate_has_a_bounded_window_and_a_steady_prompt():
         if level == 0:
             call.note("A kitchen.")
     runs = call.all(link.RunGate)
-    assert max(len(each.moments) for each in runs) == 16
-    assert len({(each.memory, each.moments[0]) for each in runs}) <= 6
-    assert KETTLE in runs[0].moments[0].told and KETTLE not in runs[0].memory
+    assert max(len(each.frames) for each in runs) == 16
+    assert len({(each.memory, each.frames[0]) for each in runs}) <= 6
+    assert KETTLE in runs[0].frames[0].told and KETTLE not in runs[0].memory
     assert KETTLE in runs[-1].memory and "<0.0 seconds> A kitchen." in runs[-1].memory
 
 
@@ -298,7 +298,7 @@ def test_a_conversing_gate_sees_a_delegated_answer_on_the_next_frame_even_a_stil
     call.frame(0), call.score(0.9, text="One moment.", delegated="What is it?"), call.say()
     call.request_ended(DelegationOutcome("deleg-1", "A samovar.")), call.frame()
     assert (
-        call.actions() == ["delegate"] and "A samovar." in call.last(link.RunGate).moments[-1].told
+        call.actions() == ["delegate"] and "A samovar." in call.last(link.RunGate).frames[-1].told
     )
 
 
@@ -421,7 +421,7 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
         assert not speaking or len(call.of("response.created")) == before
         latest = call.all(link.RunGate)[-1:]
         if latest and latest[0].job not in ended | {each.job for each in call.all(link.Cancel)}:
-            assert {each.picture for each in latest[0].moments} <= call.held()
+            assert {each.picture for each in latest[0].frames} <= call.held()
     edges = [kind for kind in call.types() if kind in ("response.created", "response.done")]
     assert set(edges[::2]) == {"response.created"} and set(edges[1::2]) == {"response.done"}
 

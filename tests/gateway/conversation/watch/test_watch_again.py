@@ -16,7 +16,7 @@ def watched_for(call):
     if not call.all(link.RunGate)[before:]:
         return None
     call.score(0.1)
-    return call.last(link.RunGate).brief.request
+    return call.last(link.RunGate).request.request
 
 
 def echoed(call, **session):
