@@ -23,23 +23,33 @@ _PLOTTED = ("wait", "stop", "gate_lag", "steer_lag")
 
 
 def page(results: Results) -> str:
-    heading, *rows = summary.table(results)
-    cells = [_row("th", heading), *(_row("td", row) for row in rows)]
     about = f"{results.scenario}, {results.seconds:g} s a round, {results.started}"
     findings = "\n".join(summary.findings(results))
     settings = msgspec.json.format(msgspec.json.encode(results.settings)).decode()
+    body = f"""<p>{escape(about)}. The callers ran on {escape(results.machine)}.</p>
+<pre>{escape(findings)}</pre>
+{table(summary.table(results))}
+{"".join(_plots(results))}
+<h2>Each session's settings</h2><pre>{escape(settings)}</pre>"""
+    return document("Realtime benchmark", results.version, body)
+
+
+def document(title: str, version: int, body: str) -> str:
+    """Makes a page around a body, which is already HTML."""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta name="version" content="{results.version}">
-<title>Realtime benchmark</title><style>{_STYLE}</style>
-<h1>Realtime benchmark</h1>
-<p>{escape(about)}. The callers ran on {escape(results.machine)}.</p>
-<pre>{escape(findings)}</pre>
-<table>{"".join(cells)}</table>
-{"".join(_plots(results))}
-<h2>Each session's settings</h2><pre>{escape(settings)}</pre>
+<meta name="version" content="{version}">
+<title>{escape(title)}</title><style>{_STYLE}</style>
+<h1>{escape(title)}</h1>
+{body}
 </html>
 """
+
+
+def table(rows: list[list[str]]) -> str:
+    """Makes a table of plain text, whose first row is its heading."""
+    cells = [_row("th", rows[0]), *(_row("td", row) for row in rows[1:])]
+    return f"<table>{''.join(cells)}</table>"
 
 
 def _row(tag: str, cells: list[str]) -> str:

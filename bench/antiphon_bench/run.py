@@ -2,21 +2,15 @@
 
 import asyncio
 import contextlib
-import datetime
 import functools
 import os
 import platform
 import sys
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-import msgspec
 import rich.progress
-import rich.table
 from rich.console import Console
 
-from antiphon_bench import crowd, race, scenery, speech, summary, wire
+from antiphon_bench import crowd, output, race, scenery, speech, summary, wire
 from antiphon_bench.figures import Figures, parse_targets
 from antiphon_bench.options import MOST_SESSIONS, BenchOptions
 from antiphon_bench.own_server import own_server
@@ -24,30 +18,22 @@ from antiphon_bench.page import page
 from antiphon_bench.plan import Plan, Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Results
-from antiphon_client.internal.address import realtime_url
 from antiphon_client.internal.files import read_frames
-from antiphon_protocol.errors import CommandError
 
 _EXIT_STATUSES = {"met": 0, "missed": 1, "inconclusive": 3}
-_GREETING_SECONDS = 15
 _LAG_MS = 5_000
 
 
 def run(options: BenchOptions) -> None:
     plan, targets = _plan(options), _targets(options)
-    for path in filter(None, [options.json, options.html]):
-        if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
-            raise CommandError(f"Cannot write {path}.")
+    output.check_writable(options.json, options.html)
     with contextlib.ExitStack() as stack:
         url = options.url or stack.enter_context(own_server(*_own_flags(options))).url
         servers = [Server(url, options.api_key)]
         servers += [Server(options.against, options.against_key)] if options.against else []
         results = measure(plan, _by_name(servers), targets, options.processes, ramp=options.ramp)
     show(results)
-    if options.json:
-        Path(options.json).write_bytes(msgspec.json.encode(results))
-    if options.html:
-        Path(options.html).write_text(page(results), encoding="utf-8")
+    output.write(results, page, options.json, options.html)
     sys.exit(_EXIT_STATUSES[results.verdict])
 
 
@@ -55,9 +41,9 @@ def measure(
     plan: Plan, servers: dict[str, Server], targets: Figures, processes: int = 1, *, ramp: bool
 ) -> Results:
     for server in servers.values():
-        asyncio.run(_greet(server, plan.settings))
+        asyncio.run(wire.check_reachable(server, plan.settings))
     results = Results(
-        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        started=output.timestamp(),
         machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         scenario=plan.scenario,
         seconds=plan.seconds,
@@ -72,12 +58,7 @@ def measure(
 
 
 def show(results: Results) -> None:
-    heading, *rows = summary.table(results)
-    table = rich.table.Table(*heading, box=None)
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160)
-    console.print(table, "", *summary.findings(results), sep="\n", soft_wrap=True)
+    output.show(summary.table(results), summary.findings(results))
 
 
 def _plan(options: BenchOptions) -> Plan:
@@ -114,32 +95,12 @@ def _own_flags(options: BenchOptions) -> list[str]:
     return [f"--max-sessions={MOST_SESSIONS if options.ramp else options.sessions}"]
 
 
-async def _greet(server: Server, settings: dict[str, Any]) -> None:
-    """A wrong address or key is the user's to mend, and no result."""
-    try:
-        async with asyncio.timeout(_GREETING_SECONDS), wire.dial(server, settings):
-            pass
-    except wire.Refused:
-        pass
-    except (wire.Failure, TimeoutError) as error:
-        raise CommandError(f"{_name(server)}: {str(error) or 'It sent no event.'}") from None
-
-
 def _by_name(servers: list[Server]) -> dict[str, Server]:
     named: dict[str, Server] = {}
     for server in servers:
-        name = _name(server)
+        name = wire.name_of(server)
         named[f"{name} again" if name in named else name] = server
     return named
-
-
-def _name(server: Server) -> str:
-    """With no query or password, since reports are shared."""
-    try:
-        parts = urlsplit(realtime_url(server.url))
-    except ValueError as error:
-        raise CommandError(f"{server.url} is not a URL: {error}.") from None
-    return parts.netloc.rpartition("@")[2] + parts.path.removesuffix("/v1/realtime")
 
 
 def _gather(plan: Plan, processes: int) -> Samples:
@@ -147,7 +108,8 @@ def _gather(plan: Plan, processes: int) -> Samples:
     label = rich.progress.TextColumn("{task.description}", markup=False)
     console = Console(stderr=True)
     with rich.progress.Progress(label, *columns, console=console, auto_refresh=False) as bar:
-        task = bar.add_task(f"{_name(plan.server)}, {plan.sessions} at once", total=plan.seconds)
+        description = f"{wire.name_of(plan.server)}, {plan.sessions} at once"
+        task = bar.add_task(description, total=plan.seconds)
         return crowd.gather(
             plan, processes, lambda at: bar.update(task, completed=at, refresh=True)
         )

@@ -40,14 +40,19 @@ def _files(path: Path) -> list[Path]:
 
 
 def _recording(file: Path) -> Utterance:
-    """Its words, if known, are in a .txt file of the same name."""
-    pcm, label = read_audio(str(file)), file.with_suffix(".txt")
     try:
-        return utterance(pcm, label.read_text("utf-8-sig").strip() if label.is_file() else None)
-    except UnicodeDecodeError:
-        raise CommandError(f"Cannot read {label}: save it as UTF-8.") from None
+        return utterance(read_audio(str(file)), words_of(file))
     except ValueError as error:
         raise CommandError(f"Cannot use {file}: {error}.") from None
+
+
+def words_of(recording: Path) -> str | None:
+    """Returns a recording's words, if a .txt file of the same name has them."""
+    label = recording.with_suffix(".txt")
+    try:
+        return label.read_text("utf-8-sig").strip() if label.is_file() else None
+    except UnicodeDecodeError:
+        raise CommandError(f"Cannot read {label}: save it as UTF-8.") from None
 
 
 def utterance(pcm: bytes, words: str | None) -> Utterance:

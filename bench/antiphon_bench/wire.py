@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import websockets
@@ -13,10 +14,12 @@ from websockets.asyncio.client import ClientConnection
 from antiphon_bench.plan import Server
 from antiphon_client.internal.address import realtime_url, refusal_reason
 from antiphon_protocol import limits
+from antiphon_protocol.errors import CommandError
 
 Event = dict[str, Any]
 
 _GREETING_SECONDS = 30
+_REACHABLE_SECONDS = 15
 _BAD_KEY = re.compile("auth|api.key|permission|forbidden")
 _BUSY_STATUSES = (429, 503)
 _TRY_AGAIN_LATER = 1013
@@ -80,3 +83,23 @@ async def dial(server: Server, settings: dict[str, Any]) -> AsyncIterator[Wire]:
     except (OSError, ValueError, websockets.WebSocketException) as error:
         cause = "The call broke" if admitted else "Cannot connect"
         raise Failure(f"{cause}: {str(error) or 'no answer'}.") from error
+
+
+async def check_reachable(server: Server, settings: dict[str, Any]) -> None:
+    """Raises for a wrong address or key, which is the user's to mend, and no result."""
+    try:
+        async with asyncio.timeout(_REACHABLE_SECONDS), dial(server, settings):
+            pass
+    except Refused:
+        pass
+    except (Failure, TimeoutError) as error:
+        raise CommandError(f"{name_of(server)}: {str(error) or 'It sent no event.'}") from None
+
+
+def name_of(server: Server) -> str:
+    """Names a server with no query or password, since reports are shared."""
+    try:
+        parts = urlsplit(realtime_url(server.url))
+    except ValueError as error:
+        raise CommandError(f"{server.url} is not a URL: {error}.") from None
+    return parts.netloc.rpartition("@")[2] + parts.path.removesuffix("/v1/realtime")
