@@ -1,1 +1,1 @@
-"""Holds the load harness, `antiphon bench`. Its modules are private."""
+"""Holds the harness: `antiphon bench` and `antiphon eval`. Its modules are private."""

@@ -1,19 +1,20 @@
-"""Declares the options of `antiphon bench`."""
+"""Declares the options of `antiphon bench` and `antiphon eval`."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from antiphon_protocol.process.options import ClientKey, about
+from antiphon_protocol.process.options import ClientKey, about, needing, positional
 
 Scenario = Literal["voice", "camera", "watch", "video", "soak"]
 MOST_SESSIONS = 100_000
 SILENCE_MS = 500
 REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
+_AnyServer = Annotated[str | None, about("any Realtime server; without it, Antiphon is started")]
 
 
 class BenchOptions(Struct, kw_only=True):
-    url: Annotated[str | None, about("any Realtime server; without it, Antiphon is started")] = None
+    url: _AnyServer = None
     api_key: ClientKey = None
     against: Annotated[str | None, about("a second server, to compare with")] = None
     against_key: Annotated[str | None, about("its API key")] = None
@@ -34,4 +35,22 @@ class BenchOptions(Struct, kw_only=True):
     tool_outputs: Annotated[dict[str, Any], about("each tool's output by name, as JSON")] = {}
     processes: Annotated[int, about("processes to make the calls", ge=1, le=256)] = 1
     json: Annotated[str | None, about("a file for the figures and every sample")] = None
+    html: Annotated[str | None, about("a file for the report")] = None
+
+
+class EvalOptions(Struct, kw_only=True):
+    script: Annotated[str, positional("a TOML file of cases")]
+    url: _AnyServer = None
+    api_key: ClientKey = None
+    repeats: Annotated[int, about("runs of each case", ge=1)] = 3
+    sessions: Annotated[int, about("cases at once, a call each", ge=1, le=MOST_SESSIONS)] = 1
+    only: Annotated[list[str], about("the names or tags of the cases to run")] = []
+    min_pass_rate: Annotated[float, about("the share of runs that must pass", gt=0, le=1)] = 1.0
+    turn_timeout: Annotated[float, about("seconds that an answer may take", gt=0)] = 120.0
+    speech_url: Annotated[
+        str | None, about("an OpenAI-compatible server to speak the user's turns")
+    ] = None
+    speech_key: Annotated[str | None, needing("speech_url", "its API key")] = None
+    speech_model: Annotated[str, about("the model that speaks the user's turns")] = "tts-1"
+    json: Annotated[str | None, about("a file for the scores and every reply")] = None
     html: Annotated[str | None, about("a file for the report")] = None

@@ -1,0 +1,1 @@
+"""Holds `antiphon eval`, which tests what an agent says and calls."""
