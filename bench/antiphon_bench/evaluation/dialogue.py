@@ -6,8 +6,10 @@ played out. Events are read only while an answer is awaited.
 
 import asyncio
 import base64
+import contextlib
 import re
 import time
+from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
@@ -18,11 +20,12 @@ from antiphon_bench.evaluation.media import Media
 from antiphon_bench.evaluation.results import Exchange, Run, ToolCall
 from antiphon_bench.evaluation.script import Case, Turn
 from antiphon_bench.plan import Server, merged
-from antiphon_bench.wire import Event, Failure, Wire, dial, error_in
+from antiphon_bench.wire import Event, Failure, Refused, Wire, dial, error_in
 from antiphon_client.internal.files import BYTES_A_SECOND, RATE
 from antiphon_client.internal.pacing import paced
 
 _MOST_RESPONSES = 8  # in one turn; more is a model that calls in a loop
+_REDIAL_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5)
 _OUTPUT = re.compile(r"response\..+\.delta|response\.function_call_arguments\.done")
 _PCM = {"type": "audio/pcm", "rate": RATE}
 
@@ -56,7 +59,7 @@ async def play(case: Case, media: Media, server: Server, turn_timeout: float) ->
     turns: list[Exchange] = []
     answered, error = 0, None
     try:
-        async with dial(server, _settings(case)) as wire:
+        async with _dial_patiently(server, _settings(case)) as wire:
             dialogue = _Dialogue(wire, case, media, turns, turn_timeout)
             await dialogue.begin()
             cuts = [*(turn.interrupt for turn in case.turns[1:]), None]
@@ -67,6 +70,21 @@ async def play(case: Case, media: Media, server: Server, turn_timeout: float) ->
         error = str(failure)
     checks = judge(case, turns[:answered])
     return Run(error is None and not any(check.failures for check in checks), error, turns, checks)
+
+
+@contextlib.asynccontextmanager
+async def _dial_patiently(server: Server, settings: dict[str, Any]) -> AsyncIterator[Wire]:
+    """Dials a full server again, since the call that has just ended may still hold its place."""
+    async with contextlib.AsyncExitStack() as stack:
+        for pause in _REDIAL_SECONDS:
+            try:
+                wire = await stack.enter_async_context(dial(server, settings))
+                break
+            except Refused:
+                await asyncio.sleep(pause)
+        else:
+            wire = await stack.enter_async_context(dial(server, settings))
+        yield wire
 
 
 def _settings(case: Case) -> dict[str, Any]:

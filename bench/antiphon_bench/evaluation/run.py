@@ -24,8 +24,7 @@ def run(options: EvalOptions) -> None:
     media = Media(options.script, cases)
     output.check_writable(options.json, options.html)
     with contextlib.ExitStack() as stack:
-        # A call that has just ended may still hold its place when the next one begins.
-        room = f"--max-sessions={2 * options.sessions}"
+        room = f"--max-sessions={options.sessions}"
         server = Server(options.url or stack.enter_context(own_server(room)).url, options.api_key)
         asyncio.run(wire.check_reachable(server, {"type": "realtime"}))
         speaker = Server(options.speech_url, options.speech_key) if options.speech_url else server
