@@ -15,6 +15,12 @@ from antiphon_bench.plan import merged
 from antiphon_protocol.errors import CommandError
 
 _VERSION = 1
+_TOML_HINTS = [
+    ("\0", "save it as UTF-8"),
+    (r"[“”„]|[=\[,] *‘", "use straight quotes, not curly ones"),
+    ("\u00a0", "use ordinary spaces, not non-breaking ones"),
+    (r"\\", "text with backslashes goes in single quotes"),
+]
 _T = TypeVar("_T", bound=Struct)
 _Text = Annotated[str, Meta(pattern=r"\S")]
 _Texts = Annotated[list[_Text], Meta(min_length=1)]
@@ -140,15 +146,23 @@ def suggestion(word: str, known: Collection[str]) -> str:
 
 def _read(path: str) -> dict[str, Any]:
     try:
-        # TOML's dates and times become strings, as they are in a call's arguments.
-        return dict(msgspec.to_builtins(tomllib.loads(Path(path).read_text("utf-8-sig"))))
+        table = tomllib.loads(text := Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise CommandError(f"Cannot read {path}: save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "; text with backslashes goes in single quotes" if "\\" in str(error) else ""
+        hint = _toml_hint(text, str(error))
         raise CommandError(f"{path} is not valid TOML: {error}{hint}.") from None
+    # TOML's dates and times become strings, as they are in a call's arguments.
+    return dict(msgspec.to_builtins(table))
+
+
+def _toml_hint(text: str, error: str) -> str:
+    """Names what editors and keyboards put on the faulty line, which the parser does not."""
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().split("\n")[-1]
+    return next((f"; {hint}" for signs, hint in _TOML_HINTS if re.search(signs, line)), "")
 
 
 def _convert(table: dict[str, Any], kind: type[_T]) -> _T:
@@ -184,6 +198,9 @@ def _validate_turn(turn: Turn, case: Case, *, is_first: bool) -> None:
         raise CommandError("A turn needs exactly one of `text`, `say`, `audio` and `greet`.")
     if turn.camera is True:
         raise CommandError("`camera` takes files, or false to turn it off.")
+    for name in filter(None, [turn.audio, turn.picture, *turn.camera_files]):
+        if re.search(r"[\0-\x1f]", name):
+            raise CommandError("A path with backslashes goes in single quotes.")
     if turn.interrupt and is_first:
         raise CommandError("There is no reply yet to interrupt.")
     if turn.interrupt and case.session.get("output_modalities") == ["text"]:
@@ -196,6 +213,9 @@ def _validate_expect(expect: Expect, tools: dict[str, Tool]) -> None:
     if expect == Expect():
         raise CommandError("Its `expect` expects nothing.")
     for pattern in filter(None, [expect.regex, expect.not_regex]):
+        # Between double quotes TOML reads \b as a backspace, which no reply would ever match.
+        if "\b" in pattern:
+            raise CommandError("A regular expression with backslashes goes in single quotes.")
         try:
             re.compile(pattern)
         except (re.error, OverflowError) as error:
