@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -16,7 +17,7 @@ _NUMBER = re.compile(
     r"\b(?:{})\b".format("|".join(sorted(_DIGITS, key=len, reverse=True)).replace(" ", "[ -]"))
 )
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"  # scripts with no spaces, where each sign is a word
-_WORD = re.compile(rf"\d+(?:\.\d+)?|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_WORD = re.compile(rf"\d+(?:\.\d+)?|[{_UNSPACED}]|[^\W\d{_UNSPACED}][^ \d.{_UNSPACED}]*")
 
 
 def judge(case: Case, answered: Sequence[Exchange]) -> list[Check]:
@@ -75,8 +76,16 @@ def _word_failures(expect: Expect, replies: list[str]) -> Iterator[str]:
 
 def _words(text: str) -> list[str]:
     """Splits text into words, with "Ann's" as two, "can't" as one, and "ten" as "10"."""
-    text = re.sub(r"['’](?!s\b)", "", text.casefold())
-    return _WORD.findall(_NUMBER.sub(lambda name: f" {_DIGITS[name[0].replace('-', ' ')]} ", text))
+    text = re.sub(r"['’](?!s\b)", "", _folded(text))
+    text = _NUMBER.sub(lambda name: f" {_DIGITS[name[0].replace('-', ' ')]} ", text)
+    # To `re` a vowel sign is no letter, so it would take different Hindi words for one.
+    kept = (sign if sign == "." or unicodedata.category(sign)[0] in "LMN" else " " for sign in text)
+    return _WORD.findall("".join(kept))
+
+
+def _folded(text: str) -> str:
+    """Drops case, and the difference between the two ways to encode an accent."""
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def _contains(text: str, phrase: str) -> bool:
@@ -126,7 +135,7 @@ def _matches(expected: Any, got: Any) -> bool:
 
 def _unspaced(value: str) -> str:
     """Drops case and spacing. A hyphen between words is spacing, and a minus sign is not."""
-    return re.sub(r"\s|(?<=\w)[-_](?=\w)", "", value.casefold())
+    return re.sub(r"\s|(?<=\w)[-_](?=\w)", "", _folded(value))
 
 
 def _inventions(calls: list[ToolCall], names: list[str], told: list[str]) -> Iterator[str]:
