@@ -1,6 +1,7 @@
 """Puts a run's results in the terminal and in files."""
 
 import datetime
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -42,6 +43,9 @@ def show(rows: list[list[str]], lines: Iterable[str]) -> None:
     table = rich.table.Table(*map(one_line, rows[0]), box=None)
     for row in rows[1:]:
         table.add_row(*map(one_line, row))
+    # On Windows a pipe has a legacy code page, which cannot hold every reply.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     width = None if sys.stdout.isatty() else 160
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     console.print(table, "", *map(one_line, lines), sep="\n", soft_wrap=True)
