@@ -7,6 +7,7 @@ import sys
 from antiphon_protocol.errors import CommandError
 
 _STUDIES = [
+    "answers",
     "baseline",
     "browser",
     "context",

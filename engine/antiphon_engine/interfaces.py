@@ -58,8 +58,10 @@ class Transcriber(Protocol):
 @dataclass(eq=False)
 class Picture:
     image: Image
-    encoding: Any = None  # the language model's own, freed with the picture
+    encoding: Any = None  # of the one model that sees, freed with the picture
     clip: bytes | None = None  # the file that it ends, for a model that reads clips itself
+    from_camera: bool = False  # and not attached to a message
+    caption: str | None = None  # for a chat model with separate eyes
 
 
 @dataclass(eq=False)
@@ -83,6 +85,14 @@ class Marked(str):
     """In this text a gate's control tokens are meant. In any other text they are defused."""
 
 
+class Note(str):
+    """A note is the server's own remark to the model, which stands among the user's words."""
+
+
+class SceneNote(Note):
+    """This note tells a chat model what its vision model saw."""
+
+
 @dataclass(frozen=True)
 class PromptMessage:
     role: Role
@@ -97,6 +107,7 @@ class CallSyntax:
     middle: str
     closer: str
     between: str | None  # up to the next call's name; None if it makes one call at a time
+    in_dialogue: bool = True  # false if its template offers tools, but cannot show an earlier call
 
 
 @dataclass(frozen=True)
@@ -132,6 +143,7 @@ class PromptRead:
 class Token:
     text: str  # empty for reasoning, and for half a character
     cut_short: bool = False  # the last that there was room for
+    chance: float = 1.0  # among those that a grammar allows, where the back end tells it
 
 
 @dataclass(frozen=True)
@@ -173,6 +185,7 @@ class Chat(Protocol):
 
 
 DESCRIBE = "Describe this image in one short sentence."
+YES, NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
 
 
 async def generate_text(
@@ -301,5 +314,10 @@ class Models:
     transcriber: Transcriber
     language: LanguageModel
     voices: VoiceSet
-    gate: Gate | None = None  # None unless the language model sees
+    gate: Gate | None = None  # None unless a model sees
     hears: bool = False  # the language model takes the sound of a `Spoken`
+    vision: LanguageModel | None = None  # if there is one, it is shown every picture instead
+
+    @property
+    def sees(self) -> bool:
+        return (self.vision or self.language).sees

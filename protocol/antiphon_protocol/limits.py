@@ -101,6 +101,7 @@ REMEMBERED_SPEECH_CHARS = 1_000_000  # of chat replies, which a later request ma
 # One server
 CALLS = 16  # on one engine, unless --engine-sessions says otherwise
 CALLS_A_CORE = 2.5  # and no more than this, where the CPU generates
+LARGE_MODEL_CALLS_A_CORE = 1.5  # or this, with a model of over a billion weights
 UNUSED_CALL_SECONDS = 30.0  # with no use this long after it began, a call gives way to a new one
 RETRY_SECONDS = 5  # the hint that comes with a refusal for want of room
 SEALED_SECRET_CHARS = 6_000  # a longer one would not fit a header line of 8 KiB

@@ -110,7 +110,14 @@ class ToolUse(Struct, frozen=True, tag=True):
     output: str | None  # None until the client has sent it
 
 
-Part = str | PictureRef | SoundRef | ToolUse
+class Note(Struct, frozen=True, tag=True):
+    """The server's own remark to the model. It stands among the user's words, but is not theirs."""
+
+    text: str
+    tells_of_scene: bool = False  # it came in a `Looked`
+
+
+Part = str | PictureRef | SoundRef | ToolUse | Note
 
 
 class ContextMessage(Struct, frozen=True):
@@ -151,6 +158,7 @@ class Request(Struct, frozen=True):
     stops: tuple[str, ...] = ()  # the reply ends before the first of these
     schema: str | None = None  # the reply is JSON that fits it
     decoding: Decoding = MODELS_OWN
+    by_vision_model: bool = False  # where the engine has one beside its chat model
 
 
 class GateFrame(Struct, frozen=True):
@@ -229,10 +237,12 @@ class Show(WithMedia):
     id: str
     kind: Shown
     wants_still: bool = False
+    is_resent: bool = False  # to a new engine, which keeps it however like the last one it is
 
 
 class Forget(Addressed):
     ids: list[str]
+    camera_is_off: bool = False  # and the frames that the engine keeps of its own accord go too
 
 
 class Sync(Addressed):
@@ -411,6 +421,12 @@ class Prompted(JobReport):
     cached_picture_tokens: int
 
 
+class Looked(JobReport):
+    """What the vision model saw for this reply, as the chat model was told it."""
+
+    text: str
+
+
 class Stages(JobReport):
     """Sent just before the first output."""
 
@@ -482,6 +498,7 @@ Command = SessionCommand | Ping
 
 JobEvent = (
     Prompted
+    | Looked
     | Stages
     | Words
     | Sound

@@ -9,7 +9,8 @@ from antiphon_protocol.audio import AudioFormat
 
 DEFAULT_INSTRUCTIONS = (
     "You are Antiphon, a friendly assistant. You are talking with the user. "
-    "Reply to what they say in one or two full sentences."
+    "Reply to what they say in one or two short, full sentences, as on the phone. "
+    "If asked for a list, ideas or steps, say a few in one flowing sentence, with no numbering."
 )
 
 Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS)]

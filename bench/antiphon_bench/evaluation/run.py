@@ -29,7 +29,7 @@ def run(options: EvalOptions) -> None:
         asyncio.run(wire.check_reachable(server, {"type": "realtime"}))
         speaker = Server(options.speech_url, options.speech_key) if options.speech_url else server
         media.synthesise(speaker, options.speech_model, options.turn_timeout)
-        results = _evaluate(cases, media, server, options)
+        results = evaluate(cases, media, server, options)
     output.write(results, report.page, options.json, options.html)
     report.show(results)
     sys.exit(0 if results.passed else 1)
@@ -45,7 +45,7 @@ def _chosen(cases: list[Case], options: EvalOptions) -> list[Case]:
     return [case for case in cases if wanted & {case.name, *case.tags}]
 
 
-def _evaluate(cases: list[Case], media: Media, server: Server, options: EvalOptions) -> Results:
+def evaluate(cases: list[Case], media: Media, server: Server, options: EvalOptions) -> Results:
     started = output.timestamp()
     # Each round goes through every case, so that a server's bad minute is not charged to one.
     runs = asyncio.run(_play_all(cases * options.repeats, media, server, options))

@@ -25,7 +25,7 @@ else:
 
 
 async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
-    options = with_preset(launch.options)
+    options = with_preset(launch.options, launch.count)
     with bound_socket(options.bind, launch.keys) as socket:
         with launch.open_crash_marker() if launch.crash_marker else nullcontext() as marker:
             scheduler = Scheduler(marker)
@@ -50,9 +50,9 @@ def _describe(
     language = models.language if models else None
     return link.EngineInfo(
         model=language.name if isinstance(language, RemoteModel) else options.model,
-        sees=models.language.sees if models else False,
+        sees=models.sees if models else False,
         languages=models.transcriber.languages if models else [],
-        capacity=capacity(options),
+        capacity=capacity(options, getattr(language, "weight_count", 0)),
         history_tokens=models.language.history_tokens if models else 0,
         gate=models.gate.info if models and models.gate else None,
         voices=models.voices.names if models else [],

@@ -38,7 +38,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
 
     session = Session(_ID, models, scheduler, reports.put_nowait)
     try:
-        if models.language.sees:
+        if models.sees:
             frame = encoded(Image.radial_gradient("L").resize((640, 480)), "JPEG", 75)
             session.handle(link.Show(_ID, "frame", "frame", data=frame))
         # A talker may stop too soon for a turn.

@@ -36,7 +36,7 @@ def _fetch(model: PlannedModel, *, with_code: bool) -> object:
             return hub.adapter_folder(name)
         case "diffusion model", _:
             return name if Path(name).is_dir() else _fetch_pipeline(name, with_code=with_code)
-    return hub.model_folder(name, with_code=with_code and model.role == "model")
+    return hub.model_folder(name, with_code=with_code and model.role != "speech recogniser")
 
 
 def _fetch_pipeline(name: str, *, with_code: bool) -> object:

@@ -1,5 +1,6 @@
 """This module loads the language model into the fastest back end for it, and chooses its gate."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from antiphon_engine.backends.gates.joyvl import JoyGate
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
 from antiphon_engine.backends.llm.int8 import chat as int8
+from antiphon_engine.backends.llm.int8 import llama
 from antiphon_engine.backends.llm.local_chat import LocalModel
 from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
@@ -28,6 +30,7 @@ from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
 
+_INT8_BYTES = 1.2  # for a weight, with its share of the scales and the float16 embeddings
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
 
 
@@ -92,9 +95,13 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
         kind, network = OmniModel, load_omni(name, how).to(device)
     elif mage:
         kind, network = MageModel, load_mage(options, how).to(device)
-    elif is_tuned(options) and int8.is_supported(config):
+    elif is_tuned(options) and llama.is_supported(config):
+        hardware.require_memory(_weight_count(auto, config, trust) * _INT8_BYTES, device)
         kind, network = int8.Int8Model, auto.from_pretrained(name, dtype="auto", **trust)
     else:
+        if not getattr(config, "quantization_config", None):
+            size = _precision(config, device).itemsize
+            hardware.require_memory(_weight_count(auto, config, trust) * size, device)
         network = auto.from_pretrained(name, **how).to(device)
         kind = paged.PagedModel if not options.plain and paged.suits(network) else TransformersModel
     return kind(network, processor, prompter, history, scheduler, options)
@@ -124,6 +131,12 @@ def load_config(name: str, options: ModelOptions) -> Any:
     return transformers.AutoConfig.from_pretrained(
         name, trust_remote_code=options.trust_remote_code
     )
+
+
+def _weight_count(auto: Any, config: Any, trust: dict[str, bool]) -> int:
+    """Count a model's weights before any are downloaded."""
+    with torch.device("meta"):
+        return int(auto.from_config(copy.deepcopy(config), **trust).num_parameters())
 
 
 def _precision(config: Any, device: str) -> torch.dtype:

@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import logging
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -16,12 +17,15 @@ from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
-from antiphon_engine.backends.llm.int8 import chat as int8
+from antiphon_engine.backends.llm.int8 import llama
+from antiphon_engine.backends.llm.local_chat import LocalModel
+from antiphon_engine.backends.llm.vllm.chat import VllmModel
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
 from antiphon_engine.backends.omni.speakers import Speakers
 from antiphon_engine.backends.omni.thinker import OmniModel
 from antiphon_engine.backends.onnx import runtime
 from antiphon_engine.backends.remote import connecting
+from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
@@ -29,6 +33,8 @@ from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
 from antiphon_engine.loading.language import choose_gate, load_config, load_language_model
 from antiphon_engine.loading.plan import (
     ModelPlan,
+    ModelRole,
+    by_role,
     choose_backend,
     choose_device,
     is_tuned,
@@ -37,6 +43,7 @@ from antiphon_engine.loading.plan import (
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
+from antiphon_protocol.process.printable import one_line
 
 
 def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None, Diffuser | None]:
@@ -70,42 +77,77 @@ def load_diffuser(plan: ModelPlan, scheduler: Scheduler) -> Diffuser:
             Path(name).is_dir() and not hub.is_pipeline(name)
         ):
             raise ValueError("expected a folder with a model_index.json")
-        return Pipeline(set_up(name, plan.options, choose_device(plan.options)), scheduler)
+        pipeline = Pipeline(set_up(name, plan.options, choose_device(plan.options)), scheduler)
+    _announce(model.role, name, plan.options.diffusion_device or plan.device, model.backend)
+    return pipeline
 
 
 def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
-    options, remote = plan.options, None
-    choose_backend(options, choose_device(options))  # to refuse what cannot run, before any wait
-    (model,), (asr,) = plan.in_role("model"), plan.in_role("speech recogniser")
-    with loading(model.role, model.name):
-        if model.backend == "remote":
-            remote, config = connecting.connect_model(options, scheduler), None
-        else:
-            config = load_config(model.name, options)
-        hears, talks = (False, False) if remote else (is_omni(config), has_talker(config))
-    is_int8 = model.backend == "remote" or (model.backend == "torch" and int8.is_supported(config))
+    options, (asr,) = plan.options, plan.in_role("speech recogniser")
+    chat_options, vision_options = by_role(options)
+    chat = _LanguageLoader("model", chat_options, scheduler)
+    eyes = vision_options and _LanguageLoader("vision model", vision_options, scheduler)
+    hears, talks = (
+        (is_omni(chat.config), has_talker(chat.config)) if chat.config else (False, False)
+    )
     with loading(asr.role, asr.name):
         kind = "whisper" if asr.backend == "remote" else load_config(asr.name, options).model_type
         if kind != "whisper":
             raise ValueError(f"it is a {kind} model, and --asr takes a Whisper")
 
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
-    if is_tuned(options) and is_int8:
+    if is_tuned(options) and not (chat.needs_torch or (eyes and eyes.needs_torch)):
         runtime.share_threads()
     voices: Voices | None
     if options.tts_url:
         voices = connecting.connect_voices(options, scheduler)
+        _announce("voice", ", ".join(voices.names), None, "remote")
     else:
         voices = None if talks else load_voices(plan, scheduler)
     with loading(asr.role, asr.name):
         transcriber = load_transcriber(plan, scheduler)
-    with loading(model.role, model.name):
-        language = remote or load_language_model(options, scheduler)
-        gate = choose_gate(options, language)
-        if voices is None:
-            assert isinstance(language, OmniModel)
-            voices = Speakers(language)
-    return Models(detector, transcriber, language, voices, gate, hears=hears)
+    _announce(asr.role, asr.name, plan.device, asr.backend)
+    vision = eyes.load() if eyes else None  # before the chat model, which may fill the GPU
+    language, seeing = chat.load(), eyes or chat
+    with loading(seeing.role, seeing.options.model):
+        if vision and not vision.sees:
+            raise ValueError("it reads text only")
+        gate = choose_gate(seeing.options, vision or language)
+    if voices is None:
+        assert isinstance(language, OmniModel)
+        voices = Speakers(language)
+    return Models(detector, transcriber, language, voices, gate, hears=hears, vision=vision)
+
+
+class _LanguageLoader:
+    """This refuses a chat or vision model that cannot run, before any wait. `load` comes later."""
+
+    def __init__(self, role: ModelRole, options: ModelOptions, scheduler: Scheduler) -> None:
+        self.role, self.options, self._scheduler = role, options, scheduler
+        self._remote: RemoteModel | None = None
+        self.config: Any = None
+        self._device = choose_device(options)
+        backend = choose_backend(options, self._device)
+        with loading(role, options.model):
+            if backend == "remote":
+                for_vision = role == "vision model"
+                self._remote = connecting.connect_model(options, scheduler, for_vision=for_vision)
+            else:
+                self.config = load_config(options.model, options)
+        is_int8 = backend == "torch" and llama.is_supported(self.config)
+        self.needs_torch = not (self._remote or is_int8)
+
+    def load(self) -> LocalModel | VllmModel | RemoteModel:
+        with loading(self.role, self.options.model):
+            model = self._remote or load_language_model(self.options, self._scheduler)
+        name = self._remote.name if self._remote else self.options.model
+        _announce(self.role, name, self._device, model.backend)
+        return model
+
+
+def _announce(role: ModelRole, name: str, device: str | None, backend: str) -> None:
+    place = "another server" if backend == "remote" else f"{device}, with the {backend} back end"
+    print(f"The {role} {one_line(name)}".rstrip(), f"runs on {place}.", flush=True)
 
 
 def load_voices(plan: ModelPlan, scheduler: Scheduler) -> Voices:
@@ -117,6 +159,7 @@ def load_voices(plan: ModelPlan, scheduler: Scheduler) -> Voices:
                 loaded[name] = Kokoro(hub.kokoro_files(name), scheduler)
             elif name not in loaded:
                 loaded[name] = Piper(hub.voice_file(name), scheduler)
+        _announce(voice.role, name, "cpu", voice.backend)
         alias = voice.alias or Path(name).stem
         if named.setdefault(alias, loaded[name]) is not loaded[name]:
             raise CommandError(f"Two voices are named '{alias}'; tell them apart with ALIAS=VOICE.")

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from msgspec.structs import replace
 
 from antiphon_engine.backends.common import hub
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 
 # Messages call a model by its role. "model" is the language model, as in --model.
-ModelRole = Literal["model", "speech recogniser", "voice", "diffusion model", "adapter"]
+ModelRole = Literal[
+    "model", "vision model", "speech recogniser", "voice", "diffusion model", "adapter"
+]
 Backend = Literal["torch", "vllm", "remote", "int8", "piper", "kokoro", "diffusers"]
 
+_DEFAULTS = ModelOptions()
 _OWN_OPTIONS: dict[Backend, tuple[str, ...]] = {
     "remote": ("remote_url", "remote_args"),
     "vllm": (
@@ -67,11 +71,37 @@ def plan_models(options: ModelOptions) -> ModelPlan:
             add("voice", entry, "remote" if options.tts_url else _voice_backend(entry))
         whisper: Backend = "int8" if is_tuned(options) else "torch"
         add("speech recogniser", options.asr, "remote" if options.asr_url else whisper)
-        local: Backend = "vllm" if _wanted_backend(options, device) == "vllm" else "torch"
-        add("model", options.model, "remote" if options.remote_url else local)
+        chat, vision = by_role(options)
+        if vision:
+            add("vision model", vision.model, _planned_backend(vision, device))
+        add("model", chat.model, _planned_backend(chat, device))
         for entry in options.lora:
             add("adapter", entry, "vllm")
     return ModelPlan(options, device, models)
+
+
+def by_role(options: ModelOptions) -> tuple[ModelOptions, ModelOptions | None]:
+    """Returns the options for the chat model, and for its vision model if that is another."""
+    is_same = (options.vision_model, options.vision_url) == (options.model, options.remote_url)
+    if is_same or not (options.vision_model or options.vision_url):
+        return options, None
+    chats_own = {
+        name: getattr(_DEFAULTS, name) for names in _OWN_OPTIONS.values() for name in names
+    }
+    vision = replace(
+        options,
+        **chats_own | {"remote_url": options.vision_url, "remote_key": options.vision_key},
+        model=options.vision_model,
+        chat_template=None,
+        # vLLM takes the rest of the GPU, so only one of the two can run on it.
+        backend="auto" if options.remote_url or options.vision_url else "torch",
+    )
+    return replace(options, gate="auto"), vision
+
+
+def _planned_backend(options: ModelOptions, device: str) -> Backend:
+    local: Backend = "vllm" if _wanted_backend(options, device) == "vllm" else "torch"
+    return "remote" if options.remote_url else local
 
 
 def _voice_backend(entry: str) -> Backend:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from antiphon_engine.context import with_note
 from antiphon_engine.interfaces import Models
 from antiphon_engine.listen.files import transcribe_file
 from antiphon_engine.media import containers
@@ -19,6 +20,7 @@ from antiphon_engine.scheduling.scheduler import (
     SessionTask,
     SessionTasks,
 )
+from antiphon_engine.see.sight import Sight, told_if_blind
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.speak.reply import ReplyStream
 from antiphon_engine.tools.caller import ToolCaller, open_caller
@@ -78,6 +80,7 @@ class JobDispatcher:
     ) -> None:
         self._models, self._pictures, self._tasks, self._table = models, pictures, tasks, table
         self._caller, self._caller_job = open_caller(models.language), -1
+        self._sight = self._open_sight()
         self._standby: ToolCaller | None = None
         self._standby_job = -1
         # Out-of-band responses tend to repeat one prompt, so they keep a cache between them.
@@ -105,12 +108,25 @@ class JobDispatcher:
 
     def _prefill(self, command: link.Prefill) -> None:
         caller = (self._take_standby if command.standby else self._take_caller)(command.job)
+        sight = self._open_sight() if command.standby else self._sight
         messages = self._pictures.resolve(command.context)
-        job = self._tasks.start(lambda control: caller.prefill(messages, command.toolbox, control))
-        self._table.track(command.job, job)
+
+        async def run(control: JobControl) -> None:
+            shown = await sight.in_words(messages, control) if sight else messages
+            await caller.prefill(told_if_blind(shown), command.toolbox, control)
+            if sight and not command.standby:
+                await sight.prefill(messages, control)
+
+        self._table.track(command.job, self._tasks.start(run))
 
     def _generate(self, command: link.Generate) -> None:
-        caller = self._aside(command) if command.aside else self._take_caller(command.job)
+        sight: Sight | None
+        if command.request.by_vision_model and self._models.vision:
+            caller, sight = open_caller(self._models.vision), None
+        elif command.aside:
+            caller, sight = self._aside(command), self._open_sight()
+        else:
+            caller, sight = self._take_caller(command.job), self._sight
         deadline = None if command.due_ms is None else time.monotonic() + command.due_ms / 1000
         messages = self._pictures.resolve(command.request.context)
         reply = ReplyStream(command, self._models.voices, self._tasks, self._table.report)
@@ -120,7 +136,18 @@ class JobDispatcher:
             del self._replies[command.job]
             ended.tokens, ended.cut_short = reply.tokens, reply.cut_short
 
-        run = partial(reply.run, caller, messages)
+        async def run(control: JobControl) -> None:
+            shown = messages
+            if sight and shown:
+                shown = await sight.in_words(messages, control)
+                if note := await sight.look(messages, control):
+                    self._table.report(link.Looked(command.session, command.job, str(note)))
+                    shown = with_note(shown, note)
+            # A request from outside the conversation is given to the model as it was written.
+            await reply.run(
+                caller, told_if_blind(shown) if shown and not command.aside else shown, control
+            )
+
         job = self._tasks.start(run, deadline, _MAX_WAIT[command.purpose])
         self._table.track(command.job, job, count)
 
@@ -158,6 +185,12 @@ class JobDispatcher:
         if is_new:
             job = self._tasks.start(run)
             self._table.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
+
+    def _open_sight(self) -> Sight | None:
+        models = self._models
+        if models.vision is None:
+            return None
+        return Sight(models.language, models.vision, self._pictures.frames_before)
 
     def _take_caller(self, job_id: int) -> ToolCaller:
         self._table.cancel(self._caller_job)

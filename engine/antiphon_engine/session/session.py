@@ -27,7 +27,8 @@ class Session:
     ) -> None:
         self._id, self._report, self._crash_marker = session_id, report, scheduler.crash_marker
         self._tasks = tasks = SessionTasks(scheduler, session_id, cache_salt)
-        self._pictures = pictures = PictureStore(models.gate if models else None)
+        gate, has_eyes = (models.gate, bool(models.vision)) if models else (None, False)
+        self._pictures = pictures = PictureStore(gate, samples_frames=has_eyes)
         self._job_table = job_table = JobTable(session_id, report)
         self._jobs = JobDispatcher(models, pictures, tasks, job_table) if models else None
         sounds, heard = pictures.sounds, self._heard
@@ -58,7 +59,7 @@ class Session:
         if isinstance(command, link.InputCommand):
             self._inputs.put_nowait(command)
         elif isinstance(command, link.Forget):
-            self._pictures.forget(command.ids)
+            self._pictures.forget(command.ids, camera_is_off=command.camera_is_off)
         elif isinstance(command, link.Cancel):
             self._job_table.cancel(command.job)
         elif isinstance(command, link.DrawingCommand) and self._drawings:

@@ -23,7 +23,7 @@ def one_of(texts: Iterable[str]) -> str:
     return "start: " + " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
 
 
-def arguments(parameters: str, lead: str, tail: str) -> JsonGrammar:
+def arguments(parameters: str, lead: str, tail: str, *, may_be_null: bool = False) -> JsonGrammar:
     """Return a grammar for arguments, with the text that a tokenizer joins to their braces.
 
     A model that may not write its usual `"}}` goes on writing the string instead.
@@ -31,6 +31,8 @@ def arguments(parameters: str, lead: str, tail: str) -> JsonGrammar:
     schema = {"type": "object", "properties": {}, **json.loads(parameters, object_hook=_followable)}
     if '"allOf"' not in parameters:  # each of its parts names only some of the keys
         _close(schema)
+    if may_be_null and isinstance(named := schema["properties"], dict):
+        schema["properties"] = {k: {"anyOf": [each, {"type": "null"}]} for k, each in named.items()}
     start = " ".join(
         filter(None, [lead and json.dumps(lead), "arguments", tail and json.dumps(tail)])
     )

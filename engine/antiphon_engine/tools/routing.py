@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from antiphon_engine.interfaces import Chat, DecodeOptions, PromptMessage, Token
+from antiphon_engine.interfaces import Chat, DecodeOptions, Note, PromptMessage, Token
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
@@ -116,7 +116,7 @@ def _example(request: str, names: str) -> str:
 
 
 def _texts(message: PromptMessage) -> list[str]:
-    return [part for part in message.parts if isinstance(part, str)]
+    return [part for part in message.parts if isinstance(part, str) and not isinstance(part, Note)]
 
 
 def _line(text: str) -> str:

@@ -87,9 +87,9 @@ class ServedCaller(BaseCaller):
                 pass
             tool = next((each for name, each in tools.items() if f'"{name}"' in answer.text), tool)
         answer = asking(f"Give the arguments of {tool.name} for that, in JSON. {tool.description}")
-        async with aclosing(answer.arguments(tool, "", "")) as outputs:
-            async for output in outputs:
-                yield output
+        await answer.arguments(tool, "", "")
+        for output in answer.take_unspoken():
+            yield output
         if not answer.cut_short:
             yield _check(FunctionCall(tool.name, answer.text), toolbox)
 

@@ -8,14 +8,14 @@ from antiphon_engine.interfaces import (
     CallSyntax,
     Chat,
     DecodeOptions,
-    FunctionCall,
     Output,
     PromptMessage,
     Token,
 )
-from antiphon_engine.tools import grammars
-from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
-from antiphon_engine.util import partial_mark, shared_prefix
+from antiphon_engine.tools import prose
+from antiphon_engine.tools.calls import CallWriter
+from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget, call_of, check_for
+from antiphon_engine.util import partial_mark
 from antiphon_protocol import limits
 from antiphon_protocol.link import Tool, Toolbox
 
@@ -50,42 +50,26 @@ class TrainedCaller(BaseCaller):
                     yield output
             if not speech.began_call:
                 return
-        written = speech.text + syntax.opener
-        ending = syntax.closer[: shared_prefix(syntax.closer, syntax.between or syntax.closer)]
-        tail = ending[: len(ending) - len(ending.lstrip("}])\n"))]
-        for _ in range(limits.CALLS_IN_A_RESPONSE):
-            named = {tool.name + syntax.middle: tool for tool in tools}
-            if len(named) > 1:
-                decode_options = DecodeOptions(tools, written, grammars.one_of(named))
-                async with aclosing(reply.unspoken(decode_options)) as outputs:
+        writer = CallWriter(reply, syntax, tools, speech.text)
+        for count in range(limits.CALLS_IN_A_RESPONSE):
+            tool, _ = await writer.choose(tools)
+            missing = await writer.arguments(tool, check := check_for(tool, messages, toolbox))
+            for output in reply.take_unspoken():
+                yield output
+            if missing and not count:
+                reply.advise(prose.ask_for(tool, missing))
+                yield Token(" " if speech.text.strip() else "")
+                async with aclosing(self._fallback(reply, toolbox)) as outputs:
                     async for output in outputs:
                         yield output
-                        named = {k: v for k, v in named.items() if k.startswith(reply.text)}
-                        if len(named) == 1:
-                            break
-            start, tool = next(iter(named.items()))
-            async with aclosing(reply.arguments(tool, written + start, tail, tools)) as outputs:
-                async for output in outputs:
-                    yield output
-            if reply.cut_short or not made.add(call := FunctionCall(tool.name, reply.text)):
+            if missing or reply.cut_short or not made.add(call := call_of(tool, reply, check)):
                 return
             yield call
-            written += start + reply.text
-            if not (
-                toolbox.parallel and syntax.between and await self._goes_on(reply, written, tools)
-            ):
+            goes_on = toolbox.parallel and await writer.goes_on(tool)
+            for output in reply.take_unspoken():
+                yield output
+            if not goes_on:
                 return
-            written += syntax.between
-
-    async def _goes_on(self, reply: ReplyBudget, written: str, tools: Sequence[Tool]) -> bool:
-        between = self._syntax.between or ""
-        shared = between[: shared_prefix(between, self._syntax.closer)]
-        sign = "".join(between[len(shared) :].split()[:1])
-        async with aclosing(reply.unspoken(DecodeOptions(tools, written + shared))) as outputs:
-            async for _ in outputs:
-                if (text := reply.text.strip()).startswith(sign) or not sign.startswith(text):
-                    return bool(text) and text.startswith(sign)
-        return False
 
 
 class _Speech:

@@ -2,17 +2,19 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
 import msgspec
 
+from antiphon_engine.context import uses_in, with_note
 from antiphon_engine.interfaces import (
     Chat,
     DecodeOptions,
     FunctionCall,
     GrammarError,
+    Note,
     Output,
     Picture,
     PromptMessage,
@@ -21,6 +23,7 @@ from antiphon_engine.interfaces import (
 )
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools import grammars
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
@@ -44,9 +47,12 @@ class ReplyBudget:
         self._prompted = False
         self.cut_short = False
         self.text = ""  # of the latest part
+        self.tokens: list[Token] = []  # and its tokens
+        self._unspoken: list[PromptRead | Token] = []
 
     async def generate(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
-        self.text, decode_options = "", replace(decode_options, decoding=self.decoding)
+        self.text, self.tokens = "", []
+        decode_options = replace(decode_options, decoding=self.decoding)
         try:
             if self.left > 0:
                 outputs = self._chat.generate(
@@ -57,6 +63,7 @@ class ReplyBudget:
                         if isinstance(output, Token):
                             self.left, self.cut_short = self.left - 1, output.cut_short
                             self.text += output.text
+                            self.tokens.append(output)
                             yield output
                         elif not self._prompted:
                             self._prompted = True
@@ -68,10 +75,24 @@ class ReplyBudget:
         self.cut_short = True
         yield Token("", cut_short=True)
 
-    async def unspoken(self, decode_options: DecodeOptions) -> AsyncGenerator[PromptRead | Token]:
+    async def unspoken(
+        self, decode_options: DecodeOptions, until: Callable[[], object] = lambda: False
+    ) -> None:
+        """Generate a part that the user does not hear. `take_unspoken` gives what it cost."""
         async with aclosing(self.generate(decode_options)) as outputs:
             async for output in outputs:
-                yield Token("", output.cut_short) if isinstance(output, Token) else output
+                is_token = isinstance(output, Token)
+                self._unspoken.append(Token("", self.cut_short) if is_token else output)
+                if is_token and until():
+                    return
+
+    def take_unspoken(self) -> list[PromptRead | Token]:
+        outputs, self._unspoken = self._unspoken, []
+        return outputs
+
+    def advise(self, note: Note) -> None:
+        """Show a note to the model, for the rest of this reply only."""
+        self.messages = with_note(self.messages, note)
 
     async def json(self, schema: str) -> AsyncGenerator[PromptRead | Token]:
         try:
@@ -84,31 +105,46 @@ class ReplyBudget:
             raise RequestError(ErrorCode.INVALID_VALUE, message) from None
 
     async def arguments(
-        self, tool: Tool, opening: str, tail: str, offered: Sequence[Tool] = ()
-    ) -> AsyncGenerator[PromptRead | Token]:
+        self,
+        tool: Tool,
+        opening: str,
+        tail: str,
+        offered: Sequence[Tool] = (),
+        check: ArgumentCheck | None = None,
+        *,
+        may_be_null: bool = False,
+    ) -> str | None:
+        """Write arguments into `text`. It stops at, and names, one that nobody has given."""
+
+        def missing() -> str | None:
+            return check.missing(self.tokens) if check else None
+
         kept = opening.rstrip(" ")
         try:
-            grammar = grammars.arguments(tool.parameters, opening[len(kept) :], tail)
-            async with aclosing(self.unspoken(DecodeOptions(offered, kept, grammar))) as outputs:
-                async for output in outputs:
-                    yield output
+            lead = opening[len(kept) :]
+            grammar = grammars.arguments(tool.parameters, lead, tail, may_be_null=may_be_null)
+            await self.unspoken(DecodeOptions(offered, kept, grammar), until=missing)
         except (GrammarError, TypeError) as error:
             message = f"The parameters of the tool {tool.name!r} cannot be followed: {error}"
             raise RequestError(ErrorCode.INVALID_TOOL_SCHEMA, message) from None
         self.text = self.text.removesuffix(tail).strip()
+        return None if self.cut_short else missing()
 
 
 class MadeCalls:
     """These are the calls that a reply must not repeat, however they are written."""
 
-    def __init__(self, messages: Sequence[PromptMessage]) -> None:
-        """It starts with those that are still running, or were answered since the user spoke."""
-        self._keys = {
-            _call_key(part)
-            for message in messages
-            for part in message.parts
-            if isinstance(part, ToolUse) and (part.output is None or message is messages[-1])
-        }
+    def __init__(self, uses: Iterable[ToolUse] = ()) -> None:
+        self._keys = set(map(_call_key, uses))
+
+    @classmethod
+    def lately(cls, messages: Sequence[PromptMessage]) -> "MadeCalls":
+        """Return the calls that are still running, or were answered since the user spoke."""
+        running = (use for use in uses_in(messages) if use.output is None)
+        return cls([*running, *uses_in(messages[-1:])])
+
+    def has(self, call: FunctionCall) -> bool:
+        return _call_key(call) in self._keys
 
     def add(self, call: FunctionCall) -> bool:
         """Record a call, and say whether it is new."""
@@ -127,7 +163,7 @@ class BaseCaller(ABC):
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
         decode_options = DecodeOptions(toolbox.tools if toolbox else ())
-        await self.chat.prefill(self._context(messages), control, decode_options)
+        await self.chat.prefill(self._context(messages, toolbox), control, decode_options)
 
     async def generate(
         self,
@@ -137,10 +173,11 @@ class BaseCaller(ABC):
         control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        reply = ReplyBudget(self.chat, self._context(messages), max_tokens, control, decoding)
+        context = self._context(messages, toolbox)
+        reply = ReplyBudget(self.chat, context, max_tokens, control, decoding)
         answered = False
         if toolbox:
-            made = MadeCalls(() if toolbox.required else messages)
+            made = MadeCalls() if toolbox.required else MadeCalls.lately(messages)
             async with aclosing(self._with_tools(reply, messages, toolbox, made)) as outputs:
                 async for output in outputs:
                     said = isinstance(output, Token) and bool(output.text.strip())
@@ -151,7 +188,9 @@ class BaseCaller(ABC):
                 async for output in outputs:
                     yield output
 
-    def _context(self, messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    def _context(
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
+    ) -> list[PromptMessage]:
         """Return what the model is shown. Templates want an output after every call."""
         return [PromptMessage(each.role, list(map(_with_output, each.parts))) for each in messages]
 
@@ -166,6 +205,19 @@ class BaseCaller(ABC):
 
     @abstractmethod
     def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]: ...
+
+
+def check_for(
+    tool: Tool, messages: Sequence[PromptMessage], toolbox: Toolbox
+) -> ArgumentCheck | None:
+    """Return a check of a call's arguments, unless the client demands a call whatever they are."""
+    return None if toolbox.required else ArgumentCheck(tool, Evidence(messages))
+
+
+def call_of(tool: Tool, reply: ReplyBudget, check: ArgumentCheck | None) -> FunctionCall:
+    """Return the call whose arguments the reply has just written."""
+    given = json.dumps(check.given(reply.tokens), ensure_ascii=False) if check else reply.text
+    return FunctionCall(tool.name, given)
 
 
 def _call_key(call: FunctionCall | ToolUse) -> tuple[str, str]:

@@ -134,6 +134,7 @@ class Conversation:
             case link.MediaRead():
                 if refusal := self._media.read(report):
                     self._out.refuse(*refusal)
+                self._mark_new_source()
             case link.SessionFailed():
                 return  # the driver ends the session
             case _:
@@ -373,7 +374,7 @@ class Conversation:
 
         def create(entries: list[Entry]) -> None:
             own_input = None if options.input is None else entries
-            self._responder.create(settings, options, own_input, self._now)
+            self._responder.create(self.settings, settings, options, own_input, self._now)
 
         given = {f"response.input[{at}]": item for at, item in enumerate(options.input or ())}
         self._item_reader.take(given, create, sees=engine.sees, format=settings.audio.input.format)
@@ -432,9 +433,15 @@ class Conversation:
         self._out.emit(server.AudioCleared())
 
     def _forget_frames(self) -> None:
+        if self._media.newest:
+            self._history.camera_note = engine_requests.CAMERA_OFF
         self._forget_pictures(self._media.clear_frames())
         self._responder.drafts.forget_frames()
         self._out.emit(server.VideoCleared())
+
+    def _mark_new_source(self) -> None:
+        if self._media.take_restart():
+            self._history.camera_note = engine_requests.NEW_SOURCE
 
     def _forget_pictures(self, lost: list[str]) -> None:
         self._history.forget_pictures(lost)

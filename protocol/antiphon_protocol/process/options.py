@@ -66,14 +66,17 @@ ClientKey = Annotated[str | None, Meta(description="the server's API key", extra
 
 class ModelOptions(Struct, kw_only=True):
     preset: Annotated[
-        Literal["auto", "cpu", "24gb", "80gb"],
-        about("the hardware for which to choose --model, --asr and --voice"),
+        Literal["auto", "small", "cpu", "24gb", "80gb"],
+        about("the hardware for which to choose the models that are not named"),
     ] = "auto"
     model: Annotated[
         str,
         with_aliases(
             "a chat, vision-chat or diffusion model: a hub name or a folder", "--main-model"
         ),
+    ] = ""
+    vision_model: Annotated[
+        str, about("a vision-chat model that sees for --model: a hub name or a folder")
     ] = ""
     asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = ""
     voice: Annotated[
@@ -119,6 +122,8 @@ class ModelOptions(Struct, kw_only=True):
     remote_args: Annotated[
         str | None, about('fields for its every request, as JSON: {"temperature": 0.6}')
     ] = None
+    vision_url: Annotated[str | None, about("an OpenAI-compatible server that sees")] = None
+    vision_key: Annotated[str | None, needing("vision_url", "its API key")] = None
     asr_url: Annotated[str | None, about("an OpenAI-compatible server that transcribes")] = None
     asr_key: Annotated[str | None, needing("asr_url", "its API key")] = None
     tts_url: Annotated[str | None, about("an OpenAI-compatible server that speaks")] = None
@@ -170,6 +175,9 @@ class ModelOptions(Struct, kw_only=True):
     def __post_init__(self) -> None:
         # The engine settles "auto", by its own GPU. Another server has its own models.
         if preset := PRESETS.get(self.preset):
+            # A preset's eyes go with its own chat model, since another may see for itself.
+            if not (self.model or self.remote_url or self.vision_url):
+                self.vision_model = self.vision_model or preset.vision_model
             self.model = self.model or ("" if self.remote_url else preset.model)
             self.asr = self.asr or ("" if self.asr_url else preset.asr)
             self.voice = self.voice or ([] if self.tts_url else list(preset.voices))

@@ -45,7 +45,9 @@ async def spoken(voice, phrase):
 async def test_whisper_understands_it(voices, scheduler, name, language, words):
     voice = Kokoro(kokoro_files(f"{voices}/{name}.bin"), scheduler)
     audio = Resampler(voice.rate, 16_000).convert(np.pad(await spoken(voice, f"{words}."), 7_000))
-    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu", device="cpu")), scheduler)
+    transcriber = load_transcriber(
+        plan_models(ModelOptions(preset="small", device="cpu")), scheduler
+    )
     heard = await transcriber.transcribe(
         Segment(audio, [voice.language]), JobControl(SessionLock(), 0)
     )

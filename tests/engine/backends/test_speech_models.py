@@ -29,7 +29,7 @@ def at_16k(pcm):
 
 @pytest.fixture(scope="module")
 def whisper():
-    name = ModelOptions(preset="cpu").asr
+    name = ModelOptions(preset="small").asr
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name).requires_grad_(False)
     return model, transformers.WhisperProcessor.from_pretrained(name)
 
@@ -69,7 +69,7 @@ def test_whisper_follows_transformers_on_the_full_window(
 
 @pytest.mark.slow
 async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
-    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="small")), scheduler)
 
     async def words(pcm):
         return (
@@ -86,7 +86,7 @@ async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
 
 @pytest.mark.slow
 async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for_a_loop(scheduler):
-    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="small")), scheduler)
 
     async def words(pcm, **hints):
         segment = Segment(at_16k(pcm), **hints)
@@ -100,7 +100,7 @@ async def test_noise_is_not_taken_for_the_prompt_and_repetition_is_not_taken_for
 
 @pytest.mark.slow
 async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler):
-    transcriber = load_transcriber(plan_models(ModelOptions(preset="cpu")), scheduler)
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="small")), scheduler)
     listen, sizes = transcriber._network.listen, []
 
     def stuck_when_short(mel, window):
@@ -123,7 +123,7 @@ async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler
 
 def test_piper_in_chunks_makes_the_same_sound_as_piper_whole():
     file, text = (
-        voice_file(ModelOptions(preset="cpu").voice[0]),
+        voice_file(ModelOptions(preset="small").voice[0]),
         "Spiders have eight legs, and most have eight eyes.",
     )
     library, ours = piper.PiperVoice.load(file), Piper(file, None)

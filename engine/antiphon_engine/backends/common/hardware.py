@@ -1,6 +1,7 @@
 """Fits an engine to its hardware: the preset, calls, history, precision and CUDA graphs."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +14,11 @@ from antiphon_protocol.process.options import ModelOptions
 
 _Options = TypeVar("_Options", bound=ModelOptions)
 # A card has less than its name says: an L4 about 22 GiB, and an H100 about 79.
-_LEAST_GIB = {"80gb": 75, "24gb": 21}
+_LEAST_GPU_GIB = {"80gb": 75, "24gb": 21, "cpu": 11}
+# Of memory, for the cpu preset in int8 and in float32: its weights, and its calls' caches.
+_LEAST_INT8_GIB, _LEAST_PLAIN_GIB = 9, 22
+_LARGE_MODEL_WEIGHTS = 1e9
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
 _LEAST_HISTORY_TOKENS = 1_024
 _MOST_HISTORY_TOKENS = {"cpu": 6_144, "cuda": 16_384}  # attention's cost grows with the context
@@ -21,21 +26,41 @@ _CACHES_SHARE = 0.25  # of the machine's memory, for the histories of all calls 
 Replay = Callable[[], torch.Tensor]
 
 
-def with_preset(options: _Options) -> _Options:
+def with_preset(options: _Options, engines: int = 1) -> _Options:
     if options.preset != "auto":
         return options
     fields = msgspec.structs.asdict(options)
-    fields["preset"] = _fitting_preset(options)
+    fields["preset"] = _fitting_preset(options, engines)
     return type(options)(**fields)
 
 
-def capacity(options: ModelOptions) -> int:
+def capacity(options: ModelOptions, weights: int = 0) -> int:
     """Returns how many calls an engine holds. One too many slows every other, so it errs low."""
     if options.engine_sessions:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
         return limits.CALLS
-    return min(limits.CALLS, int(limits.CALLS_A_CORE * THREADS))
+    is_large = weights > _LARGE_MODEL_WEIGHTS
+    each = limits.LARGE_MODEL_CALLS_A_CORE if is_large else limits.CALLS_A_CORE
+    return min(limits.CALLS, int(each * THREADS))
+
+
+def memory_bytes() -> int:
+    """Returns the machine's memory, or a container's limit if that is less."""
+    limits_found = (
+        file.read_text().strip() for file in map(Path, _CONTAINER_LIMITS) if file.exists()
+    )
+    return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits_found))])
+
+
+def require_memory(needed: float, device: str) -> None:
+    """Refuses weights that cannot fit, since the system would end the process with no word."""
+    free = free_bytes(torch.device(device))
+    if needed > (free := free if device == "cuda" else min(free, memory_bytes())):
+        raise ValueError(
+            f"its weights need {needed / 2**30:.1f} GiB of memory on the {device}, and "
+            f"{free / 2**30:.1f} GiB is free; choose a smaller one, or --preset small"
+        )
 
 
 def history_tokens(options: ModelOptions, config: Any, window: int, device: str) -> int:
@@ -44,7 +69,7 @@ def history_tokens(options: ModelOptions, config: Any, window: int, device: str)
         return options.history_tokens
     most = _MOST_HISTORY_TOKENS[device]
     if device == "cpu":
-        share = psutil.virtual_memory().total * _CACHES_SHARE / capacity(options)
+        share = memory_bytes() * _CACHES_SHARE / capacity(options)
         most = min(most, max(_LEAST_HISTORY_TOKENS, int(share / _cache_bytes_a_token(config))))
     return min(most, window * 3 // 4)
 
@@ -95,10 +120,12 @@ def _cache_bytes_a_token(config: Any) -> int:
     return int(2 * 4 * getattr(config, "num_hidden_layers", 1) * shared * width)
 
 
-def _fitting_preset(options: ModelOptions) -> str:
-    # A pipeline may need most of the GPU that it shares.
-    if options.device == "cpu" or draws_on_first_gpu(options) or not torch.cuda.is_available():
-        return "cpu"
-    # Not what is free at the moment, or a restart could bring other models.
+def _fitting_preset(options: ModelOptions, engines: int) -> str:
+    """Goes by all the memory and not what is free, or a restart could bring other models."""
+    if options.device == "cpu" or not torch.cuda.is_available():
+        least = _LEAST_PLAIN_GIB if options.plain else _LEAST_INT8_GIB
+        return "cpu" if memory_bytes() / engines / 2**30 >= least else "small"
+    if draws_on_first_gpu(options):  # a pipeline may need most of the GPU that it shares
+        return "small"
     gib = torch.cuda.get_device_properties(0).total_memory / 2**30
-    return next((name for name, least in _LEAST_GIB.items() if gib >= least), "cpu")
+    return next((name for name, least in _LEAST_GPU_GIB.items() if gib >= least), "small")

@@ -7,6 +7,8 @@ from PIL import Image
 
 from antiphon_engine.interfaces import (
     DESCRIBE,
+    NO,
+    YES,
     Chat,
     LanguageModel,
     Picture,
@@ -18,7 +20,6 @@ from antiphon_engine.interfaces import (
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.link import GateInfo, GateRequest, Question
 
-_YES, _NO = ["Yes", " Yes", "yes", " yes"], ["No", " No", "no", " no"]
 # A small model is biased on a question, whatever it is shown. The bias shows on a blank
 # picture, where the odds should be these, and is taken off every frame's odds.
 _BLANK_ODDS = 0.2
@@ -74,5 +75,5 @@ class _QuestionSession:
 
     async def _chance(self, picture: Picture, question: Question, control: JobControl) -> float:
         return await self._chat.score_choice(
-            [PromptMessage("user", [picture, question.text])], _YES, _NO, control
+            [PromptMessage("user", [picture, question.text])], YES, NO, control
         )

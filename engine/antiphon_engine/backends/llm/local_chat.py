@@ -8,12 +8,12 @@ import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 import torch
 
-from antiphon_engine.backends.llm.sampler import Logits, Sampler, masked, sampling_params
+from antiphon_engine.backends.llm.sampler import Logits, Sampler, chance_of, masked, sampling_params
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.interfaces import (
@@ -82,6 +82,10 @@ class Runner(Protocol):
         """Say whether a slice, or the kept part of the cache, may end at this position."""
         return True
 
+    def borrow(self, prompt: Prompt, salt: str) -> None:
+        """Take what another cache of the same salt has read of the prompt, if that is more."""
+        return
+
     def prepare(self, prompt: Prompt) -> Work[None]:
         """Do whatever must come before any of the prompt is read."""
         yield from ()
@@ -101,6 +105,14 @@ class Runner(Protocol):
     def decode(self, token: int) -> Work[Logits | None]:
         """Read a token in a new step, and return the next logits, or None if there are no more."""
 
+    def decode_run(self, tokens: Sequence[int]) -> Work[Logits | None]:
+        """Read tokens that are known together, and return the logits after the last."""
+        logits = None
+        for token in tokens:
+            if (logits := (yield from self.decode(token))) is None:
+                break
+        return logits
+
 
 @dataclass(eq=False)
 class LocalModel(ABC):
@@ -113,6 +125,7 @@ class LocalModel(ABC):
     scheduler: Scheduler
     options: ModelOptions
 
+    backend = "torch"  # as start-up names it
     keeps_cache = True  # between one job and the next
     gate_batch = 1  # sessions whose choices are scored in one pass
     gpu_slice = 2_048  # tokens
@@ -121,6 +134,7 @@ class LocalModel(ABC):
 
     def __post_init__(self) -> None:
         self.device: str = self.network.requires_grad_(False).device.type
+        self.weight_count: int = sum(weight.numel() for weight in self.network.parameters())
         self.sees = self.processor is not None
         self.window: int | None = self.prompter.window
         # A slice has a size for when someone waits, for spare time, and for scoring a choice.
@@ -169,7 +183,8 @@ class LocalChat:
         decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
         if self._model.keeps_cache:
-            async for _ in self._model.stream(self._prefill(messages, decode_options), control):
+            steps = self._prefill(messages, control, decode_options)
+            async for _ in self._model.stream(steps, control):
                 pass
 
     def generate(
@@ -189,17 +204,20 @@ class LocalChat:
         no: Sequence[str],
         control: JobControl,
     ) -> float:
-        steps = self._model.score_uncached(messages, yes, no) or self._score(messages, yes, no)
+        uncached = self._model.score_uncached(messages, yes, no)
+        steps = uncached or self._score(messages, yes, no, control)
         [chance] = [each async for each in self._model.stream(steps, control)]
         return chance
 
-    def _prefill(self, messages: Sequence[PromptMessage], options: DecodeOptions) -> Steps[None]:
+    def _prefill(
+        self, messages: Sequence[PromptMessage], control: JobControl, options: DecodeOptions
+    ) -> Steps[None]:
         model = self._model
         render = functools.partial(model.prompter.render_unfinished, decode_options=options)
         prompt = yield from model.prompt(messages, render)
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
-            kept = self._shared_prefix(prompt, size)
+            kept = self._shared_prefix(prompt, size, control)
             yield from self._read(prompt, kept, size, lambda: model.spare_time_slice)
 
     def _generate(
@@ -218,7 +236,8 @@ class LocalChat:
             return model.spare_time_slice if control.takes_spare_time else model.prefill_slice
 
         with runner.in_use():
-            kept = self._shared_prefix(prompt, size - 1)  # the last must run, for its logits
+            # The last position must run, for its logits.
+            kept = self._shared_prefix(prompt, size - 1, control)
             seen = [isinstance(key, MediaKey) and key.is_picture for key in prompt.keys]
             yield PromptRead(size, sum(seen), kept, sum(seen[:kept]))
             state = yield from self._read(prompt, kept, size - runner.tail, slice_size)
@@ -227,28 +246,39 @@ class LocalChat:
             sampler = Sampler(sampling_params(options.decoding, model.generation), prompt.keys)
             logits: Logits | None = runner.first_logits(prompt, state, max_tokens)
             while logits is not None:
-                if detokenizer.constraint:
-                    logits = masked(logits, detokenizer.constraint.allowed())
-                token = sampler.sample(logits)
-                yield detokenizer.add(token)
+                if constraint := detokenizer.constraint:
+                    logits = masked(logits, constraint.allowed())
+                run = [sampler.sample(logits)]
+                token = detokenizer.add(run[0])
+                yield replace(token, chance=chance_of(run[0], logits)) if constraint else token
+                # What the grammar fixes needs no choosing, so it is read in the same pass.
+                for fixed in constraint.fixed() if constraint else ():
+                    if not detokenizer.finished:
+                        run.append(fixed)
+                        yield detokenizer.add(fixed)
                 if detokenizer.finished:
                     return
-                logits = yield from runner.decode(token)
+                logits = yield from runner.decode_run(run)
 
     def _score(
-        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
+        self,
+        messages: Sequence[PromptMessage],
+        yes: Sequence[str],
+        no: Sequence[str],
+        control: JobControl,
     ) -> Steps[float]:
         model, choice = self._model, self._model.prompter.choice_tokens(yes, no)
         prompt = yield from model.prompt(messages, model.prompter.render, for_gate=True)
         prompt.keys += choice.shared
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
-            kept, batch = self._shared_prefix(prompt, size - 1), model.gate_batch
+            kept, batch = self._shared_prefix(prompt, size - 1, control), model.gate_batch
             state = yield from self._read(prompt, kept, size, lambda: model.gate_slice, batch)
             logits = self.runner.first_logits(prompt, state, 1)
             yield choice.chance(torch.as_tensor(logits).float().cpu().numpy())
 
-    def _shared_prefix(self, prompt: Prompt, most: int) -> int:
+    def _shared_prefix(self, prompt: Prompt, most: int, control: JobControl) -> int:
+        self.runner.borrow(prompt, control.cache_salt)
         kept = min(most, shared_prefix(self.runner.keys, prompt.keys))
         while not self.runner.can_cut(prompt, kept):
             kept -= 1

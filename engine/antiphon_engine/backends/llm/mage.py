@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from antiphon_engine.backends.llm.local_chat import Prompt, Render, Work
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
-from antiphon_engine.backends.prompt.template import pictures_in
+from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.scheduling.scheduler import Steps
 from antiphon_engine.util import shared_prefix

@@ -59,6 +59,10 @@ def masked(logits: Logits, allowed: NDArray[np.bool_]) -> Logits:
     return np.where(allowed, logits, np.float32(-np.inf))
 
 
+def chance_of(token: int, logits: Logits) -> float:
+    return float(torch.as_tensor(logits).float().softmax(-1)[token])
+
+
 class Sampler:
     """A sampler serves one reply, with its own random numbers, so others cannot upset a seed."""
 

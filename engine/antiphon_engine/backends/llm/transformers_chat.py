@@ -17,7 +17,8 @@ from antiphon_engine.backends.llm.local_chat import (
     Work,
 )
 from antiphon_engine.backends.llm.vision import TransformersVision
-from antiphon_engine.backends.prompt.template import ChoiceTokens, pictures_in
+from antiphon_engine.backends.prompt.template import ChoiceTokens
+from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.scheduling.lockstep import lockstep
 from antiphon_engine.scheduling.oom import is_shortage

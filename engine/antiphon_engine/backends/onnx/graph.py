@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from antiphon_engine.backends.onnx.runtime import open_graph
 
 _ROTATION_BLOCK = 32
+_QUANTISED_AT_ONCE = 2**17  # weights
 _CONTRIB = "com.microsoft"
 _CONTRIB_OPS = {"GroupQueryAttention", "MatMulIntegerToFloat", "MultiHeadAttention", "QuickGelu"}
 
@@ -54,17 +55,25 @@ class Graph:
 
         Each row of `x` has its own scale, so a row's result does not depend on its batch.
         """
-        weight = torch.cat([layer.weight.detach().float() for layer in layers])
-        width = weight.shape[1]
+        width = layers[0].weight.shape[1]
         turn = _rotation(width)
-        int8, scales = quantise((weight.view(-1, len(turn)) @ turn).view(-1, width))
+        # A few rows at a time stay in the processor's cache, which is several times as fast.
+        rows = max(1, _QUANTISED_AT_ONCE // width)
+        pieces = [
+            quantise((piece.float().reshape(-1, len(turn)) @ turn).view(-1, width))
+            for layer in layers
+            for piece in layer.weight.detach().split(rows)
+        ]
+        int8 = np.empty((width, sum(len(piece) for piece, _ in pieces)), np.int8)
+        np.concatenate([piece.numpy().T for piece, _ in pieces], axis=1, out=int8)
+        scales = torch.cat([own for _, own in pieces])
 
         x = self.op("MatMul", self.op("Reshape", x, [-1, len(turn)]), turn)
         x = self.op("Reshape", x, [1, -1, width])
         reach = self.op("Add", self.op("ReduceMax", self.op("Abs", x), [-1]), np.float32(1e-12))
         step, zero = np.float32(1 / 127), np.uint8(128)
         x = self.op("QuantizeLinear", self.op("Div", x, reach), step, zero)
-        y = self.op("Mul", self.op("MatMulIntegerToFloat", x, int8.T, step, scales, zero), reach)
+        y = self.op("Mul", self.op("MatMulIntegerToFloat", x, int8, step, scales, zero), reach)
         if all(layer.bias is None for layer in layers):
             return y
         return self.op("Add", y, torch.cat([_bias(layer) for layer in layers]))
@@ -81,11 +90,15 @@ class Graph:
         )
 
     def open(self, *outputs: str) -> onnxruntime.InferenceSession:
+        return open_graph(self.serialise(*outputs))
+
+    def serialise(self, *outputs: str) -> bytes:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self._nodes, "int8", self._inputs, results, self._constants)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_CONTRIB, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-        return open_graph(model.SerializeToString())
+        data: bytes = model.SerializeToString()
+        return data
 
 
 def _rotation(width: int) -> torch.Tensor:

@@ -12,6 +12,13 @@ _TOOLS = [Tool(name, "It probes.", '{"type": "object", "properties": {}}') for n
 _USES = [ToolUse(f"id{name}", name, '{"key": "value"}', None) for name in _NAMES]
 _CALL = r'(?P<before>.*?){name}(?P<middle>.*?)\{{"key": ?"value"\}}'
 _REASONING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+_TAGGED = CallSyntax(
+    '<tool_call>\n{"name": "',
+    '", "arguments": ',
+    "}\n</tool_call>",
+    '}\n</tool_call>\n<tool_call>\n{"name": "',
+    in_dialogue=False,
+)
 
 Render = Callable[[Sequence[PromptMessage], Sequence[Tool], bool], str]
 
@@ -30,7 +37,8 @@ def call_syntax(render: Render, marks: Sequence[str]) -> CallSyntax | None:
     except Exception:  # a template is a program, and may fail in any way
         return None
     if not (first := re.match(_CALL.format(name=_NAMES[0]), one, re.DOTALL)):
-        return None  # it writes no calls, or not as JSON
+        # It writes no calls, or not as JSON. Its prompt may still tell the model how to write one.
+        return _TAGGED if _TAGGED.opener.removesuffix('"') in prompt and "key" not in one else None
     closer = one[first.end() :]
     closer = closer[: min((closer.find(m) for m in marks if m in closer), default=len(closer))]
     try:

@@ -11,6 +11,7 @@ from antiphon_engine.interfaces import GrammarError
 from antiphon_engine.util import is_looping
 
 _MOST_TOKENS = 1_024  # after which whatever is open is closed
+_LONGEST_RUN = 16  # tokens, since one step reads them all
 
 
 class Grammars:
@@ -53,6 +54,10 @@ class Constraint:
                 if mask[closer]:
                     return np.asarray(np.arange(self._size) == closer)
         return mask
+
+    def fixed(self) -> list[int]:
+        """Return the tokens that must come next, up to the next choice."""
+        return [] if self.finished else self._matcher.compute_ff_tokens()[:_LONGEST_RUN]
 
     def take(self, token: int) -> None:
         self._tokens.append(token)

@@ -26,6 +26,8 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import Tool, ToolUse
 
 _UNFINISHED = "\ue000unfinished\ue000"
+# SmolLM3's template acts on these anywhere in the instructions, as in "example.com/thinking".
+_SWITCHES = ("/think", "/system_override")
 _NUMBER_MARK = f"{secrets.randbits(64)}"  # in digits, which no template changes or escapes
 _NUMBERED = re.compile(rf"{_NUMBER_MARK}(\d{{9}})")
 
@@ -87,7 +89,8 @@ class Prompter:
         self._template, self.sees = template, sees
         added = tokenizer.added_tokens_decoder.values()
         marks = [t.content for t in added if t.special or re.fullmatch(r"[<\[].+[>\]]", t.content)]
-        self._control = any_of([*marks, *GATE_MARKS])
+        switches = [each for each in _SWITCHES if f'"{each}"' in template]
+        self._control = any_of([*marks, *switches, *GATE_MARKS])
         self._call_marks: list[str] = []
         self._renderer = MessageRenderer(self._control, sees=sees)
         self.render([PromptMessage("user", ["Hello"])])  # a broken template should stop start-up
@@ -166,7 +169,3 @@ class Prompter:
             enable_thinking=False,  # a listener would wait through all of it
         )
         return prompt
-
-
-def pictures_in(messages: Sequence[PromptMessage]) -> list[Picture]:
-    return [part for message in messages for part in message.parts if isinstance(part, Picture)]

@@ -56,6 +56,7 @@ class RemoteModel:
     sampler_names: dict[str, str]  # its own, for those of `EXTENSIONS` that it is known to have
     window: int | None = None
     call_syntax: CallSyntax | None = None
+    backend = "remote"
 
     def open(self) -> "RemoteModel":
         return self

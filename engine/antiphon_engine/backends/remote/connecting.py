@@ -33,11 +33,14 @@ _FILLER_WORDS = 150  # far more tokens than a template adds around a message
 _Probe = Callable[[Json], Completion | None]  # None if the server refuses those fields
 
 
-def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
+def connect_model(
+    options: ModelOptions, scheduler: Scheduler, *, for_vision: bool = False
+) -> RemoteModel:
     own = json_object(options.remote_args, "--remote-args")
-    upstream = _upstream(options, "model server", "remote")
+    name, prefix = ("vision server", "vision") if for_vision else ("model server", "remote")
+    upstream = _upstream(options, name, prefix)
     with upstream.starting():
-        card = _model_card(options, _cards(upstream))
+        card = _model_card(options, _cards(upstream), for_vision=for_vision)
         fields, limit_field = _basics(upstream, {"model": card.id} | own)
 
         def answer(more: Json) -> Completion | None:
@@ -60,9 +63,12 @@ def connect_model(options: ModelOptions, scheduler: Scheduler) -> RemoteModel:
         is_salted = "cache_salt" in salt_fields and answer({"cache_salt": ["probe"]}) is None
         takes_temperature = answer({"temperature": 0}) is not None
     gives_logprobs = bool(scored and scored.first_logprobs)
-    if not sees:
+    has_other_eyes = not for_vision and (options.vision_model or options.vision_url)
+    if for_vision and not sees:
+        raise CommandError("The server at --vision-url refuses a picture.")
+    if not (sees or has_other_eyes):
         _log.warning("The model server refuses a picture, so this engine reads text only")
-    elif not gives_logprobs:
+    elif not (gives_logprobs or has_other_eyes):
         _log.warning("The model server gives no log probabilities, so a watch scores only 0 or 1")
     history = min(_HISTORY_TOKENS, card.window // 2) if card.window else _HISTORY_TOKENS
     return RemoteModel(
@@ -137,17 +143,18 @@ def _cards(upstream: Upstream) -> list[Card]:
         return []
 
 
-def _model_card(options: ModelOptions, cards: list[Card]) -> Card:
+def _model_card(options: ModelOptions, cards: list[Card], *, for_vision: bool) -> Card:
     if card := next((each for each in cards if each.id == options.model), None):
         return card
     if options.model:
         return Card(options.model)  # it may be an alias; the server will say
     others = f"embed|rerank|{_LISTENERS}|{_TALKERS}"
     chats = [each for each in cards if not re.search(others, each.id, re.IGNORECASE)] or cards
+    url, flag = ("--vision-url", "--vision-model") if for_vision else ("--remote-url", "--model")
     if not chats:
-        raise CommandError("The server at --remote-url lists no model; name one with --model.")
+        raise CommandError(f"The server at {url} lists no model; name one with {flag}.")
     if len(chats) > 1:
-        _log.warning("Using %s, the model server's first; --model names another", chats[0].id)
+        _log.warning("Using %s, the model server's first; %s names another", chats[0].id, flag)
     return chats[0]
 
 

@@ -19,7 +19,7 @@ from antiphon_engine.backends.prompt.chat_messages import (
     transcript,
     two_sided,
 )
-from antiphon_engine.backends.prompt.template import pictures_in
+from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_protocol.control_text import USUAL_TOKENS
 from antiphon_protocol.link import Tool, ToolUse

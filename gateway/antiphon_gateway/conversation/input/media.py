@@ -36,6 +36,7 @@ class Media:
         self._frames: dict[str, Frame] = {}  # of the unread frames and clips
         self.newest: Frame | None = None
         self.arrived: list[Frame] = []  # read, and not yet taken by a watch
+        self._is_off = False  # there were frames, and they have been cleared
 
     @property
     def newest_frame(self) -> str | None:
@@ -113,7 +114,16 @@ class Media:
                 raise result
         return {key: each for key, each in results.items() if isinstance(each, link.MediaRead)}
 
+    def take_restart(self) -> bool:
+        """Says, once, that a frame has come since the frames were cleared."""
+        has_restarted = self._is_off and self.newest is not None
+        self._is_off = self._is_off and not has_restarted
+        return has_restarted
+
     def clear_frames(self) -> list[str]:
+        if self.newest:
+            self._is_off = True
+            self._out.command(link.Forget(self._out.session, [], camera_is_off=True))
         self.newest, self.arrived = None, []
         return [show.id for show in self._kept.values() if show.kind in ("frame", "clip")]
 
@@ -153,7 +163,5 @@ class Media:
         if self.newest_frame in lost:
             self.newest = None
         for show in self._kept.values():
-            # As a picture, a frame is kept however like the last one it is.
-            kind = "picture" if show.kind == "frame" else show.kind
-            self._queue.send_media(msgspec.structs.replace(show, kind=kind))
+            self._queue.send_media(msgspec.structs.replace(show, is_resent=True))
         return lost

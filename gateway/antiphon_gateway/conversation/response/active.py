@@ -34,6 +34,7 @@ class ActiveResponse:
     own_input: bool = False
     own_settings: bool = False  # then what does not fit now may fit next time
     own_tools: bool = False
+    direction: str = ""  # its own instructions, which come after the conversation's
     heard: link.Transcript | None = None  # the turn that called for it, if the client did not
     answers: list[Entry] = field(default_factory=list)  # the spoken turns that it was owed to
     job: GenerationJob | None = None  # None while a transcript is awaited
@@ -95,6 +96,8 @@ class ActiveResponse:
                 reply.add_sound(report.data, now)
             case link.Prompted():
                 reply.prompt = report
+            case link.Looked():
+                reply.notes = (link.Note(report.text, tells_of_scene=True),)
             case link.Stages():
                 self._tell_wait(self._timings(job, report, held))
             case link.Words():

@@ -12,7 +12,6 @@ from antiphon_gateway.conversation.state.engine_requests import (
     cannot_fit,
     context_of,
     unfinished,
-    unsaid,
 )
 from antiphon_gateway.conversation.state.history import History
 from antiphon_gateway.conversation.state.outbox import Outbox
@@ -47,7 +46,9 @@ class Readahead:
             return  # or a camera faster than the vision tower would never get a frame through
         # A watch has the vision tower busy, and a turn may be an hour away.
         frame = None if settings.watch and not speaking else self._media.newest_frame
-        entries = [*self._history.live, unsaid("")] if speaking else self._history.live
+        entries = self._history.live
+        if speaking:
+            entries = [*entries, self._history.unsaid("")]
         summary = self._history.window.summary
         context = unfinished(context_of(settings.instructions, summary, entries, frame))
         wanted = context, engine_requests.toolbox(settings)
@@ -147,7 +148,8 @@ class Drafts:
     def _request(
         self, settings: Session, pause: link.Transcript | None, frame: str | None
     ) -> link.Request:
-        entries = [*self._history.live, *([unsaid(pause.text, pause.sound)] if pause else [])]
+        turn = [self._history.unsaid(pause.text, pause.sound)] if pause else []
+        entries = [*self._history.live, *turn]
         context = context_of(settings.instructions, self._history.window.summary, entries, frame)
         language = (pause.language if pause else None) or self._turns.language
         return engine_requests.request(settings, context, language)

@@ -130,8 +130,14 @@ class Responder:
         self._keeps_history = self._policy.converses and not engine.only_draws
 
     def create(
-        self, settings: Session, options: ResponseOptions, given: list[Entry] | None, now: float
+        self,
+        session: Session,
+        settings: Session,
+        options: ResponseOptions,
+        given: list[Entry] | None,
+        now: float,
     ) -> None:
+        """Opens the response that a client asks for. `settings` are the session's with its own."""
         aside = options.conversation == "none"
         if aside and len(self._asides) >= limits.OUT_OF_BAND_RESPONSES:
             message = f"{limits.OUT_OF_BAND_RESPONSES} out-of-band responses are already running."
@@ -141,7 +147,13 @@ class Responder:
         if self._active and not aside:
             message = f"The conversation already has an active response: {self._active.reply.id}."
             raise RequestError(ErrorCode.RESPONSE_ACTIVE, message)
+        direction = ""
+        if options.instructions and not aside and given is None:
+            # Some clients repeat the session's instructions before their own.
+            direction = settings.instructions.removeprefix(session.instructions).strip()
+            settings = msgspec.structs.replace(settings, instructions=session.instructions)
         response = self._open(settings, options.metadata, given, aside=aside)
+        response.direction = direction
         response.own_settings = (
             aside or options.instructions is not None or options.tools is not None
         )
@@ -311,12 +323,16 @@ class Responder:
         if response.own_input or (entries and entries[-1].use):
             frame = None  # the answer is to that input, or about that tool's output
         context = context_of(settings.instructions, response.summary, entries, frame)
+        if response.direction:
+            context = engine_requests.directed(context, response.direction)
         request = engine_requests.request(settings, context, self._turns.language)
         if response is self._active and entries and entries[-1].script is not None:
             request = msgspec.structs.replace(request, context=(), script=entries[-1].script)
             frame = None
         elif response.reply.unprompted:
-            request = msgspec.structs.replace(request, opening=entries[-1].opening)
+            request = msgspec.structs.replace(
+                request, opening=entries[-1].opening, by_vision_model=True
+            )
         response.awaited, response.basis = None, (list(entries), response.summary)
         if cannot_fit(request.context, self._compactor.model_tokens):
             response.overflow = request, "The prompt is far longer than the model takes."
@@ -372,7 +388,7 @@ class Responder:
             return
         largest = [] if response.own_input else compactor.largest(entries, refused)
         if response.own_settings:  # its own instructions or tools may be what is too long
-            own = len(settings.instructions) + len(str(settings.tools))
+            own = len(settings.instructions + response.direction) + len(str(settings.tools))
             largest = [entry for entry in largest if entry.size > own]
         for entry in largest:
             entry.too_long = True

@@ -1,6 +1,7 @@
 """Makes a session's items and settings into what the engine is asked, if it can be asked that."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -10,7 +11,7 @@ from antiphon_gateway.conversation.state.settings import TEMPERATURE, functions,
 from antiphon_protocol import limits, link
 from antiphon_protocol.decoding import HIGHEST_TEMPERATURE, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.items import FunctionCall, InputText, Message
+from antiphon_protocol.items import FunctionCall
 from antiphon_protocol.sampling import Sampling, sized
 from antiphon_protocol.session import FunctionChoice, McpChoice, ServerVad, Session
 
@@ -19,6 +20,9 @@ _PICTURE_BYTES = 270
 _MOST_CHARS_A_TOKEN = 16  # on average, of any text
 _TOO_LONG = "(This was too long to read.)"
 _NO_PICTURE = "(A picture that was here can no longer be seen.)"
+_SENTENCES = re.compile(r".*(?:[.!?][\"'”’)]*(?=\s|$)|[。！？])", re.DOTALL)
+CAMERA_OFF = link.Note("[The camera has been turned off, so you can no longer see.]")
+NEW_SOURCE = link.Note("[The camera now shows something else. What you saw before has gone.]")
 # Keys of a session's extras.
 STOPS, SCHEMA, DECODING, LANGUAGE = "chat_stops", "chat_schema", "chat_decoding", "chat_language"
 
@@ -42,9 +46,12 @@ def context_of(
         messages.append(link.ContextMessage("user", (f"(Earlier: {summary})",)))
     for entry in entries[len(lead) :]:
         messages.append(_showing(frame if entry is host else entry.frame))
+        messages.append(link.ContextMessage("user", entry.notes))
         if entry.briefing and entry is entries[-1]:
             messages.append(link.ContextMessage("user", (entry.briefing,)))
-        if not (isinstance(entry.item, FunctionCall) and entry.item.call_id in answered):
+        if entry.was_cut and not entry.too_long:
+            messages += _cut_reply(entry, is_last=entry is entries[-1])
+        elif not (isinstance(entry.item, FunctionCall) and entry.item.call_id in answered):
             messages.append(link.ContextMessage(entry.role, _parts_of(entry)))
     if host is None:
         messages.append(_showing(frame))
@@ -61,7 +68,7 @@ def unfinished(context: link.Context) -> link.Context:
 
 
 def entry_bytes(entry: Entry) -> int:
-    return _bytes(_parts_of(entry)) + (_PICTURE_BYTES if entry.frame else 0)
+    return _bytes([*entry.notes, *_parts_of(entry)]) + (_PICTURE_BYTES if entry.frame else 0)
 
 
 def context_bytes(context: link.Context) -> int:
@@ -82,9 +89,25 @@ def frame_host(entries: Sequence[Entry]) -> Entry | None:
     return None
 
 
-def unsaid(words: str, sound: str | None = None) -> Entry:
-    """Returns an entry that stands in a context for a turn that has not ended."""
-    return Entry("", Message(role="user", content=[InputText(words)]), sounds={0: sound})
+def directed(context: link.Context, instructions: str) -> link.Context:
+    """Adds a response's own instructions at the end, where they cost no rereading."""
+    if context[-1].role != "user":
+        note = link.Note(f"[Do this now, speaking directly to the user: {instructions}]")
+        return (*context, link.ContextMessage("user", (note,)))
+    note = link.Note(f"[For this reply, follow these instructions over any others: {instructions}]")
+    return (*context[:-1], link.ContextMessage("user", (*context[-1].parts, note)))
+
+
+def _cut_reply(entry: Entry, *, is_last: bool) -> list[link.ContextMessage]:
+    """Keeps a reply's whole sentences, since a model that is shown half ones writes half ones."""
+    sentences = _SENTENCES.match(text := entry.text)
+    whole = sentences[0] if sentences else ""
+    kept = [link.ContextMessage("assistant", (whole,) if whole else ())]
+    if not (rest := text[len(whole) :].strip()):
+        return kept
+    then = "" if is_last else " Leave that, and answer only what follows."
+    note = link.Note(f'[You began to say "{rest}", and the user cut in.{then}]')
+    return [*kept, link.ContextMessage("user", (note,))]
 
 
 def _parts_of(entry: Entry) -> tuple[link.Part, ...]:
@@ -109,6 +132,8 @@ def _text_of(part: link.Part) -> str:
         return part.arguments + (part.output or "")
     if isinstance(part, link.SoundRef):
         return part.transcript
+    if isinstance(part, link.Note):
+        return part.text
     return part if isinstance(part, str) else ""
 
 
@@ -207,7 +232,7 @@ def _decoding(session: Session) -> Decoding:
 
 def require_sight(sees: bool, param: str) -> None:
     if not sees:
-        message = f"{param}: The served model reads text only; serve a vision model with --model."
+        message = f"{param}: The served model reads text only; give it eyes with --vision-model."
         raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, message, param)
 
 

@@ -35,7 +35,9 @@ class Entry:
     pictures: list[str] = field(default_factory=list)  # of its image parts
     sounds: dict[int, str | None] = field(default_factory=dict)  # the engine's ids, by part
     frame: str | None = None  # the camera frame shown just before it
+    notes: tuple[link.Note, ...] = ()  # what the model is told just before it
     playback: Playback | None = None
+    cancelled: bool = False
     use: link.ToolUse | None = None  # of a call, or of an output together with its call
     stand_in: str = ""  # what the model reads in place of a turn with no words
     awaits_transcript: bool = False
@@ -93,6 +95,10 @@ class Entry:
         return sum(isinstance(part, InputImage) for part in content) > len(self.pictures)
 
     @property
+    def was_cut(self) -> bool:
+        return self.playback.was_cut if self.playback else self.cancelled
+
+    @property
     def is_final(self) -> bool:
         """Says whether it will get no more words."""
         return not self.awaits_transcript and self.item.status != "in_progress"
@@ -100,6 +106,11 @@ class Entry:
     @property
     def shown(self) -> list[str]:
         return [self.frame, *self.pictures] if self.frame else self.pictures
+
+
+def unsaid(words: str, sound: str | None = None) -> Entry:
+    """Returns an entry that stands in a context for words that are not an item."""
+    return Entry("", Message(role="user", content=[InputText(words)]), sounds={0: sound})
 
 
 def size_of(item: Item) -> int:
@@ -192,6 +203,7 @@ class History:
         self._tool_lists: list[Entry] = []
         self._spoken: list[Entry] = []
         self._pictured: list[Entry] = []
+        self.camera_note: link.Note | None = None  # for the user's next turn
 
     def __contains__(self, entry: Entry) -> bool:
         return entry in self._sizes
@@ -262,6 +274,8 @@ class History:
 
     def add(self, entry: Entry, index: int | None = None) -> None:
         is_last = index is None or index == len(self.entries)
+        if self.camera_note and is_last and entry.role == "user":
+            entry.notes, self.camera_note = (self.camera_note,), None
         self.entries.insert(len(self.entries) if index is None else index, entry)
         self._by_id[entry.id], self._sizes[entry] = entry, 0
         if isinstance(entry.item, McpListTools):
@@ -277,6 +291,12 @@ class History:
         self._evict(but=entry)
         if entry.shown:
             self._note_pictures(entry)
+
+    def unsaid(self, words: str, sound: str | None = None) -> Entry:
+        """Returns an entry that stands for a turn that has not ended, as `add` will have it."""
+        entry = unsaid(words, sound)
+        entry.notes = (self.camera_note,) if self.camera_note else ()
+        return entry
 
     def show(self, entry: Entry, frame: str) -> None:
         entry.frame = frame

@@ -27,6 +27,12 @@ class Playback:
     def is_growing(self) -> bool:
         return bool(self.length_ms) and not (self._ended or self._stopped)
 
+    @property
+    def was_cut(self) -> bool:
+        """Says whether it was stopped before its end."""
+        is_short = self._cut_ms is not None and self._cut_ms < self.length_ms - 1
+        return self._stopped and (is_short or not self._whole)
+
     def end(self, *, whole: bool) -> None:
         self._ended, self._whole = True, whole
 

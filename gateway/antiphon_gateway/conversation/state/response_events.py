@@ -36,6 +36,7 @@ class ResponseEvents:
         self.prompt = link.Prompted(out.session, 0, 0, 0, 0, 0)
         self.tokens = 0
         self.frame: str | None = None  # shown just before it
+        self.notes: tuple[link.Note, ...] = ()  # and what the model was told of it
         self.has_sound = self.unprompted = False
         # Items that the client adds meanwhile come after it, since it has not seen them.
         self._follows = list(history.entries) if history else []
@@ -121,8 +122,10 @@ class ResponseEvents:
             self._end("completed", None)
 
     def cancel(self, reason: str, now: float) -> None:
-        if self._message and self._message.playback:
-            self._message.playback.interrupt(now)
+        if self._message:
+            self._message.cancelled = True
+            if self._message.playback:
+                self._message.playback.interrupt(now)
         self._end("cancelled", {"reason": reason})
 
     def fail(self, code: ErrorCode, message: str) -> None:
@@ -141,7 +144,12 @@ class ResponseEvents:
             entry = Entry(new_id("item"), item, **more)
         else:
             entry = Entry(
-                self.first_item_id, item, frame=self.frame, unprompted=self.unprompted, **more
+                self.first_item_id,
+                item,
+                frame=self.frame,
+                notes=self.notes,
+                unprompted=self.unprompted,
+                **more,
             )
         self._out.emit(server.OutputItemAdded(self.id, entry.snapshot(), len(self._output)))
         if history := self._history:

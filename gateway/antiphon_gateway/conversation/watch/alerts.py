@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.input.media import Frame
-from antiphon_gateway.conversation.state.engine_requests import unsaid
+from antiphon_gateway.conversation.state.history import unsaid
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of

@@ -50,7 +50,8 @@ class FrameCaptioner:
             return
         (note := unwritten[0]).begun = True
         context = (link.ContextMessage("user", (link.PictureRef(note.picture or ""), _TASK)),)
-        request, due_ms = link.Request(context, _TOKENS, None), 0 if hurry else None
+        request = link.Request(context, _TOKENS, None, by_vision_model=True)
+        due_ms = 0 if hurry else None
         job_id = self._out.start_job(self._handle, link.Generate, request, due_ms, True, "note")
         self._job = _Job(job_id, note, hurry)
 

@@ -5,8 +5,7 @@ from itertools import takewhile
 from weakref import WeakSet
 
 from antiphon_gateway.conversation.input.media import Frame
-from antiphon_gateway.conversation.state.engine_requests import unsaid
-from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.history import Entry, History, unsaid
 from antiphon_gateway.conversation.watch.alerts import AlertPolicy
 from antiphon_gateway.conversation.watch.captioner import FrameCaptioner
 from antiphon_gateway.conversation.watch.delegation import Delegations

@@ -7,8 +7,7 @@ from functools import partial
 from antiphon_gateway.conversation.input.media import Frame, Media
 from antiphon_gateway.conversation.response.active import ActiveResponse
 from antiphon_gateway.conversation.response.responder import Responder
-from antiphon_gateway.conversation.state.engine_requests import unsaid
-from antiphon_gateway.conversation.state.history import Entry, History
+from antiphon_gateway.conversation.state.history import Entry, History, unsaid
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.alerts import AlertPolicy

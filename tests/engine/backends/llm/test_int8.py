@@ -7,7 +7,8 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import Int8Model, KvCache
+from antiphon_engine.backends.llm.int8.chat import Int8Model
+from antiphon_engine.backends.llm.int8.llama import KvCache
 from antiphon_engine.backends.onnx.graph import quantise
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.loading.language import load_language_model, load_processor
@@ -31,14 +32,14 @@ QUESTIONS = [
 
 @pytest.fixture(scope="module")
 def reference():
-    name = ModelOptions(preset="cpu").model
+    name = ModelOptions(preset="small").model
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     return model.requires_grad_(False), load_processor(name, model.config)
 
 
 @pytest.fixture(scope="module")
 def loaded():
-    model = load_language_model(ModelOptions(preset="cpu", device="cpu"), None)
+    model = load_language_model(ModelOptions(preset="small", device="cpu"), None)
     assert isinstance(model, Int8Model)
     return model
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import Int8Model, KvCache
+from antiphon_engine.backends.llm.int8.chat import Int8Model
+from antiphon_engine.backends.llm.int8.llama import KvCache
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter

@@ -20,7 +20,7 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel, has_full_attention
 from antiphon_engine.backends.llm.vision import encodings_of
-from antiphon_engine.backends.prompt.template import pictures_in
+from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import PromptMessage
 from antiphon_engine.scheduling.scheduler import Batched
 

@@ -14,7 +14,8 @@ import transformers
 from antiphon_engine.backends.llm.sampler import sampling_params
 from antiphon_engine.backends.llm.vllm.arguments import adapters, engine_arguments
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
-from antiphon_engine.backends.prompt.template import Prompter, pictures_in
+from antiphon_engine.backends.prompt.template import Prompter
+from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import (
     UNCONSTRAINED,
     DecodeOptions,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 class VllmModel:
     """This model is its own `Chat`, since vLLM finds a conversation's cache by its prefix."""
+
+    backend = "vllm"
 
     def __init__(
         self,

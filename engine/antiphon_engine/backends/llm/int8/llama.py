@@ -1,0 +1,190 @@
+"""The Llama family's decoder runs here as onnxruntime graphs, with 8-bit weights."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto
+from onnxruntime import OrtValue
+
+from antiphon_engine.backends.llm.int8 import vision
+from antiphon_engine.backends.llm.local_chat import Key
+from antiphon_engine.backends.onnx.graph import Graph
+from antiphon_engine.backends.onnx.graph_cache import GraphCache
+from antiphon_engine.util import Floats
+
+_CACHE_BLOCK = 512  # tokens
+
+
+def is_supported(config: Any) -> bool:
+    text = config.get_text_config()
+    return (
+        text.model_type in ("llama", "qwen2", "granite", "smollm3")
+        and text.hidden_act == "silu"
+        and text.rope_parameters["rope_type"] in ("default", "linear", "llama3")
+        and not getattr(text, "use_sliding_window", False)
+        and _head_size(text) % 16 == 0  # as the attention kernel requires
+        and (text is config or vision.is_supported(config))
+        and not getattr(config, "quantization_config", None)
+    )
+
+
+class KvCache:
+    """A KV cache holds one sequence's attention state; `keys` says what is at each position."""
+
+    def __init__(self) -> None:
+        self.keys: list[Key] = []
+        self.memory: Floats = np.zeros((0, 0, 0, 0, 0, 0), np.float32)
+        self.bindings: list[onnxruntime.IOBinding] = []
+
+    @property
+    def room(self) -> int:
+        return int(self.memory.shape[4])
+
+
+class Int8Llama:
+    """This network runs the Llama family's decoder over any mix of sequences in one pass.
+
+    The weighted parts take the rows of all sequences together, so the weights are read once.
+    Attention runs between them for each sequence alone, and extends that sequence's cache in place.
+    """
+
+    def __init__(self, model: Any, head: torch.nn.Linear, window: int, graphs: GraphCache) -> None:
+        config = model.config
+        self._table = model.embed_tokens.weight.detach().to(torch.float16, copy=True).numpy()
+        self._embedding_scale = np.float32(getattr(config, "embedding_multiplier", 1))
+        self._logit_scale = np.float32(1 / getattr(config, "logits_scaling", 1))
+        self._layers = len(model.layers)
+        self._kv_heads = config.num_key_value_heads
+        self._head_size = _head_size(config)
+        layers = list(model.layers)
+        # Some layers of SmolLM3 have no positions.
+        rotary = [bool(getattr(layer.self_attn, "use_rope", True)) for layer in layers]
+        kinds = {each: _attention(model, window, rotary=each) for each in set(rotary)}
+        self._attention = [kinds[each] for each in rotary]
+        self._outputs = [[each.name for each in kind.get_outputs()] for kind in self._attention]
+        pairs = enumerate(zip([None, *layers], [*layers, None], strict=True))
+        self._between = [graphs.open(f"layer-{at}", partial(_between, *pair)) for at, pair in pairs]
+        self._head = graphs.open("head", partial(_head, model.norm, head))
+
+    def embed(self, tokens: Sequence[int]) -> Floats:
+        rows: Floats = self._table[list(tokens)].astype(np.float32) * self._embedding_scale
+        return rows
+
+    def forward(self, batch: Sequence[tuple[KvCache, Floats]]) -> Floats:
+        """Return the last hidden state of each sequence, after its new rows.
+
+        The caller adds the rows' keys afterwards, so a pass that raises changes no cache.
+        """
+        ends = np.cumsum([len(rows) for _, rows in batch])
+        x = np.concatenate([rows for _, rows in batch])[None]
+        spans = []
+        for (cache, rows), end in zip(batch, ends, strict=True):
+            total = len(cache.keys) + len(rows)
+            self._reserve(cache, total)
+            last = OrtValue.ortvalue_from_numpy(np.array([total - 1], np.int32))
+            length = OrtValue.ortvalue_from_numpy(np.array(total, np.int32))
+            spans.append((cache, slice(end - len(rows), end), last, length))
+
+        x, qkv = self._between[0].run(None, {"x": x})
+        mixed = np.empty((1, ends[-1], qkv.shape[2] - 2 * self._kv_heads * self._head_size), "f4")
+        results = [OrtValue.ortvalue_from_numpy(mixed[:, span]) for _, span, _, _ in spans]
+        for layer, stage in enumerate(self._between[1:]):
+            for (cache, span, last, length), result in zip(spans, results, strict=True):
+                binding = cache.bindings[layer]
+                binding.bind_cpu_input("qkv", qkv[:, span])
+                binding.bind_ortvalue_input("last", last)
+                binding.bind_ortvalue_input("length", length)
+                binding.bind_ortvalue_output(self._outputs[layer][0], result)
+                self._attention[layer].run_with_iobinding(binding)
+            x, *rest = stage.run(None, {"x": x, "mixed": mixed})
+            qkv = rest[0] if rest else None
+        hidden: Floats = x[0, ends - 1]
+        return hidden
+
+    def logits(self, hidden: Floats) -> Floats:
+        logits: Floats = self._head.run(None, {"x": hidden[None]})[0][0] * self._logit_scale
+        return logits
+
+    def copy(self, source: KvCache, cache: KvCache, start: int, stop: int) -> None:
+        """Make a cache, whose first `start` positions are the source's, hold its first `stop`."""
+        del cache.keys[start:]
+        self._reserve(cache, stop)
+        cache.memory[..., start:stop, :] = source.memory[..., start:stop, :]
+        cache.keys += source.keys[start:stop]
+
+    def _reserve(self, cache: KvCache, tokens: int) -> None:
+        if tokens <= cache.room:
+            return
+        room = -(-tokens // _CACHE_BLOCK) * _CACHE_BLOCK
+        memory = np.zeros((self._layers, 2, 1, self._kv_heads, room, self._head_size), np.float32)
+        if kept := len(cache.keys):
+            memory[..., :kept, :] = cache.memory[..., :kept, :]
+        cache.memory, cache.bindings = memory, [self._bind(*each) for each in enumerate(memory)]
+
+    def _bind(self, layer: int, memory: Floats) -> onnxruntime.IOBinding:
+        binding, outputs = self._attention[layer].io_binding(), self._outputs[layer][1:]
+        for past, present, array in zip(("keys", "values"), outputs, memory, strict=True):
+            shared = OrtValue.ortvalue_from_numpy(array)
+            binding.bind_ortvalue_input(past, shared)
+            binding.bind_ortvalue_output(present, shared)
+        return binding
+
+
+def _attention(model: Any, window: int, *, rotary: bool) -> onnxruntime.InferenceSession:
+    angles = model.rotary_emb(torch.zeros(1), torch.arange(window)[None])
+    cos, sin = (table[0, :, : table.shape[-1] // 2] for table in angles)
+    graph = Graph()
+    outputs = graph.ops(
+        "GroupQueryAttention",
+        *(graph.input("qkv"), "", ""),
+        *(graph.input("keys"), graph.input("values")),
+        *(graph.input("last", TensorProto.INT32), graph.input("length", TensorProto.INT32)),
+        *((cos, sin) if rotary else ()),
+        count=3,
+        num_heads=model.config.num_attention_heads,
+        kv_num_heads=model.config.num_key_value_heads,
+        do_rotary=int(rotary),
+        scale=float(model.layers[0].self_attn.scaling),
+    )
+    return graph.open(*outputs)
+
+
+def _between(before: Any, after: Any) -> bytes:
+    """Build everything from one layer's attention to the next one's."""
+    graph = Graph()
+
+    def residual(x: str, update: str) -> str:
+        if (scale := getattr(before, "residual_multiplier", 1)) != 1:
+            update = graph.op("Mul", update, np.float32(scale))
+        return graph.op("Add", x, update)
+
+    x = graph.input("x")
+    if before is None:
+        x = graph.op("Identity", x)
+    else:
+        x = residual(x, graph.linear(graph.input("mixed"), before.self_attn.o_proj))
+        normed = graph.rms_norm(x, before.post_attention_layernorm)
+        gate, up = graph.split(graph.linear(normed, before.mlp.gate_proj, before.mlp.up_proj), 2)
+        hidden = graph.op("Mul", graph.op("QuickGelu", gate, alpha=1.0), up)  # SiLU
+        x = residual(x, graph.linear(hidden, before.mlp.down_proj))
+    if after is None:
+        return graph.serialise(x)
+    attention = after.self_attn
+    normed = graph.rms_norm(x, after.input_layernorm)
+    return graph.serialise(
+        x, graph.linear(normed, attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+
+
+def _head(norm: Any, head: torch.nn.Linear) -> bytes:
+    graph = Graph()
+    return graph.serialise(graph.linear(graph.rms_norm(graph.input("x"), norm), head))
+
+
+def _head_size(config: Any) -> int:
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(size)

@@ -1,0 +1,1 @@
+"""This package lets a chat model see through a vision model, and tells it when it cannot."""

@@ -1,0 +1,203 @@
+"""This tool caller suits a model that was trained to call tools on single requests.
+
+In a dialogue such a model forgets to call, and says that it has. So it decides in a prompt of its
+own, where the dialogue is one request, and speaks in another, where results are notes in words.
+"""
+
+import json
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from antiphon_engine.context import latest_words, uses_in, with_instruction
+from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
+    CallSyntax,
+    Chat,
+    DecodeOptions,
+    FunctionCall,
+    LanguageModel,
+    Note,
+    Output,
+    PromptMessage,
+)
+from antiphon_engine.scheduling.scheduler import JobControl
+from antiphon_engine.tools import prose
+from antiphon_engine.tools.calls import CallWriter
+from antiphon_engine.tools.consent import Consent
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
+from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget, call_of
+from antiphon_protocol import limits
+from antiphon_protocol.decoding import GREEDY
+from antiphon_protocol.link import Tool, Toolbox, ToolUse
+
+_TASK = (
+    "You will be shown a conversation. Call the tool that is needed next. "
+    "Write null for any argument that has not been given."
+)
+_TALK = (
+    "Talk with the user, when none of the other tools is wanted: "
+    "small talk, thanks, general questions, or a refusal."
+)
+# A user who gives the last missing detail does not sound as if they want a tool, so a choice this
+# unlikely is still tried. It stands only if it completes what earlier turns began.
+_LEAST_CHANCE = 0.02
+_REPEAT_CHANCE = 0.95  # of a tool, for it to be called just as it was in an earlier turn
+_MOST_CHOICES = 3
+
+
+class DecidingCaller(BaseCaller):
+    def __init__(self, chat: Chat, model: LanguageModel, syntax: CallSyntax) -> None:
+        super().__init__(chat)
+        self._decider, self._syntax, self._consent = model.open(), syntax, Consent(model)
+
+    async def prefill(
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
+    ) -> None:
+        await self.chat.prefill(self._context(messages, toolbox), control)
+        if toolbox:
+            await self._decider.prefill(_request(messages), control, DecodeOptions(_offer(toolbox)))
+            await self._consent.prepare(messages, toolbox.tools, control)
+
+    def _context(
+        self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
+    ) -> list[PromptMessage]:
+        told = prose.as_prose(messages, prose.results)
+        return with_instruction(told, prose.abilities(toolbox.tools)) if toolbox else told
+
+    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
+        return reply.generate(UNCONSTRAINED)
+
+    async def _with_tools(
+        self,
+        reply: ReplyBudget,
+        messages: Sequence[PromptMessage],
+        toolbox: Toolbox,
+        made: MadeCalls,
+    ) -> AsyncGenerator[Output]:
+        # Chance has no place in a decision, and what is tried and dropped is not part of the reply.
+        draft = ReplyBudget(self._decider, _request(messages), reply.left, reply.control, GREEDY)
+        writer = CallWriter(draft, self._syntax, _offer(toolbox))
+        decision = _Decision(draft, writer, messages, toolbox, made, self._consent)
+        async with aclosing(decision.calls()) as calls:
+            async for call in calls:
+                for output in draft.take_unspoken():
+                    yield output
+                yield call
+        if draft.cut_short:
+            reply.cut_short = True
+            for output in draft.take_unspoken():
+                yield output
+        elif decision.advice and messages[-1].role == "user":
+            reply.advise(decision.advice)
+
+
+@dataclass
+class _Decision:
+    """A decision is one response's choice of calls, or else of what to ask the user."""
+
+    draft: ReplyBudget
+    writer: CallWriter
+    messages: Sequence[PromptMessage]
+    toolbox: Toolbox
+    made: MadeCalls
+    consent: Consent
+    advice: Note | None = None
+
+    async def calls(self) -> AsyncGenerator[FunctionCall]:
+        for count in range(limits.CALLS_IN_A_RESPONSE):
+            found = await (self._demanded() if self.toolbox.required else self._wanted(count))
+            if found is None or self.draft.cut_short or not self.made.add(found[1]):
+                return
+            yield found[1]
+            if not (self.toolbox.parallel and await self.writer.goes_on(found[0])):
+                return
+
+    async def _demanded(self) -> tuple[Tool, FunctionCall]:
+        tool, _ = await self.writer.choose(self.toolbox.tools)
+        await self.writer.arguments(tool, None)
+        return tool, FunctionCall(tool.name, self.draft.text)
+
+    async def _wanted(self, count: int) -> tuple[Tool, FunctionCall] | None:
+        """Try the likeliest tools in turn, until one is rightly called or the user is asked."""
+        *_, talk = among = _offer(self.toolbox)
+        follows_output = self.messages[-1].role != "user"
+        is_follow_up = any(each.role == "assistant" for each in self.messages)
+        left, is_doubtful = 1.0, False
+        for _ in range(_MOST_CHOICES):
+            tool, share = await self.writer.choose(among)
+            chance, left = left * share, left * (1 - share)
+            among.remove(tool)
+            if chance < _LEAST_CHANCE or self.draft.cut_short:
+                break
+            if tool is talk:
+                is_doubtful = True
+                if count or follows_output or not is_follow_up:
+                    break
+            elif follows_output and _was_called(tool, self.messages[-1:]):
+                break
+            elif not is_doubtful or self._may_complete(tool):
+                call = await self._attempt(tool, chance, is_doubtful=is_doubtful)
+                if call or self.advice:
+                    return (tool, call) if call else None
+                is_doubtful = True
+            if left < _LEAST_CHANCE or not among:
+                break
+        return None
+
+    async def _attempt(
+        self, tool: Tool, chance: float, *, is_doubtful: bool
+    ) -> FunctionCall | None:
+        draft, messages = self.draft, self.messages
+        check = ArgumentCheck(tool, Evidence(messages))
+        if missing := await self.writer.arguments(tool, check, may_be_null=True):
+            self.advice = None if is_doubtful else prose.ask_for(tool, missing)
+            return None
+        if draft.cut_short:
+            return None
+        call, said = call_of(tool, draft, check), latest_words(messages)
+        if MadeCalls(uses_in(messages)).has(call) and (
+            chance < _REPEAT_CHANCE or await self.consent.is_given(said, draft.control)
+        ):
+            return None
+        if is_doubtful:
+            earlier = Evidence(messages[:-1])
+            if len({earlier.quotes(value) for value in check.given(draft.tokens).values()}) < 2:
+                return None
+        if await self.consent.is_needed(messages, tool, draft.control) and not (
+            await self.consent.is_given(said, draft.control)
+        ):
+            self.advice = prose.ask_to_confirm(call)
+            return None
+        return call
+
+    def _may_complete(self, tool: Tool) -> bool:
+        needs_several = len(json.loads(tool.parameters).get("required") or ()) > 1
+        return needs_several and not _was_called(tool, self.messages)
+
+
+def _was_called(tool: Tool, messages: Sequence[PromptMessage]) -> bool:
+    return any(use.name == tool.name for use in uses_in(messages))
+
+
+def _offer(toolbox: Toolbox) -> list[Tool]:
+    """Return the tools, and last of all one that stands for using none."""
+    name = "talk"
+    while any(tool.name == name for tool in toolbox.tools):
+        name += "_only"
+    return [*toolbox.tools, Tool(name, _TALK, '{"type": "object", "properties": {}}')]
+
+
+def _request(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Return the instructions, and the dialogue as one message that grows only at its end."""
+    system, *dialogue = with_instruction(messages, _TASK)
+    lines = []
+    for message in dialogue:
+        for part in message.parts:
+            if isinstance(part, ToolUse):
+                result = "still running" if part.output is None else part.output
+                lines.append(f"Assistant called {part.name}({part.arguments}) -> {result}")
+            elif isinstance(part, str) and part:
+                lines.append(part if isinstance(part, Note) else f"{message.role.title()}: {part}")
+    # A line break in someone's words must not pass for another speaker.
+    return [system, PromptMessage("user", [" ".join(line.split()) for line in lines])]
