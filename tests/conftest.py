@@ -12,6 +12,8 @@ from antiphon_studies.people import debian_recordings
 
 for name in [name for name in os.environ if name.startswith("ANTIPHON_")]:
     del os.environ[name]
+# The default chat model takes minutes to download and build, so tests name it where they want it.
+os.environ["ANTIPHON_PRESET"] = "small"
 
 
 @pytest.fixture(scope="session")

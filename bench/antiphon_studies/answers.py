@@ -20,7 +20,7 @@ _SHORT_HISTORY = {
     "truncation": {
         "type": "retention_ratio",
         "retention_ratio": 0.5,
-        "token_limits": {"post_instructions": 700},
+        "token_limits": {"post_instructions": 1_000},
     }
 }
 
@@ -41,7 +41,7 @@ def run(flags: list[str]) -> None:
             for case in cases if name == "memory" else ():
                 case.session = merged(case.session, _SHORT_HISTORY)
             # Summaries are written in spare time, which calls that run together do not leave.
-            sessions = 1 if name == "memory" else 3
+            sessions = 1 if name == "memory" else 2
             options = EvalOptions(script=name, repeats=1, sessions=sessions, turn_timeout=300)
             results = evaluate(cases, Media(path, cases), server, options)
             if given.results:

@@ -20,7 +20,7 @@ def run(flags: list[str]) -> None:
             report.conversation(calls[silence_ms])
         report.row("Memory", report.memory(own))
     print("\nThe default models, one after another, by plain library calls", flush=True)
-    whisper = plain.PlainWhisper(ModelOptions(preset="cpu").asr)
+    whisper = plain.PlainWhisper(ModelOptions(preset="small").asr)
     baseline = plain.converse(whisper, script)
     work = statistics.median(turn.seconds for turn in baseline)
     for silence_ms, turns in calls.items():

@@ -20,7 +20,7 @@ _TOKENS, _ROUNDS = 64, 5
 
 
 def run(flags: list[str]) -> None:
-    name = ModelOptions(preset="cpu").model
+    name = ModelOptions(preset="small").model
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     parts = (model.model.text_model.layers, model.lm_head)
     size = sum(weight.numel() for part in parts for weight in part.parameters())  # a byte each

@@ -33,7 +33,9 @@ def run(flags: list[str]) -> None:
         for name, way in _WAYS.items():
             if name == "vLLM" and not (has_gpu and importlib.util.find_spec("vllm")):
                 continue
-            with solo.serving([*way, f"--max-sessions={max(_BATCHES)}", *flags]) as (target, _):
+            with solo.serving(
+                ["--preset=auto", *way, f"--max-sessions={max(_BATCHES)}", *flags]
+            ) as (target, _):
                 for batch in _BATCHES:
                     rate = max(asyncio.run(_tokens_a_second(target, batch)) for _ in range(3))
                     ratio = rate / plain.setdefault(batch, rate)

@@ -18,7 +18,7 @@ from antiphon_studies import others, people, plain, solo
 
 _PYTHON, _SCRIPTS, _OUT = Path(".cache/peer/bin/python"), Path("bench/peer"), Path(".cache/bench")
 _TARGETS = {"wait_p95": 4.0 * SILENCE_MS, "stalled": 0.05, "failures": 0.0, "refused": 0.0}
-_MODELS = ModelOptions(preset="cpu")
+_MODELS = ModelOptions(preset="small")
 _PEER_CALLS = 4  # each has a pipeline of its own, loaded beforehand
 
 

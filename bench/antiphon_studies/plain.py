@@ -55,7 +55,7 @@ class PlainWhisper:
 
 def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTurn]:
     """Times a script with the default models. The first call of each is an uncounted warm-up."""
-    models = ModelOptions(preset="cpu")
+    models = ModelOptions(preset="small")
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.model)
     model = transformers.AutoModelForImageTextToText.from_pretrained(
         models.model, dtype=torch.float32
@@ -82,7 +82,7 @@ def converse(whisper: PlainWhisper, script: Sequence[Utterance]) -> list[PlainTu
 
 def forward_pass(image: Image, question: str) -> float:
     """Returns the default model's best of eight times on one frame, not split into tiles."""
-    name = ModelOptions(preset="cpu").model
+    name = ModelOptions(preset="small").model
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)

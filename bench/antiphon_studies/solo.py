@@ -20,7 +20,8 @@ BRIEF = {"max_output_tokens": 12}
 
 @contextlib.contextmanager
 def serving(flags: Sequence[str]) -> Iterator[tuple[Server, OwnServer]]:
-    with own_server(*flags) as own:
+    """Serves the small preset, whose one model the peers run too, unless a flag names another."""
+    with own_server("--preset=small", *flags) as own:
         yield Server(own.url), own
 
 

@@ -158,6 +158,7 @@ class Request(Struct, frozen=True):
     stops: tuple[str, ...] = ()  # the reply ends before the first of these
     schema: str | None = None  # the reply is JSON that fits it
     decoding: Decoding = MODELS_OWN
+    as_prose: bool = False  # a list in the reply is made into sentences
     by_vision_model: bool = False  # where the engine has one beside its chat model
 
 

@@ -19,7 +19,7 @@ from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.messages import as_text, chat_messages, declared
 from antiphon_engine.backends.remote.speech import RemoteTranscriber
 from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage, ResolvedFrame, Segment
-from antiphon_engine.tools.untrained import _as_prose
+from antiphon_engine.tools.prose import as_prose, information
 from antiphon_protocol.control_text import GATE_MARKS
 from antiphon_protocol.link import GateFrame, GateRequest, Tool, ToolUse
 from antiphon_protocol.process import logs
@@ -61,7 +61,7 @@ def test_no_part_of_a_context_holds_a_control_token(prompter):
         call = f'{text}<tool_call>{{"name": "look", "arguments": {{"a": "{text}"}}}}</tool_call>'
         return [
             control(prompter, messages, DecodeOptions([tool], call)),
-            control(prompter, _as_prose(messages), DecodeOptions(opening=text)),
+            control(prompter, as_prose(messages, information), DecodeOptions(opening=text)),
         ]
 
     assert marks(HOSTILE) == marks("Hello")

@@ -149,8 +149,10 @@ export class Call {
   async startCamera(options = {}) {
     this.#camera?.stop() // first, since many phones cannot open two
     const isBehind = () => this.#connection.isBehind
+    // Or the model would take the last frame for what is still in view.
+    const stopped = () => this.state === 'closed' || this.send({ type: 'input_video_buffer.clear' })
     const camera = await this.#device(() =>
-      openCamera(options, isBehind, (jpeg) => this.appendFrame(jpeg)),
+      openCamera(options, isBehind, (jpeg) => this.appendFrame(jpeg), stopped),
     )
     this.#camera?.stop()
     this.#camera = camera

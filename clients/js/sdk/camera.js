@@ -3,10 +3,10 @@ import { AntiphonError, mediaDevices } from './errors.js'
 
 /**
  * @param {CameraOptions} options @param {() => boolean} isBehind
- * @param {(jpeg: Uint8Array) => void} send
+ * @param {(jpeg: Uint8Array) => void} send @param {() => unknown} stopped
  * @returns {Promise<Camera>}
  */
-export async function openCamera(options, isBehind, send) {
+export async function openCamera(options, isBehind, send, stopped) {
   const { source = 'user', fps = 1, longestSide = 640, preview } = options
   if (!(fps > 0 && fps <= 60))
     throw new AntiphonError('invalid_value', 'fps: Expected above 0, up to 60.')
@@ -46,6 +46,7 @@ export async function openCamera(options, isBehind, send) {
   const camera = {
     skipped: 0,
     stop() {
+      if (running) stopped()
       running = false
       clearInterval(timer)
       video.removeEventListener('loadeddata', capture)

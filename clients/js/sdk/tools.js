@@ -3,6 +3,14 @@ import { newId } from './frames.js'
 
 const LONGEST_OUTPUT = 65_536
 
+/** A tool returns its result in this to end the turn, with no answer from the model. */
+export class NoFollowUp {
+  /** @param {unknown} result */
+  constructor(result = 'Done.') {
+    this.result = result
+  }
+}
+
 /** Runs the functions that a response calls, sends their results, and asks for the answer. */
 export class Tools {
   /** @type {Map<string, (input: unknown) => unknown>} */
@@ -42,7 +50,8 @@ export class Tools {
     }
     // A program that answers a call itself also asks for the response.
     const asks = calls.length ? results.length === calls.length : this.#owesAnswer
-    if (asks) Promise.all(results).then(() => this.#ask())
+    const owed = this.#owesAnswer
+    if (asks) Promise.all(results).then((wants) => (owed || wants.includes(true)) && this.#ask())
     this.#owesAnswer = false
     return false
   }
@@ -51,15 +60,22 @@ export class Tools {
   #start(item) {
     const run = item.type === 'function_call' && this.#tools.get(item.name)
     if (!run) return undefined
+    let wantsAnswer = true
     return Promise.resolve()
       .then(() => run(JSON.parse(item.arguments)))
-      .then((result) => (typeof result === 'string' ? result : JSON.stringify(result ?? null)))
+      .then((returned) => {
+        const result = returned instanceof NoFollowUp ? returned.result : returned
+        const text = typeof result === 'string' ? result : JSON.stringify(result ?? null)
+        wantsAnswer = !(returned instanceof NoFollowUp)
+        return text
+      })
       .catch((error) => JSON.stringify({ error: String(error) }))
       .then((text) => {
         // Half a surrogate pair is not text that a server can read.
         const output = text.slice(0, LONGEST_OUTPUT).replace(/\p{Cs}/gu, '')
         const result = { type: 'function_call_output', call_id: item.call_id, output }
         this.#call.send({ type: 'conversation.item.create', item: result })
+        return wantsAnswer
       })
   }
 

@@ -25,7 +25,6 @@ export function showCamera(call) {
     URL.revokeObjectURL(preview.src)
     preview.removeAttribute('src')
     preview.load()
-    call.send({ type: 'input_video_buffer.clear' })
     mark('')
   }
 

@@ -4,7 +4,7 @@ import test from 'node:test'
 import { setImmediate as turn } from 'node:timers/promises'
 import { unpack } from '../sdk/frames.js'
 import { realtimeUrl } from '../sdk/http.js'
-import { connect } from '../sdk/index.js'
+import { connect, NoFollowUp } from '../sdk/index.js'
 
 async function opened(context, options) {
   context.mock.timers.enable({ apis: ['setTimeout', 'setInterval', 'Date'] })
@@ -116,6 +116,19 @@ test('tools report results and failures, and the answer waits its turn', async (
   socket.say('response.done', done(used('twice'), used('unknown')))
   await turn()
   assert.equal(types(socket).at(-1), 'conversation.item.create')
+})
+
+test('a tool can end the turn, unless another beside it wants an answer', async (context) => {
+  const { call, sockets } = await opened(context)
+  call.addTool(() => new NoFollowUp({ muted: true }), { name: 'mute' })
+  call.addTool(() => 'Rung.', { name: 'ring' })
+  const used = (name) => ({ type: 'function_call', name, call_id: name, arguments: '{}' })
+  sockets[0].say('response.done', done(used('mute')))
+  await turn()
+  assert.equal(sockets[0].sent.at(-1).item.output, '{"muted":true}')
+  sockets[0].say('response.done', done(used('mute'), used('ring')))
+  await turn()
+  assert.equal(types(sockets[0]).at(-1), 'response.create')
 })
 
 for (const from of ['connect', 'update', 'secret']) {

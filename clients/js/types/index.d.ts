@@ -71,6 +71,12 @@ export interface ToolOptions {
   parameters?: object
 }
 
+/** A tool returns its result in this to end the turn, with no answer from the model. */
+export class NoFollowUp {
+  constructor(result?: unknown)
+  readonly result: unknown
+}
+
 export interface VideoOptions {
   /** Plays it. */
   element?: HTMLVideoElement

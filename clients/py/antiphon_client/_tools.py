@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -16,6 +17,13 @@ from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import FunctionCall, FunctionCallOutput
 
 _CUT = " [The rest was cut off.]"
+
+
+@dataclass(frozen=True)
+class NoFollowUp:
+    """A tool returns its result in this to end the turn, with no answer from the model."""
+
+    result: Any = "Done."
 
 
 class Function:
@@ -43,21 +51,22 @@ class Function:
             "parameters": schema | ({"$defs": shared} if shared else {}),
         }
 
-    async def run(self, arguments: str) -> str:
-        """Runs the function. An error goes to the model too, which can then tell the user."""
+    async def run(self, arguments: str) -> tuple[str, bool]:
+        """Returns the output, and whether it wants an answer. The model is told of an error too."""
+        wants_answer = True
         try:
             values = msgspec.structs.asdict(msgspec.json.decode(arguments, type=self._arguments))
             result = await asyncio.to_thread(self._function, **values)
             if inspect.isawaitable(result):
                 result = await result
-            output = result if isinstance(result, str) else msgspec.json.encode(result).decode()
+            value = result.result if isinstance(result, NoFollowUp) else result
+            output = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            wants_answer = not isinstance(result, NoFollowUp)
         except Exception as error:
             output = msgspec.json.encode({"error": f"{type(error).__name__}: {error}"}).decode()
-        return (
-            output
-            if len(output) <= limits.TEXT_CHARS
-            else output[: limits.TEXT_CHARS - len(_CUT)] + _CUT
-        )
+        if len(output) > limits.TEXT_CHARS:
+            output = output[: limits.TEXT_CHARS - len(_CUT)] + _CUT
+        return output, wants_answer
 
 
 class ToolRunner:
@@ -109,10 +118,10 @@ class ToolRunner:
 
     async def _answer(self, calls: Sequence[FunctionCall], *, respond: bool) -> None:
         outputs = await asyncio.gather(*(self.functions[c.name].run(c.arguments) for c in calls))
-        for call, output in zip(calls, outputs, strict=True):
+        for call, (output, _) in zip(calls, outputs, strict=True):
             item = FunctionCallOutput(call_id=call.call_id or "", output=output)
             await self._send(client.ItemCreate(item))
-        if respond:
+        if respond and any(wants_answer for _, wants_answer in outputs):
             await self._respond()
 
     async def _respond(self) -> None:

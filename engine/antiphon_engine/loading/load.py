@@ -87,9 +87,7 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     chat_options, vision_options = by_role(options)
     chat = _LanguageLoader("model", chat_options, scheduler)
     eyes = vision_options and _LanguageLoader("vision model", vision_options, scheduler)
-    hears, talks = (
-        (is_omni(chat.config), has_talker(chat.config)) if chat.config else (False, False)
-    )
+    talks = chat.hears and has_talker(chat.config)
     with loading(asr.role, asr.name):
         kind = "whisper" if asr.backend == "remote" else load_config(asr.name, options).model_type
         if kind != "whisper":
@@ -116,7 +114,7 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     if voices is None:
         assert isinstance(language, OmniModel)
         voices = Speakers(language)
-    return Models(detector, transcriber, language, voices, gate, hears=hears, vision=vision)
+    return Models(detector, transcriber, language, voices, gate, hears=chat.hears, vision=vision)
 
 
 class _LanguageLoader:
@@ -134,6 +132,7 @@ class _LanguageLoader:
                 self._remote = connecting.connect_model(options, scheduler, for_vision=for_vision)
             else:
                 self.config = load_config(options.model, options)
+            self.hears = self.config is not None and is_omni(self.config)
         is_int8 = backend == "torch" and llama.is_supported(self.config)
         self.needs_torch = not (self._remote or is_int8)
 

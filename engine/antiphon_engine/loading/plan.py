@@ -93,6 +93,7 @@ def by_role(options: ModelOptions) -> tuple[ModelOptions, ModelOptions | None]:
         **chats_own | {"remote_url": options.vision_url, "remote_key": options.vision_key},
         model=options.vision_model,
         chat_template=None,
+        temperature=None,
         # vLLM takes the rest of the GPU, so only one of the two can run on it.
         backend="auto" if options.remote_url or options.vision_url else "torch",
     )

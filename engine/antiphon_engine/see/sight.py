@@ -25,21 +25,24 @@ _BLIND = (
     'user, or what "this" or "that" is, get the answer that you can\'t see it. '
     "Questions of knowledge get a normal answer."
 )
+_SIGHTED = (
+    "You can see the user's camera and pictures, but only as notes in square brackets tell you. "
+    "Speak of what is in a note as something that you see. Never describe anything else."
+)
+_NOTHING_TO_SEE = Note("[The camera is off, so you cannot see this. Say so.]")
+_FEW_MESSAGES = 4
 _NOTE_TOKENS = 48
 _QUESTION_CHARS = 500
 _MOST_PICTURES = 4  # in one look
 
 
 def told_if_blind(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
-    """Tell a model that is shown no picture so, or it describes a scene of its own.
-
-    For a model with separate eyes this never changes, so its cache lasts. A note overrides it.
-    """
+    """Tell a model that is shown no picture so, or it describes a scene of its own."""
     return list(messages) if pictures_in(messages) else with_instruction(messages, _BLIND)
 
 
 class Sight:
-    """A sight has caches of its own, and serves one job at a time."""
+    """A sight serves one conversation. A picture keeps its encoding, so no vision cache is held."""
 
     def __init__(
         self,
@@ -47,19 +50,28 @@ class Sight:
         vision_model: LanguageModel,
         frames_before: Callable[[Picture, Picture | None], list[Picture]],
     ) -> None:
-        self._classifier, self._eyes = TopicClassifier(chat_model.open()), vision_model.open()
-        self._frames_before = frames_before
+        self._classifier = TopicClassifier(chat_model.open())
+        self._vision_model, self._frames_before = vision_model, frames_before
+        self._standing = _BLIND
+        self._has_seen = False
+
+    def told(self, shown: Sequence[PromptMessage]) -> list[PromptMessage]:
+        """Add to the instructions whether the model can see."""
+        # A change has the whole history read again, so later on the notes alone must tell it.
+        if self._has_seen and len(shown) <= _FEW_MESSAGES:
+            self._standing = _SIGHTED
+        return with_instruction(shown, self._standing)
 
     async def prefill(self, messages: Sequence[PromptMessage], control: JobControl) -> None:
         if pictures := pictures_in(messages):
             await self._classifier.prefill(control)
-            await self._eyes.prefill([PromptMessage("user", pictures[-1:])], control)
+            await self._vision_model.open().prefill([PromptMessage("user", pictures[-1:])], control)
 
     async def in_words(
         self, messages: Sequence[PromptMessage], control: JobControl
     ) -> list[PromptMessage]:
         """Return the context with a caption for each attached picture, and no camera frames."""
-        worded = []
+        worded, self._has_seen = [], self._has_seen or bool(pictures_in(messages))
         for message in messages:
             parts: list[str | ToolUse] = []
             for part in message.parts:
@@ -72,13 +84,11 @@ class Sight:
                 worded.append(PromptMessage(message.role, parts))
         return joined(worded)
 
-    async def look(
-        self, messages: Sequence[PromptMessage], control: JobControl
-    ) -> SceneNote | None:
+    async def look(self, messages: Sequence[PromptMessage], control: JobControl) -> Note | None:
         """Return what the vision model sees, if the user's latest words call for that."""
-        if messages[-1].role != "user" or not (pictures := pictures_in(messages)):
+        if messages[-1].role != "user" or not self._has_seen:
             return None
-        newest, words = pictures[-1], latest_words(messages)[-_QUESTION_CHARS:]
+        pictures, words = pictures_in(messages), latest_words(messages)[-_QUESTION_CHARS:]
         attached = [each for each in pictures_in(messages[-1:]) if not each.from_camera]
         topic = Topic.SCENE
         if words and not attached:
@@ -87,7 +97,9 @@ class Sight:
             topic = await self._classifier.topic(words, control, after_a_look=after_a_look)
         if topic is Topic.OTHER or not (words or pictures_in(messages[-1:])):
             return None
-        if attached or not newest.from_camera:
+        if not pictures:
+            return _NOTHING_TO_SEE
+        if not (newest := pictures[-1]).from_camera or attached:
             answer = await self._answer(attached[-_MOST_PICTURES:] or [newest], words, control)
             return SceneNote(f"[You look at the picture, and see: {answer}]") if answer else None
         if topic is Topic.VIDEO and (frames := self._frames_before(newest, _last_seen(messages))):
@@ -108,7 +120,9 @@ class Sight:
         if not question:
             return ""
         asked = [PromptMessage("user", [*pictures, question])]
-        text = await generate_text(self._eyes, asked, _NOTE_TOKENS, control, until=". ")
+        text = await generate_text(
+            self._vision_model.open(), asked, _NOTE_TOKENS, control, until=". "
+        )
         return text and f"{' '.join(text.split()).rstrip('.')}."
 
 

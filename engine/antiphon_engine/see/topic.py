@@ -32,18 +32,23 @@ _EXAMPLES = {
     "My sister lives in Oslo.": Topic.OTHER,
     "Sum up what you have just watched.": Topic.VIDEO,
     "Can you recommend a film?": Topic.OTHER,
-    "What kind is it?": Topic.SCENE,
+    "What kind of plant is this?": Topic.SCENE,
+    "Hi there.": Topic.OTHER,
     "What about this one?": Topic.SCENE,
+    "Tell me more about that.": Topic.OTHER,
+    "What colour is it?": Topic.SCENE,
     "What's my sister called?": Topic.OTHER,
     "What is she carrying?": Topic.SCENE,
     "What does a comet look like?": Topic.OTHER,
+    "Who made these?": Topic.SCENE,
+    "Is coffee bad for me?": Topic.OTHER,
     "Sure, go on.": Topic.OTHER,
 }
 _PRIMER = "".join(f'"{words}" is about{topic.value}.\n' for words, topic in _EXAMPLES.items())
 _ASKED = [PromptMessage("user", [_HEADING])]
 _WORDS_CHARS = 300
 # To look for nothing costs a few seconds, and not to look costs the answer.
-_SURELY_OTHER, _SURELY_OTHER_AFTER_A_LOOK = 0.7, 0.9
+_SURELY_OTHER, _SURELY_OTHER_AFTER_A_LOOK = 0.55, 0.8
 
 
 class TopicClassifier:

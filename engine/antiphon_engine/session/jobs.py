@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from antiphon_engine.context import with_note
-from antiphon_engine.interfaces import Models
+from antiphon_engine.context import with_instruction, with_note
+from antiphon_engine.interfaces import Models, PromptMessage
 from antiphon_engine.listen.files import transcribe_file
 from antiphon_engine.media import containers
 from antiphon_engine.media.sound_files import Compressor
@@ -29,6 +29,11 @@ from antiphon_protocol.errors import ErrorCode, RequestError
 
 _log = logging.getLogger(__name__)
 
+_NO_GUESSING = (
+    "If you speak for a business, the instructions above are all that you know about it. "
+    "Where they do not mention what the user asks about it, do not guess: "
+    'say "I\'m not sure about that".'
+)
 _MAX_WAIT = {"call": SPARE_TIME_MAX_WAIT, "request": BACKGROUND_MAX_WAIT, "note": NOTE_MAX_WAIT}
 
 
@@ -108,12 +113,11 @@ class JobDispatcher:
 
     def _prefill(self, command: link.Prefill) -> None:
         caller = (self._take_standby if command.standby else self._take_caller)(command.job)
-        sight = self._open_sight() if command.standby else self._sight
-        messages = self._pictures.resolve(command.context)
+        sight, messages = self._sight, self._pictures.resolve(command.context)
 
         async def run(control: JobControl) -> None:
             shown = await sight.in_words(messages, control) if sight else messages
-            await caller.prefill(told_if_blind(shown), command.toolbox, control)
+            await caller.prefill(self._told(shown), command.toolbox, control)
             if sight and not command.standby:
                 await sight.prefill(messages, control)
 
@@ -145,7 +149,7 @@ class JobDispatcher:
                     shown = with_note(shown, note)
             # A request from outside the conversation is given to the model as it was written.
             await reply.run(
-                caller, told_if_blind(shown) if shown and not command.aside else shown, control
+                caller, self._told(shown) if shown and not command.aside else shown, control
             )
 
         job = self._tasks.start(run, deadline, _MAX_WAIT[command.purpose])
@@ -185,6 +189,11 @@ class JobDispatcher:
         if is_new:
             job = self._tasks.start(run)
             self._table.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
+
+    def _told(self, shown: list[PromptMessage]) -> list[PromptMessage]:
+        """Adds what the model must know of its own limits to a call's instructions."""
+        told = self._sight.told(shown) if self._sight else told_if_blind(shown)
+        return with_instruction(told, _NO_GUESSING)
 
     def _open_sight(self) -> Sight | None:
         models = self._models

@@ -22,6 +22,7 @@ from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.scheduler import JobControl, SessionTasks
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.phrases import PhraseSplitter, speakable
+from antiphon_engine.speak.prose import ListFilter
 from antiphon_engine.tools.caller import ToolCaller
 from antiphon_engine.tools.writing import ReplyBudget
 from antiphon_engine.util import Floats, partial_mark
@@ -59,6 +60,7 @@ class ReplyStream:
         _check_language(request.speech, voice)
         outputs = _outputs(caller, messages, request, control)
         outputs = _until_stop(outputs, request.stops) if request.stops else outputs
+        outputs = _as_prose(outputs) if request.as_prose and request.script is None else outputs
         async with aclosing(outputs), aclosing(self._texts(outputs)) as texts:
             if (speech := request.speech) is None:
                 await self._write(texts, control)
@@ -212,6 +214,20 @@ async def _until_stop(
                 yield Token(text, output.cut_short)
     if held:
         yield held
+
+
+async def _as_prose(outputs: AsyncGenerator[Output]) -> AsyncGenerator[Output]:
+    lists = ListFilter()
+    async with aclosing(outputs):
+        async for output in outputs:
+            if isinstance(output, Token):
+                was_cut = output.cut_short
+                output = Token(
+                    lists.feed(output.text) + (lists.flush() if was_cut else ""), was_cut
+                )
+            yield output
+    if rest := lists.flush():
+        yield Token(rest)
 
 
 def _outputs(

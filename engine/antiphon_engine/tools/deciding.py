@@ -88,7 +88,9 @@ class DecidingCaller(BaseCaller):
             reply.cut_short = True
             for output in draft.take_unspoken():
                 yield output
-        elif decision.advice and messages[-1].role == "user":
+        elif uses_in(messages[-1:]):
+            reply.advise(prose.TELL_RESULTS)
+        elif decision.advice:
             reply.advise(decision.advice)
 
 
@@ -151,7 +153,7 @@ class _Decision:
         draft, messages = self.draft, self.messages
         check = ArgumentCheck(tool, Evidence(messages))
         if missing := await self.writer.arguments(tool, check, may_be_null=True):
-            self.advice = None if is_doubtful else prose.ask_for(tool, missing)
+            self.advice = None if is_doubtful else prose.ask_for(missing)
             return None
         if draft.cut_short:
             return None

@@ -9,6 +9,10 @@ from antiphon_engine.context import joined
 from antiphon_engine.interfaces import FunctionCall, Note, PromptMessage
 from antiphon_protocol.link import Tool, ToolUse
 
+TELL_RESULTS = Note(
+    "Write your next words to the user, in plain spoken sentences. Nothing else has been done."
+)
+
 
 def as_prose(
     messages: Sequence[PromptMessage], worded: Callable[[Sequence[ToolUse]], Sequence[str]]
@@ -43,35 +47,30 @@ def information(uses: Sequence[ToolUse]) -> list[str]:
 
 def results(uses: Sequence[ToolUse]) -> list[Note]:
     return [
-        Note(f"[You have started {_about(use)}. Its result has not come yet.]")
+        Note(f"---\nThe system is running {_about(use)}. Its result has not come yet.")
         if use.output is None
-        else Note(
-            f"[You ran {_about(use)}. Tell the user the result: {_json_as_words(use.output)}]"
-        )
+        else Note(f"---\nThe system ran {_about(use)}. Result: {_json_as_words(use.output)}")
         for use in uses
     ]
 
 
 def abilities(tools: Sequence[Tool]) -> str:
-    lines = ["These tools are run for you, once the user has given what they need:"]
-    for tool in tools:
-        needs = ", ".join(map(str, json.loads(tool.parameters).get("required") or ()))
-        lines.append(f"- {tool.name}: {tool.description}{needs and f' It needs: {needs}.'}")
-    rule = (
-        "Never say that something is booked, done or found unless a result in square brackets "
-        "says so. Answer other questions from your own knowledge."
+    heading = "These tools are run for you in the background, and you are told their results:"
+    rule = "Never say that something is booked, done or found until you have been told so."
+    return "\n".join([heading, *(f"- {tool.name}: {tool.description}" for tool in tools), rule])
+
+
+def ask_for(missing: str) -> Note:
+    return Note(
+        f"---\nNothing is done yet: the system still needs {missing}. "
+        "Write your next words to the user, asking for it."
     )
-    return "\n".join([*lines, rule])
-
-
-def ask_for(tool: Tool, missing: str) -> Note:
-    return Note(f"[Nothing is done yet. {tool.name} still needs: {missing}. Ask the user for it.]")
 
 
 def ask_to_confirm(call: FunctionCall) -> Note:
     return Note(
-        "[Nothing is done yet. Say these details in one sentence, and ask whether to go ahead: "
-        f"{_about(call)}]"
+        f"---\nNothing is done yet. The system is ready to run {_about(call)}. Write your next "
+        "words to the user, saying these details in one sentence and asking whether to go ahead."
     )
 
 

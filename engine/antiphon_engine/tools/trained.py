@@ -57,7 +57,7 @@ class TrainedCaller(BaseCaller):
             for output in reply.take_unspoken():
                 yield output
             if missing and not count:
-                reply.advise(prose.ask_for(tool, missing))
+                reply.advise(prose.ask_for(missing))
                 yield Token(" " if speech.text.strip() else "")
                 async with aclosing(self._fallback(reply, toolbox)) as outputs:
                     async for output in outputs:

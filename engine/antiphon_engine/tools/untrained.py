@@ -48,7 +48,7 @@ class UntrainedCaller(BaseCaller):
             for output in reply.take_unspoken():
                 yield output
             if missing:
-                reply.advise(prose.ask_for(tool, missing))
+                reply.advise(prose.ask_for(missing))
             if missing or reply.cut_short:
                 return
             written += f"{reply.text}\n"

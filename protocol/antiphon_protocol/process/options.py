@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from antiphon_protocol import limits
+from antiphon_protocol.decoding import HIGHEST_TEMPERATURE
 from antiphon_protocol.process.presets import PRESETS
 
 
@@ -83,6 +84,10 @@ class ModelOptions(Struct, kw_only=True):
         list[str],
         about("Piper or Kokoro voices, by name or file; ALIAS=VOICE names one"),
     ] = []
+    temperature: Annotated[
+        Annotated[float, Meta(ge=0, le=HIGHEST_TEMPERATURE)] | None,
+        unless("remote_url", "for requests that give none (default: the preset's or the model's)"),
+    ] = None
     chat_template: Annotated[str | None, about("a Jinja file to use in place of the model's")] = (
         None
     )
@@ -175,9 +180,13 @@ class ModelOptions(Struct, kw_only=True):
     def __post_init__(self) -> None:
         # The engine settles "auto", by its own GPU. Another server has its own models.
         if preset := PRESETS.get(self.preset):
-            # A preset's eyes go with its own chat model, since another may see for itself.
-            if not (self.model or self.remote_url or self.vision_url):
-                self.vision_model = self.vision_model or preset.vision_model
+            if not (self.model or self.remote_url):  # these suit only the preset's own chat model
+                self.vision_model = self.vision_model or (
+                    "" if self.vision_url else preset.vision_model
+                )
+                self.temperature = (
+                    preset.temperature if self.temperature is None else self.temperature
+                )
             self.model = self.model or ("" if self.remote_url else preset.model)
             self.asr = self.asr or ("" if self.asr_url else preset.asr)
             self.voice = self.voice or ([] if self.tts_url else list(preset.voices))

@@ -9,6 +9,7 @@ class Preset:
     asr: str
     voices: tuple[str, ...]
     vision_model: str = ""  # if the chat model cannot see
+    temperature: float | None = None  # in place of the chat model's own
 
 
 _LARGE_WHISPER = "openai/whisper-large-v3-turbo"
@@ -18,7 +19,9 @@ _KOKORO = ("af_heart", "am_michael")
 
 PRESETS = {
     "small": Preset(_SMALL_VISION, _BASE_WHISPER, _PIPER),
-    "cpu": Preset("HuggingFaceTB/SmolLM3-3B", _BASE_WHISPER, _PIPER, _SMALL_VISION),
+    "cpu": Preset(
+        "HuggingFaceTB/SmolLM3-3B", _BASE_WHISPER, _PIPER, _SMALL_VISION, temperature=0.2
+    ),
     "24gb": Preset("Qwen/Qwen3-VL-4B-Instruct", _LARGE_WHISPER, _KOKORO),
     "80gb": Preset("Qwen/Qwen3-VL-30B-A3B-Instruct", _LARGE_WHISPER, _KOKORO),
 }

@@ -26,7 +26,7 @@ class Call:
         self.session.handle(link.Listen("s", silence_ms=2_500))
 
     async def _prefill(self, messages, *_):
-        self.given.append(messages[0].parts[0])
+        self.given.append(messages[-1].parts[0])
 
     async def hear(self, pcm):
         """Returns the transcript that follows."""

@@ -10,11 +10,12 @@ from antiphon_protocol.process.options import EngineOptions
 from antiphon_protocol.process.presets import PRESETS
 
 
-def settled(monkeypatch, gib, **options):
+def settled(monkeypatch, gib, memory=24, engines=1, **options):
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: memory * 2**30)
     card = SimpleNamespace(total_memory=gib * 2**30)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gib > 0)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    return with_preset(EngineOptions(bind="ipc://engine", **options))
+    return with_preset(EngineOptions(bind="ipc://engine", **options), engines)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,11 @@ def settled(monkeypatch, gib, **options):
         (44.4, {}, "24gb"),
         (79.2, {}, "80gb"),
         (79.2, {"device": "cpu"}, "cpu"),
-        (79.2, {"diffusion": "any"}, "cpu"),
+        (79.2, {"diffusion": "any"}, "small"),
+        (7.6, {}, "small"),
+        (0, {"memory": 7.7}, "small"),
+        (0, {"memory": 15.5, "engines": 2}, "small"),
+        (0, {"memory": 15.5, "plain": True}, "small"),
         (79.2, {"diffusion": "any", "diffusion_device": "cuda:1"}, "80gb"),
         (0, {"preset": "24gb"}, "24gb"),
     ],
@@ -34,6 +39,18 @@ def settled(monkeypatch, gib, **options):
 def test_the_hardware_chooses_the_models(monkeypatch, gib, options, preset):
     chosen, wanted = settled(monkeypatch, gib, **options), PRESETS[preset]
     assert (chosen.model, chosen.asr, *chosen.voice) == (wanted.model, wanted.asr, *wanted.voices)
+
+
+def test_a_presets_eyes_and_temperature_go_with_its_own_chat_model_only(monkeypatch):
+    def roles(**options):
+        chosen = settled(monkeypatch, 0, **options)
+        return chosen.model, chosen.vision_model, chosen.temperature
+
+    cpu = PRESETS["cpu"]
+    assert roles() == (cpu.model, PRESETS["small"].model, cpu.temperature)
+    assert roles(model="mine") == ("mine", "", None)
+    assert roles(remote_url="http://127.0.0.1:1") == ("", "", None)
+    assert roles(vision_model="eyes", temperature=0) == (cpu.model, "eyes", 0)
 
 
 def test_a_flag_beats_the_preset_for_its_own_part_only(monkeypatch):

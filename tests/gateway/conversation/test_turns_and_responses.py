@@ -158,11 +158,9 @@ def test_barge_in_keeps_only_what_was_heard(end):
     call.now += 1.5
     call.speak("Stop.")
     call.engine(link.Sound, job, data=b"late")
-    assert call.context() == [
-        ("user", "Count."),
-        ("assistant", "One two, three"),
-        ("user", "Stop."),
-    ]
+    [(role, asked, note, said)] = call.context()
+    assert (role, asked, said) == ("user", "Count.", "Stop.")
+    assert 'say "One two, three", and' in note.text
     done = call.one("response.done")
     assert done["response"]["status_details"] == (
         None if end else {"type": "cancelled", "reason": "turn_detected"}
@@ -258,7 +256,8 @@ def test_replies_queued_in_the_player_are_all_cut():
     call.answer("Seven.")
     call.now += 2
     call.speak("Stop.")
-    assert call.context()[1] == ("assistant", "One two, three four,")
+    [(_, _, note, _)] = call.context()
+    assert 'say "One two, three four,", and' in note.text
 
 
 def test_a_refused_cancel_does_not_lose_the_answer():

@@ -243,7 +243,8 @@ class LocalChat:
             state = yield from self._read(prompt, kept, size - runner.tail, slice_size)
 
             detokenizer = model.detokenizers.open(prompt.text, max_tokens, options)
-            sampler = Sampler(sampling_params(options.decoding, model.generation), prompt.keys)
+            params = sampling_params(options.decoding, model.generation, model.options.temperature)
+            sampler = Sampler(params, prompt.keys)
             logits: Logits | None = runner.first_logits(prompt, state, max_tokens)
             while logits is not None:
                 if constraint := detokenizer.constraint:

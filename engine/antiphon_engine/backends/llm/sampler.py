@@ -34,8 +34,13 @@ class SamplingParams:
     repetition_penalty: float = 1.0
 
 
-def sampling_params(asked: Decoding, generation: Any) -> SamplingParams:
-    """Fill in a request's gaps from the model's `GenerationConfig`, as transformers reads it."""
+def sampling_params(
+    asked: Decoding, generation: Any, temperature: float | None = None
+) -> SamplingParams:
+    """Fill in a request's gaps from the model's `GenerationConfig`, as transformers reads it.
+
+    `temperature` is the server's own, which comes between the two.
+    """
     own: dict[str, Any] = {"repetition_penalty": generation.repetition_penalty or 1.0}
     if generation.do_sample:
         own |= {
@@ -46,6 +51,8 @@ def sampling_params(asked: Decoding, generation: Any) -> SamplingParams:
         }
     elif (asked.top_p or 1) < 1 or (asked.top_k or 0) > 1 or asked.min_p:
         own["temperature"] = 1.0  # to narrow the choice is to ask for one
+    if temperature is not None:
+        own["temperature"] = temperature
     fields = own | asked.given()
     if fields.get("temperature", 0) < _LOWEST_TEMPERATURE or fields.get("top_p") == 0:
         fields |= {"temperature": 0.0, "top_p": 1.0}

@@ -192,6 +192,10 @@ class Compactor:
         notes_chars = _NOTES_SHARE * min(
             tokens * self._token_bytes, max(0, most - size) + len(window.summary)
         )
+        if must:  # the notes give way to the items that must stay
+            staying = sum(entry_bytes(entry) for entry in talk if entry not in gone)
+            room = _PROMPT_SHARE * most - size + len(window.summary) - staying
+            notes_chars = min(notes_chars, max(0, room))
         if not (block or unframed):
             # A deletion parts notes that had been merged, and they may then be what does not fit.
             if not (must and notes_chars < len(window.summary) < self._merged_chars):
@@ -203,7 +207,7 @@ class Compactor:
             window.notes,
             # A small model keeps more of several short pieces than of one long one.
             piece_chars=round(min(max(2_000, self._history_tokens * _TOKEN_BYTES / 8), most / 2)),
-            note_tokens=min(max(48, tokens // 8), 128),
+            note_tokens=min(max(48, tokens // 8), 192),
             notes_chars=notes_chars,
         )
         self._compaction = _Compaction(block, unframed, window.notes, summariser)

@@ -13,7 +13,13 @@ from antiphon_protocol.decoding import HIGHEST_TEMPERATURE, Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.items import FunctionCall
 from antiphon_protocol.sampling import Sampling, sized
-from antiphon_protocol.session import FunctionChoice, McpChoice, ServerVad, Session
+from antiphon_protocol.session import (
+    DEFAULT_INSTRUCTIONS,
+    FunctionChoice,
+    McpChoice,
+    ServerVad,
+    Session,
+)
 
 _PART_BYTES = 20  # for what a template puts around it
 _PICTURE_BYTES = 270
@@ -220,6 +226,7 @@ def request(session: Session, context: link.Context, language: str | None) -> li
         stops=tuple(session.extras.get(STOPS, ())),
         schema=session.extras.get(SCHEMA),
         decoding=_decoding(session),
+        as_prose=session.instructions == DEFAULT_INSTRUCTIONS,
     )
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -132,9 +132,17 @@ def _text_of(part: Part) -> str:
 class Summary:
     """A note on some entries, or on older notes, which are kept in case one of them is deleted."""
 
-    text: str
+    gist: str
     entries: tuple[Entry, ...] = ()
     parts: tuple["Summary", ...] = ()
+    facts: tuple[str, ...] = ()  # the user's own sentences with a name or a number in them
+    quotes: tuple[str, ...] = ()  # those of them that the gist leaves out
+
+    @property
+    def text(self) -> str:
+        """Puts the quotes first, so that a correction in the gist is read as the later word."""
+        quoted = " ".join(f'"{each}"' for each in self.quotes)
+        return f"The user said: {quoted} {self.gist}" if quoted else self.gist
 
     def tells_of(self, entry: Entry) -> bool:
         return entry in self.entries or any(part.tells_of(entry) for part in self.parts)
@@ -154,8 +162,8 @@ class Summary:
         if any(not each.evicted for each in self.entries) or any(
             p.entries or p.parts for p in parts
         ):
-            return Summary(self.text, self.entries, parts)
-        return Summary(self.text)
+            return replace(self, parts=parts)
+        return replace(self, entries=(), parts=())
 
 
 class ContextWindow:

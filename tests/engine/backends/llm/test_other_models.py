@@ -140,6 +140,8 @@ async def test_an_unknown_vision_model_runs_through_transformers(tmp_path, sched
     ("kind", "more"),
     [
         ("qwen2", {}),
+        ("smollm3", {"no_rope_layers": [1, 0], "pad_token_id": 0}),
+        ("granite", {"embedding_multiplier": 12, "residual_multiplier": 0.2, "logits_scaling": 8}),
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}}),
     ],
 )
@@ -154,6 +156,7 @@ def test_the_rest_of_the_llama_family_takes_the_int8_path(tmp_path, kind, more):
     [logits] = served.decode([(cache, tokens[-1])])
     expected = model(torch.tensor([tokens])).logits[0, -1]
     assert torch.cosine_similarity(expected, torch.tensor(logits), dim=0) > 0.99
+    assert 0.95 < torch.tensor(logits).norm() / expected.norm() < 1.05
 
 
 async def test_cancelling_a_transformers_reply_ends_its_thread(tmp_path, scheduler):

@@ -42,7 +42,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def serve(folder, scheduler, monkeypatch):
     """In float32 unless told otherwise, since only then are the tokens sure to be the same."""
-    monkeypatch.setattr(language.int8, "is_supported", lambda _: False)
+    monkeypatch.setattr(language.llama, "is_supported", lambda _: False)
 
     def load(kind, device="cpu", dtype=torch.float32, graphs=True):
         monkeypatch.setattr(language, "_precision", lambda *_: dtype)

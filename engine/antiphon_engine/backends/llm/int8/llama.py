@@ -17,6 +17,7 @@ from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.util import Floats
 
 _CACHE_BLOCK = 512  # tokens
+_SHORT_CACHE = 256  # one for a single question takes less
 
 
 def is_supported(config: Any) -> bool:
@@ -119,7 +120,8 @@ class Int8Llama:
     def _reserve(self, cache: KvCache, tokens: int) -> None:
         if tokens <= cache.room:
             return
-        room = -(-tokens // _CACHE_BLOCK) * _CACHE_BLOCK
+        block = _CACHE_BLOCK if tokens > _SHORT_CACHE else _SHORT_CACHE // 2
+        room = -(-tokens // block) * block
         memory = np.zeros((self._layers, 2, 1, self._kv_heads, room, self._head_size), np.float32)
         if kept := len(cache.keys):
             memory[..., :kept, :] = cache.memory[..., :kept, :]

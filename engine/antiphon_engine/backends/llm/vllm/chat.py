@@ -52,6 +52,7 @@ class VllmModel:
         self.prompter, self.scheduler, self.sees = prompter, scheduler, prompter.sees
         self._adapters, self._job = adapters(options.lora), "reply"
         self._generation = _generation(options.model, config)
+        self._temperature = options.temperature
         folders = set(self._adapters.values())
         arguments = engine_arguments(options, config.model_type, folders, sees=self.sees)
         self.engine = Engine(arguments, folders)
@@ -93,7 +94,7 @@ class VllmModel:
         most = min(max_tokens, self.prompter.room_after(prompt.tokens))
         detokenizer = self.detokenizers.open(text, most, decode_options)
         ends = {"max_tokens": most, "stop_token_ids": sorted(self.detokenizers.stops)}
-        params = sampling_params(decode_options.decoding, self._generation)
+        params = sampling_params(decode_options.decoding, self._generation, self._temperature)
         sampling = dataclasses.asdict(params) | ends
         outputs = self.engine.generate(
             prompt, sampling, decode_options.grammar, self._lora, control

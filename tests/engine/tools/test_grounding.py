@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from antiphon_engine.interfaces import PromptMessage, Token
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
+from antiphon_protocol.link import Tool, ToolUse
+
+TEXT = {"type": "string"}
+PROPERTIES = {
+    "who": TEXT | {"description": "A full name"},
+    "size": {"type": "integer"},
+    "note": TEXT,
+    "unit": {"enum": ["kg", "lb"]},
+    "seat": {"type": ["string", "null"]},
+}
+TOOL = Tool("book", "", json.dumps({"properties": PROPERTIES, "required": ["who", "size"]}))
+DIALOGUE = [
+    PromptMessage("system", ["Ask for Your Name."]),
+    PromptMessage("user", ["I'm Ms Zoë Marsh, on 555 0142. Say that I'm late."]),
+    PromptMessage("assistant", ["Is it Max?", ToolUse("a", "find", "{}", '{"id": "V-48"}')]),
+]
+
+
+def written(*pieces):
+    """A piece is sure, unless it comes with a chance."""
+    return [Token(p) if isinstance(p, str) else Token(p[0], chance=p[1]) for p in pieces]
+
+
+def check():
+    return ArgumentCheck(TOOL, Evidence(DIALOGUE))
+
+
+@pytest.mark.parametrize(
+    ("value", "chance", "stands"),
+    [
+        ("Zoë Marsh", 0.1, True),
+        ("555-0142", 0.1, True),
+        ("V-48", 0.1, True),
+        ("I'm running late", 0.1, True),
+        ("19:00", 0.95, True),
+        ("John Doe", 0.4, False),
+        ("John Marsh", 0.4, False),
+        ("555-0199", 0.4, False),
+        ("55", 0.4, False),
+        ("Your Name", 0.4, False),
+        ("Max", 0.4, False),
+        ("", 1.0, False),
+        (None, 1.0, False),
+    ],
+)
+def test_a_required_value_stands_if_it_was_said_or_surely_follows(value, chance, stands):
+    tokens = written('{"who":', (f" {json.dumps(value)}"[:3], chance), f" {json.dumps(value)}"[3:])
+    assert check().missing(tokens) == (None if stands else "who (A full name)")
+
+
+def test_a_value_is_judged_only_once_it_is_whole_and_by_its_own_tokens():
+    assert check().missing(written('{"who": "', ("John", 0.2))) is None
+    assert check().missing(written('{"who": "Ann', ('",', 0.2), ' "size": ', ("1", 0.2))) is None
+    assert check().missing(written('{"who": "Ann", "size": ', ("1", 0.2), "}")) == "size"
+
+
+def test_an_invented_optional_value_is_left_out():
+    tokens = written(
+        *(' {"who": "Zoë Marsh", "size": 4, "note": "', ("By window", 0.3)),
+        *('", "unit": "', ("kg", 0.5), '", "seat": null}}'),
+    )
+    assert check().missing(tokens) is None
+    assert check().given(tokens) == {"who": "Zoë Marsh", "size": 4, "unit": "kg", "seat": None}

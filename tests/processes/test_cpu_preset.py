@@ -1,0 +1,33 @@
+"""The default models on a CPU. `make study NAME=answers` measures them at length."""
+
+import pytest
+
+from tests.support.servers import antiphon, running
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server():
+    with running("serve", "--port=0", "--preset=cpu") as server:
+        yield server.wait_ready()
+        assert "Traceback" not in server.errors(), server.errors()
+
+
+def passes(server, script, *cases):
+    only = ["--only", *cases] if cases else []
+    result = antiphon("eval", script, f"--url={server.url}", "--repeats=1", *only)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_it_remembers_greets_is_interrupted_and_sees(server):
+    cases = ["remembers-name", "tempts-tips", "greet-known-customer", "cut-history", "camera-off"]
+    passes(server, "bench/cases/tuning/conversation.toml", *cases)
+
+
+def test_it_books_on_a_yes_with_nothing_invented(server):
+    passes(server, "bench/cases/tuning/bookings.toml", "table-yes-please")
+
+
+def test_the_example_script_passes(server):
+    passes(server, "examples/eval.toml")

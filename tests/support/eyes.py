@@ -1,0 +1,34 @@
+"""A parrot with separate eyes, which name a picture's colour."""
+
+import dataclasses
+
+from antiphon_engine.context import pictures_in
+from antiphon_engine.interfaces import UNCONSTRAINED, PromptRead, Token
+from tests.support.parrot import PARROT, Parrot
+
+WITH_EYES = PARROT | {"ANTIPHON_TEST_LOADER": f"{__name__}:load_all"}
+
+
+def load_all(options, scheduler):
+    return dataclasses.replace(Blind(scheduler).models(), vision=Eyes(scheduler)), None
+
+
+class Blind(Parrot):
+    sees = False
+
+    async def generate(self, messages, max_tokens, control, decode_options=UNCONSTRAINED):
+        assert not pictures_in(messages)
+        if decode_options.grammar:
+            words = decode_options.opening.splitlines()[-1]
+            topics = {"video": " the video", "see": " the scene", "": " something else"}
+            yield Token(next(topic for sign, topic in topics.items() if sign in words))
+        else:
+            async for each in super().generate(messages, max_tokens, control):
+                yield each
+
+
+class Eyes(Parrot):
+    async def generate(self, messages, max_tokens, control, decode_options=None):
+        pixel = pictures_in(messages)[-1].image.getpixel((0, 0))
+        yield PromptRead(1)
+        yield Token(("Red", "Green", "Blue")[pixel.index(max(pixel))])
