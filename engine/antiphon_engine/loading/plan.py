@@ -85,6 +85,8 @@ def by_role(options: ModelOptions) -> tuple[ModelOptions, ModelOptions | None]:
     is_same = (options.vision_model, options.vision_url) == (options.model, options.remote_url)
     if is_same or not (options.vision_model or options.vision_url):
         return options, None
+    if any(entry.startswith("gate=") for entry in options.lora):
+        raise CommandError("--lora gate=… is for a --model that sees; leave out --vision-model.")
     chats_own = {
         name: getattr(_DEFAULTS, name) for names in _OWN_OPTIONS.values() for name in names
     }

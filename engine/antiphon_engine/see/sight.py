@@ -79,7 +79,7 @@ class Sight:
                     parts.append(part)
                 elif not part.from_camera:
                     shown = "The user shows you a picture, so now you can see. It shows:"
-                    parts.append(Note(f"[{shown} {await self._caption(part, control)}]"))
+                    parts.append(SceneNote(f"[{shown} {await self._caption(part, control)}]"))
             if parts or message is messages[-1]:
                 worded.append(PromptMessage(message.role, parts))
         return joined(worded)
@@ -101,7 +101,10 @@ class Sight:
             return _NOTHING_TO_SEE
         if not (newest := pictures[-1]).from_camera or attached:
             answer = await self._answer(attached[-_MOST_PICTURES:] or [newest], words, control)
-            return SceneNote(f"[You look at the picture, and see: {answer}]") if answer else None
+            again = "No camera is on. You look again at the picture that was attached earlier"
+            has_camera = any(each.from_camera for each in pictures)
+            look = "You look at the picture" if attached or has_camera else again
+            return SceneNote(f"[{look}, and see: {answer}]") if answer else None
         if topic is Topic.VIDEO and (frames := self._frames_before(newest, _last_seen(messages))):
             captions = [await self._caption(each, control) for each in _spread([*frames, newest])]
             seen = " Then: ".join(dict.fromkeys(captions))

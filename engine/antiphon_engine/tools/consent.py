@@ -15,6 +15,8 @@ _LOOKUP = (
     "Answer yes or no."
 )
 _AGREEMENT = 'Is this reply only an agreement, such as "yes" or "go ahead"? Answer yes or no.'
+_FAILURE = "Does this result of a function report an error or a failure? Answer yes or no."
+_OUTPUT_CHARS = 300
 # Each lies between the chances that were measured for a true yes and a true no.
 _RULE_CHANCE, _LOOKUP_CHANCE, _AGREEMENT_CHANCE = 0.55, 0.8, 0.45
 _LONGEST_AGREEMENT_CHARS = 200
@@ -51,6 +53,10 @@ class Consent:
         if not 0 < len(words) <= _LONGEST_AGREEMENT_CHARS:
             return False
         return await self._ask(f"{_AGREEMENT}\n\nReply: {words}", control) >= _AGREEMENT_CHANCE
+
+    async def has_failed(self, output: str, control: JobControl) -> bool:
+        """Say whether a call failed, so that a yes to it is no second booking."""
+        return await self._ask(f"{_FAILURE}\n\nResult: {output[:_OUTPUT_CHARS]}", control) >= 0.5
 
     async def _ask(self, question: str, control: JobControl, *before: PromptMessage) -> float:
         asked = [*before, PromptMessage("user", [question])]

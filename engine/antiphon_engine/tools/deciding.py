@@ -20,13 +20,15 @@ from antiphon_engine.interfaces import (
     Note,
     Output,
     PromptMessage,
+    PromptRead,
+    Token,
 )
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools import prose
 from antiphon_engine.tools.calls import CallWriter
 from antiphon_engine.tools.consent import Consent
-from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
-from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget, call_of
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence, Words, leaves
+from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget, call_of, earlier_use
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
@@ -76,18 +78,24 @@ class DecidingCaller(BaseCaller):
         made: MadeCalls,
     ) -> AsyncGenerator[Output]:
         # Chance has no place in a decision, and what is tried and dropped is not part of the reply.
-        draft = ReplyBudget(self._decider, _request(messages), reply.left, reply.control, GREEDY)
+        draft = ReplyBudget(
+            self._decider, _request(messages), limits.OUTPUT_TOKENS, reply.control, GREEDY
+        )
         writer = CallWriter(draft, self._syntax, _offer(toolbox))
         decision = _Decision(draft, writer, messages, toolbox, made, self._consent)
         async with aclosing(decision.calls()) as calls:
             async for call in calls:
-                for output in draft.take_unspoken():
+                spent = min(len(draft.tokens), reply.left)
+                reply.left, reply.cut_short = reply.left - spent, spent < len(draft.tokens)
+                read = (each for each in draft.take_unspoken() if isinstance(each, PromptRead))
+                for output in (*read, *[Token("", reply.cut_short)] * max(spent, 1)):
                     yield output
+                if reply.cut_short:
+                    return
                 yield call
         if draft.cut_short:
             reply.cut_short = True
-            for output in draft.take_unspoken():
-                yield output
+            yield Token("", cut_short=True)
         elif uses_in(messages[-1:]):
             reply.advise(prose.TELL_RESULTS)
         elif decision.advice:
@@ -157,21 +165,35 @@ class _Decision:
             return None
         if draft.cut_short:
             return None
-        call, said = call_of(tool, draft, check), latest_words(messages)
-        if MadeCalls(uses_in(messages)).has(call) and (
-            chance < _REPEAT_CHANCE or await self.consent.is_given(said, draft.control)
-        ):
+        call, values = call_of(tool, draft, check), [leaf.value for leaf in leaves(draft.tokens)]
+        if await self._repeats(call, chance):
             return None
-        if is_doubtful:
-            earlier = Evidence(messages[:-1])
-            if len({earlier.quotes(value) for value in check.given(draft.tokens).values()}) < 2:
-                return None
-        if await self.consent.is_needed(messages, tool, draft.control) and not (
-            await self.consent.is_given(said, draft.control)
-        ):
+        if is_doubtful and len(set(map(Evidence(messages[:-1]).told.quote, values))) < 2:
+            return None
+        needs_yes = await self.consent.is_needed(messages, tool, draft.control)
+        if needs_yes and not await self._is_confirmed(call, values):
             self.advice = prose.ask_to_confirm(call)
             return None
         return call
+
+    async def _repeats(self, call: FunctionCall, chance: float) -> bool:
+        """Say whether this has been done already, and is not clearly wanted again."""
+        if (earlier := earlier_use(call, self.messages)) is None:
+            return False
+        if chance < _REPEAT_CHANCE:
+            return True
+        consent, control = self.consent, self.draft.control
+        is_yes = await consent.is_given(latest_words(self.messages), control)
+        return is_yes and not await consent.has_failed(earlier.output or "", control)
+
+    async def _is_confirmed(self, call: FunctionCall, values: Sequence[object]) -> bool:
+        """Say whether the user has said yes, to a question that named something of this call."""
+        replies = [each for each in self.messages[:-1] if each.role == "assistant"]
+        said = list(filter(Evidence(self.messages).told.quote, values))
+        asked = Words(replies[-1].parts if replies else ())
+        was_asked = not said or any(map(asked.quote, said)) or earlier_use(call, self.messages)
+        words = latest_words(self.messages)
+        return bool(was_asked) and await self.consent.is_given(words, self.draft.control)
 
     def _may_complete(self, tool: Tool) -> bool:
         needs_several = len(json.loads(tool.parameters).get("required") or ()) > 1

@@ -31,8 +31,7 @@ def arguments(parameters: str, lead: str, tail: str, *, may_be_null: bool = Fals
     schema = {"type": "object", "properties": {}, **json.loads(parameters, object_hook=_followable)}
     if '"allOf"' not in parameters:  # each of its parts names only some of the keys
         _close(schema)
-    if may_be_null and isinstance(named := schema["properties"], dict):
-        schema["properties"] = {k: {"anyOf": [each, {"type": "null"}]} for k, each in named.items()}
+    schema = _nullable(schema) if may_be_null else schema
     start = " ".join(
         filter(None, [lead and json.dumps(lead), "arguments", tail and json.dumps(tail)])
     )
@@ -42,8 +41,21 @@ def arguments(parameters: str, lead: str, tail: str, *, may_be_null: bool = Fals
     return grammar
 
 
+def _nullable(schema: dict[str, Any]) -> dict[str, Any]:
+    """Let each argument be null. Zod's pointers into an argument must follow it down."""
+    if not isinstance(schema["properties"], dict):
+        return schema
+    moved = json.loads(
+        re.sub(r'("\$ref": "#/properties/[^/"]+)', r"\1/anyOf/0", json.dumps(schema))
+    )
+    named = {key: {"anyOf": [each, {"type": "null"}]} for key, each in moved["properties"].items()}
+    return {**moved, "properties": named}
+
+
 def _followable(schema: dict[str, Any]) -> dict[str, Any]:
     """Remove what zod and Pydantic write, and llguidance would refuse or misread."""
+    if schema.get("required", ()) is None:
+        del schema["required"]
     if isinstance(pattern := schema.get("pattern"), str) and _LOOKS_AROUND.search(pattern):
         del schema["pattern"]
     for key in _BOUNDS:

@@ -4,129 +4,184 @@ A value that was given is in the dialogue, or follows from it, as "19:00" does f
 evening". The model is sure of such a value. It is unsure of an invention, since others would do.
 """
 
+import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from antiphon_engine.interfaces import PromptMessage, Token
-from antiphon_protocol.link import Tool, ToolUse
+from num2words import num2words
+
+from antiphon_engine.context import uses_in
+from antiphon_engine.interfaces import Note, PromptMessage, SceneNote, Token
+from antiphon_protocol.link import Tool
 
 _SURE = 0.7  # derived values have measured over 0.85, and inventions under 0.5
+_FAIRLY_SURE = 0.5  # for one that only the instructions or the assistant have named
+_SURELY_BLANK = 0.95
 _PROSE_WORDS = 6  # a longer text is the model's to compose
-_WORD = re.compile(r"\d+|[^\W\d_]+")
-_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:')
-_DECODER = json.JSONDecoder()
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # scripts in which each sign counts as a word
+_WORD = re.compile(rf"\d+|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+# A number is whole only once something follows it.
+_JSON_TOKEN = re.compile(
+    r'\s*("(?:[^"\\]|\\.)*"|[-\d][\d.eE+-]*(?=[\s,\]}])|true|false|null|[][{}:,])'
+)
+_DEEPEST_SCHEMA = 16
+
+_Json = dict[str, Any]
+
+
+class Words:
+    def __init__(self, texts: Iterable[object]) -> None:
+        words = _WORD.findall(" ".join(each for each in texts if isinstance(each, str)).casefold())
+        self.all, self._run = set(words), f" {' '.join(words)} "
+
+    def quote(self, value: object) -> bool:
+        """Say whether a value is there word for word, however it is spaced."""
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        forms = [
+            str(value),
+            *([num2words(value)] if type(value) is int and 0 <= value <= 100 else []),
+        ]
+        letters = ("".join(_WORD.findall(form.casefold())) for form in forms)
+        return any(each and re.search(f" {' ?'.join(each)} ", self._run) for each in letters)
 
 
 @dataclass(frozen=True)
-class Argument:
-    name: str
+class Leaf:
+    """A leaf is a string, a number, a boolean or null, at some depth in the arguments."""
+
+    path: tuple[str | int, ...]
     value: Any
     chance: float  # of its least likely token
 
 
 class Evidence:
-    """The evidence is what the user, the tools and the eyes have told the model."""
-
     def __init__(self, messages: Sequence[PromptMessage]) -> None:
-        told = [
-            part.output or "" if isinstance(part, ToolUse) else part
-            for message in messages
-            for part in message.parts
-            if isinstance(part, ToolUse) or (message.role == "user" and isinstance(part, str))
-        ]
-        words = _WORD.findall(" ".join(map(str, told)).casefold())
-        self._words, self._run = set(words), f" {' '.join(words)} "
+        parts = [(message.role, part) for message in messages for part in message.parts]
+        theirs = (p for role, p in parts if role == "user" and type(p) is not Note)
+        seen = (part for _, part in parts if isinstance(part, SceneNote))
+        outputs = (_unescaped(use.output or "") for use in uses_in(messages))
+        self.told = Words(itertools.chain(theirs, seen, outputs))  # by the user, a tool or the eyes
+        self._named = Words(part for _, part in parts)
 
-    def quotes(self, value: Any) -> bool:
-        """Say whether each part of a value is there word for word, however it is spaced."""
-        letters = ["".join(_WORD.findall(leaf.casefold())) for leaf in _leaves(value)]
-        return all(
-            each and re.search(f" {' ?'.join(map(re.escape, each))} ", self._run)
-            for each in letters
-        )
-
-    def supports(self, argument: Argument) -> bool:
-        if argument.value is None or argument.value == "":
-            return False
-        if argument.chance >= _SURE or self.quotes(argument.value):
+    def supports(self, leaf: Leaf) -> bool:
+        value, chance = leaf.value, leaf.chance
+        if value == "":
+            return chance >= _SURELY_BLANK
+        if isinstance(value, bool) or chance >= _SURE or self.told.quote(value):
             return True
-        words = [word for leaf in _leaves(argument.value) for word in _WORD.findall(leaf)]
-        unseen = [word for word in words if word.casefold() not in self._words]
+        if chance >= _FAIRLY_SURE and self._named.quote(value):
+            return True
+        words = _WORD.findall(str(value))
+        unseen = [word for word in words if word.casefold() not in self.told.all]
         if any(word.isdigit() for word in unseen):
             return False
         is_reworded = 2 * len(unseen) < len(words) and not any(w.istitle() for w in unseen)
-        return is_reworded or len(words) >= _PROSE_WORDS
+        return is_reworded or len(str(value).split()) >= _PROSE_WORDS
 
 
 class ArgumentCheck:
     """A check follows one call's arguments as they are written."""
 
     def __init__(self, tool: Tool, evidence: Evidence) -> None:
-        schema = json.loads(tool.parameters)
-        self._properties, self._evidence = schema.get("properties") or {}, evidence
-        self.required: list[str] = schema.get("required") or []
+        self._root, self._evidence = json.loads(tool.parameters), evidence
 
     def missing(self, tokens: Sequence[Token]) -> str | None:
-        """Describe the first required argument so far that nobody has given."""
-        for argument in _arguments(tokens):
-            if argument.name in self.required and not self._stands(argument):
-                described = self._schema(argument.name).get("description")
-                return f"{argument.name} ({described})" if described else argument.name
+        """Describe the first required value so far that nobody has given."""
+        for leaf, optional, schemas in self._invented(tokens):
+            if optional is None:
+                name = " ".join(key for key in leaf.path if isinstance(key, str))
+                described = next(
+                    (each["description"] for each in schemas if "description" in each), ""
+                )
+                return f"{name} ({described})" if described else name
         return None
 
-    def given(self, tokens: Sequence[Token]) -> dict[str, Any]:
-        """Return the arguments, without the optional ones that were made up."""
-        return {each.name: each.value for each in _arguments(tokens) if self._stands(each)}
+    def given(self, tokens: Sequence[Token]) -> _Json:
+        """Return whole arguments, without the optional ones that were made up."""
+        text = "".join(token.text for token in tokens)
+        arguments: _Json = json.JSONDecoder().raw_decode(text.lstrip())[0]
+        for _, optional, _ in self._invented(tokens):
+            with contextlib.suppress(KeyError):  # it has gone with another of its leaves
+                *way, last = optional or [""]
+                owner: Any = arguments
+                for key in way:
+                    owner = owner[key]
+                del owner[last]
+        return arguments
 
-    def _stands(self, argument: Argument) -> bool:
-        schema = self._schema(argument.name)
-        if argument.value is None:
-            return _takes_null(schema)
-        # The schema's own choices are nobody's invention.
-        is_choice = "enum" in schema or "const" in schema or argument.value == schema.get("default")
-        return is_choice or self._evidence.supports(argument)
+    def _invented(
+        self, tokens: Sequence[Token]
+    ) -> Iterator[tuple[Leaf, tuple[str | int, ...] | None, list[_Json]]]:
+        """Yield each such leaf, with the nearest key that may be left out, and its schemas."""
+        for leaf in leaves(tokens):
+            schemas, optional = list(self._branches(self._root)), None
+            for depth, key in enumerate(leaf.path, 1):
+                if isinstance(key, int):
+                    inner = [each.get("items") for each in schemas]
+                else:
+                    inner = [(each.get("properties") or {}).get(key) for each in schemas]
+                    if not any(key in (each.get("required") or ()) for each in schemas):
+                        optional = leaf.path[:depth]
+                schemas = [branch for each in inner for branch in self._branches(each)]
+            if not any(_offers(each, leaf.value) for each in schemas) and (
+                leaf.value is None or not self._evidence.supports(leaf)
+            ):
+                yield leaf, optional, schemas
 
-    def _schema(self, name: str) -> dict[str, Any]:
-        schema = self._properties.get(name)
-        return schema if isinstance(schema, dict) else {}
+    def _branches(self, schema: Any, depth: int = 0) -> Iterator[_Json]:
+        """Yield a schema, and each that it refers to or is made of."""
+        if not isinstance(schema, dict) or depth > _DEEPEST_SCHEMA:
+            return
+        yield schema
+        others = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key) or ()]
+        if isinstance(pointer := schema.get("$ref"), str):
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                target = self._root
+                for key in pointer.split("/")[1:]:
+                    target = target[int(key) if isinstance(target, list) else key]
+                others.append(target)
+        for each in others:
+            yield from self._branches(each, depth + 1)
 
 
-def _takes_null(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return False
-    branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    return "null" in schema.get("type", ()) or any(map(_takes_null, branches))
+def _offers(schema: _Json, value: object) -> bool:
+    """Say whether the schema itself names this value, which is then nobody's invention."""
+    own = [*schema.get("enum", ()), *(schema[key] for key in ("const", "default") if key in schema)]
+    return value in own or (value is None and "null" in schema.get("type", ()))
 
 
-def _arguments(tokens: Sequence[Token]) -> Iterator[Argument]:
-    """Yield the members of a JSON object that are whole so far."""
+def leaves(tokens: Sequence[Token]) -> Iterator[Leaf]:
+    """Yield the leaves of a JSON object that are whole so far."""
     text = "".join(token.text for token in tokens)
     ends = list(itertools.accumulate(len(token.text) for token in tokens))
+    path: list[Any] = []  # None where an object's next key is awaited
     at = 0
-    while key := _KEY.match(text, at):
-        try:
-            value, at = _DECODER.raw_decode(text, len(text) - len(text[key.end() :].lstrip()))
-        except ValueError:
-            return
-        if type(value) in (int, float) and text[at:].lstrip()[:1] not in (",", "}"):
-            return  # more digits may come
-        # The token that closes a string also says whether another member follows.
-        last = at - isinstance(value, str | list | dict)
-        own = (
-            t for t, end in zip(tokens, ends, strict=True) if key.end() < end < last + len(t.text)
-        )
-        yield Argument(json.loads(key[1]), value, min((t.chance for t in own), default=1.0))
+    while found := _JSON_TOKEN.match(text, at):
+        mark, start, at = found[1], at, found.end()
+        if mark in "{[":
+            path.append(None if mark == "{" else 0)
+        elif mark in "}]":
+            if not (path := path[:-1]):
+                return
+        elif mark == ",":
+            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
+        elif mark != ":" and path[-1] is None:
+            path[-1] = json.loads(mark)
+        elif mark != ":":
+            # The token that closes a string also says whether another member follows.
+            stop = at - mark.startswith('"')
+            own = (
+                t for t, end in zip(tokens, ends, strict=True) if start < end < stop + len(t.text)
+            )
+            yield Leaf(tuple(path), json.loads(mark), min((t.chance for t in own), default=1.0))
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    elif isinstance(value, float) and value.is_integer():
-        yield str(int(value))
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
+def _unescaped(output: str) -> str:
+    try:
+        return json.dumps(json.loads(output), ensure_ascii=False).replace("\\n", " ")
+    except (ValueError, RecursionError):
+        return output

@@ -75,13 +75,16 @@ def ask_to_confirm(call: FunctionCall) -> Note:
 
 
 def _about(call: FunctionCall | ToolUse) -> str:
-    return f"{call.name.replace('_', ' ')} ({_json_as_words(call.arguments)})"
+    name = call.name.replace("_", " ")
+    return name if call.arguments == "{}" else f"{name} ({_json_as_words(call.arguments)})"
 
 
 def _json_as_words(text: str) -> str:
     """A small model that is shown JSON answers in JSON."""
 
     def words(value: Any) -> str:
+        if value in ({}, []):
+            return "none"
         if isinstance(value, dict):
             return ", ".join(f"{key.replace('_', ' ')}: {words(v)}" for key, v in value.items())
         if isinstance(value, list):

@@ -143,9 +143,6 @@ class MadeCalls:
         running = (use for use in uses_in(messages) if use.output is None)
         return cls([*running, *uses_in(messages[-1:])])
 
-    def has(self, call: FunctionCall) -> bool:
-        return _call_key(call) in self._keys
-
     def add(self, call: FunctionCall) -> bool:
         """Record a call, and say whether it is new."""
         is_new = (key := _call_key(call)) not in self._keys
@@ -176,6 +173,9 @@ class BaseCaller(ABC):
         context = self._context(messages, toolbox)
         reply = ReplyBudget(self.chat, context, max_tokens, control, decoding)
         answered = False
+        # A response's own instructions, after a tool's output, are no new turn of the user's.
+        if all(type(part) is Note for part in messages[-1].parts) and uses_in(messages[-2:-1]):
+            messages = messages[:-1]
         if toolbox:
             made = MadeCalls() if toolbox.required else MadeCalls.lately(messages)
             async with aclosing(self._with_tools(reply, messages, toolbox, made)) as outputs:
@@ -205,6 +205,11 @@ class BaseCaller(ABC):
 
     @abstractmethod
     def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]: ...
+
+
+def earlier_use(call: FunctionCall, messages: Sequence[PromptMessage]) -> ToolUse | None:
+    """Return the last time that the same call was made."""
+    return next((u for u in reversed(uses_in(messages)) if _call_key(u) == _call_key(call)), None)
 
 
 def check_for(

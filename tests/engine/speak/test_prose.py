@@ -10,7 +10,11 @@ from antiphon_engine.speak.prose import ListFilter
     ("text", "prose"),
     [
         ("1. Sleep early.\n2. Avoid coffee.\n3. Relax.", "Sleep early. Avoid coffee. Relax."),
-        ("1. Soup, 2. Salad, 3. Stew.", "Soup, Salad, Stew."),
+        ("1. Count them: 12. Then stop.\n2. Rest.", "Count them: 12. Then stop. Rest."),
+        ("The answer is **42**.", "The answer is 42."),
+        ("1. Mai ist ein Feiertag, 2. Mai nicht.", None),
+        ("x**y, 2**n or f(**kwargs)", None),
+        ("10\n- 3\n= 7", None),
         ("Take these:\n\n- A hat\n- **Two** towels", "Take these: A hat, Two towels"),
         ("1. That is all.", None),
         ("It is 1.5 km, or -3 degrees, in 1945.", None),

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from antiphon_engine.backends.prompt.call_syntax import _TAGGED
-from antiphon_engine.interfaces import PromptMessage, PromptRead, Token
+from antiphon_engine.interfaces import Note, PromptMessage, PromptRead, Token
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.tools.caller import open_caller
 from antiphon_engine.tools.deciding import DecidingCaller
@@ -55,7 +55,7 @@ class Model:
         question = messages[-1].parts[0]
         if "instructions" in question:
             return float(self.must_confirm)
-        return float(question.endswith(("find.", "Reply: Yes.")))
+        return float(question.endswith(("find.", "Reply: Yes.", "Result: Busy")))
 
 
 def dialogue(*turns):
@@ -95,7 +95,8 @@ async def test_an_action_waits_for_a_yes_where_the_instructions_say_so_and_a_loo
     model = Model(must_confirm=True, book=0.9, talk=0.1)
     words, calls = await reply(model, dialogue("Ann, on Friday."))
     assert not calls and "whether to go ahead" in words
-    assert (await reply(model, dialogue("Ann, on Friday.", "Shall I?", "Yes.")))[1]
+    assert (await reply(model, dialogue("Ann, on Friday.", "Ann?", "Yes.")))[1]
+    assert not (await reply(model, dialogue("Ann, on Friday.", "Are you new?", "Yes.")))[1]
     assert (await reply(Model(must_confirm=True, find=0.9, talk=0.1), dialogue("Friday?")))[1]
 
 
@@ -107,6 +108,17 @@ async def test_calls_chain_and_a_second_yes_does_not_book_twice():
     assert not (await reply(model, done))[1]
     assert not (await reply(model, [*done, PromptMessage("user", ["Yes."])]))[1]
     assert (await reply(model, [*done, PromptMessage("user", ["Do that again."])]))[1]
+    assert not (await reply(model, [*done, PromptMessage("user", [Note("Tell them.")])]))[1]
+    failed = PromptMessage(
+        "assistant", [ToolUse("a", "book", json.dumps(BOOKING), "Busy"), "Retry?"]
+    )
+    assert (await reply(model, [*done[:-1], failed, PromptMessage("user", ["Yes."])]))[1]
+
+
+async def test_an_empty_result_is_told_as_one():
+    found = PromptMessage("assistant", [ToolUse("a", "find", "{}", '{"slots": []}')])
+    caller = open_caller(Model(talk=1))
+    assert "find. Result: slots: none" in caller._context([found], None)[0].parts[0]
 
 
 async def test_a_template_that_offers_tools_and_shows_no_calls_gets_this_caller(

@@ -1,8 +1,10 @@
 import json
 
+import llguidance
 import pytest
 
 from antiphon_engine.interfaces import PromptMessage, Token
+from antiphon_engine.tools import grammars
 from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
 from antiphon_protocol.link import Tool, ToolUse
 
@@ -17,8 +19,13 @@ PROPERTIES = {
 TOOL = Tool("book", "", json.dumps({"properties": PROPERTIES, "required": ["who", "size"]}))
 DIALOGUE = [
     PromptMessage("system", ["Ask for Your Name."]),
-    PromptMessage("user", ["I'm Ms Zoë Marsh, on 555 0142. Say that I'm late."]),
-    PromptMessage("assistant", ["Is it Max?", ToolUse("a", "find", "{}", '{"id": "V-48"}')]),
+    PromptMessage(
+        "user", ["I'm Ms Zoë Marsh, on 555 0142. Say that I'm late.", "Four. 我在北京的家"]
+    ),
+    PromptMessage(
+        "assistant",
+        ["Is it Max?", ToolUse("a", "find", "{}", '{"id": "V-48", "n": "M\\u00fcller"}')],
+    ),
 ]
 
 
@@ -45,12 +52,17 @@ def check():
         ("55", 0.4, False),
         ("Your Name", 0.4, False),
         ("Max", 0.4, False),
-        ("", 1.0, False),
+        ("", 0.8, False),
+        ("", 0.99, True),
+        ("Max", 0.6, True),
+        ("Müller", 0.1, True),
+        ("北京", 0.1, True),
+        (4, 0.1, True),
         (None, 1.0, False),
     ],
 )
 def test_a_required_value_stands_if_it_was_said_or_surely_follows(value, chance, stands):
-    tokens = written('{"who":', (f" {json.dumps(value)}"[:3], chance), f" {json.dumps(value)}"[3:])
+    tokens = written('{"who":', (f" {json.dumps(value)}", chance), ",")
     assert check().missing(tokens) == (None if stands else "who (A full name)")
 
 
@@ -67,3 +79,33 @@ def test_an_invented_optional_value_is_left_out():
     )
     assert check().missing(tokens) is None
     assert check().given(tokens) == {"who": "Zoë Marsh", "size": 4, "unit": "kg", "seat": None}
+
+
+def test_nested_values_are_judged_one_by_one_through_references():
+    person = {"properties": {"name": TEXT, "age": {}, "fare": {"$ref": "#/$defs/Fare"}}}
+    definitions = {
+        "Fare": {"anyOf": [{"enum": ["first_class"]}, {"type": "null"}]},
+        "Root": {
+            "properties": {"all": {"items": person | {"required": ["name"]}}},
+            "required": ["all"],
+        },
+    }
+    tool = Tool("book", "", json.dumps({"$ref": "#/$defs/Root", "$defs": definitions}))
+    check = ArgumentCheck(tool, Evidence(DIALOGUE))
+    start = (
+        '{"all": [{"name": "Zoë", "age": ',
+        ("30", 0.2),
+        ', "fare": ',
+        ('"first_class"', 0.4),
+        "}",
+    )
+    assert check.given(written(*start, "]}")) == {"all": [{"name": "Zoë", "fare": "first_class"}]}
+    assert check.missing(written(*start, ', {"name": ', ('"John Doe"', 0.1))) == "all name"
+
+
+def test_a_pointer_into_an_argument_still_holds_when_arguments_may_be_null():
+    named = {"a": {"properties": {"b": TEXT}}, "c": {"$ref": "#/properties/a/properties/b"}}
+    schema = json.dumps({"properties": named, "required": None})
+    grammar = grammars.arguments(schema, "", "", may_be_null=True)
+    matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
+    assert matcher.consume_tokens(list(b'{"a": null, "c": "x"}')) and matcher.is_accepting()

@@ -69,6 +69,7 @@ def history_tokens(options: ModelOptions, config: Any, window: int, device: str)
         return options.history_tokens
     most = _MOST_HISTORY_TOKENS[device]
     if device == "cpu":
+        # A large model admits fewer calls than this, but a call with tools may have two caches.
         share = memory_bytes() * _CACHES_SHARE / capacity(options)
         most = min(most, max(_LEAST_HISTORY_TOKENS, int(share / _cache_bytes_a_token(config))))
     return min(most, window * 3 // 4)

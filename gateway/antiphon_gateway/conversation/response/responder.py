@@ -150,7 +150,8 @@ class Responder:
         direction = ""
         if options.instructions and not aside and given is None:
             # Some clients repeat the session's instructions before their own.
-            direction = settings.instructions.removeprefix(session.instructions).strip()
+            own = settings.instructions.removeprefix(session.instructions)
+            direction = settings.instructions if own[:1].isalnum() else own.strip()
             settings = msgspec.structs.replace(settings, instructions=session.instructions)
         response = self._open(settings, options.metadata, given, aside=aside)
         response.direction = direction
@@ -323,9 +324,10 @@ class Responder:
         if response.own_input or (entries and entries[-1].use):
             frame = None  # the answer is to that input, or about that tool's output
         context = context_of(settings.instructions, response.summary, entries, frame)
+        request = engine_requests.request(settings, context, self._turns.language)
         if response.direction:
             context = engine_requests.directed(context, response.direction)
-        request = engine_requests.request(settings, context, self._turns.language)
+            request = msgspec.structs.replace(request, context=context, as_prose=False)
         if response is self._active and entries and entries[-1].script is not None:
             request = msgspec.structs.replace(request, context=(), script=entries[-1].script)
             frame = None

@@ -81,7 +81,7 @@ class Summariser:
                 entries = tuple(entry for line in self._piece for entry in line.entries)
                 parts = tuple(part for line in self._piece for part in line.parts)
                 facts = tuple(dict.fromkeys(fact for line in self._piece for fact in line.facts))
-                note = Summary(text, entries, parts, facts[:_MOST_FACTS], _lost(facts, text))
+                note = Summary(text, entries, parts, facts[-_MOST_FACTS:], _lost(facts, text))
                 self.notes.insert(self._place, note)
                 self.job, self._piece, self._place = None, [], self._place + 1
                 self._failures, self._piece_chars = 0, self._fitting_chars
@@ -124,11 +124,13 @@ class Summariser:
         return piece
 
     def _trim_quotes(self, room: float) -> None:
-        """Keeps the oldest quotes that fit, since a call's first turns say who is calling."""
-        for at, note in enumerate(self.notes):
+        """Keeps the newest quotes that fit, so that none outlasts its own correction."""
+        is_full = False
+        for at, note in reversed(list(enumerate(self.notes))):
             while note.quotes and len(note.text) - len(note.gist) > room:
-                self.notes[at] = note = replace(note, quotes=note.quotes[:-1])
-            room -= len(note.text) - len(note.gist)
+                self.notes[at] = note = replace(note, quotes=note.quotes[1:])
+                is_full = True
+            room = 0 if is_full else room - len(note.text) + len(note.gist)
 
     def _merge_oldest(self) -> None:
         size = sum(len(note.text) for note in self.notes)
@@ -143,7 +145,11 @@ class Summariser:
 def _facts(entry: Entry) -> tuple[str, ...]:
     if entry.role != "user" or len(text := entry.text) > _LONGEST_REMARK_CHARS:
         return ()
-    statements = (each for each in _SENTENCE_END.split(text) if not each.endswith("?"))
+    statements = (
+        each
+        for each in _SENTENCE_END.split(text)
+        if not each.endswith("?") or re.search(r"\d{3}", each)
+    )
     return tuple(filter(_NAME_OR_NUMBER.search, statements))
 
 
