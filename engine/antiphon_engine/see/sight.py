@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from antiphon_engine.context import joined, latest_words, pictures_in, with_instruction
 from antiphon_engine.interfaces import (
     DESCRIBE,
+    DecodeOptions,
     LanguageModel,
     Note,
     Picture,
@@ -18,6 +19,7 @@ from antiphon_engine.interfaces import (
 )
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.see.topic import Topic, TopicClassifier
+from antiphon_engine.tools.served import CallingChat
 from antiphon_protocol.link import ToolUse
 
 _BLIND = (
@@ -122,10 +124,12 @@ class Sight:
     async def _answer(self, pictures: Sequence[Picture], question: str, control: JobControl) -> str:
         if not question:
             return ""
-        asked = [PromptMessage("user", [*pictures, question])]
-        text = await generate_text(
-            self._vision_model.open(), asked, _NOTE_TOKENS, control, until=". "
-        )
+        eyes, asked = self._vision_model.open(), [PromptMessage("user", [*pictures, question])]
+        # Asked in a user's words, a small model may chat or refuse, and the chat model copies it.
+        is_led = question != DESCRIBE and not isinstance(eyes, CallingChat)
+        options = DecodeOptions(opening=" In this image," * is_led)
+        text = await generate_text(eyes, asked, _NOTE_TOKENS, control, options, until=". ")
+        text = text[:1].upper() + text[1:]
         return text and f"{' '.join(text.split()).rstrip('.')}."
 
 
