@@ -319,5 +319,10 @@ class Models:
     vision: LanguageModel | None = None  # if there is one, it is shown every picture instead
 
     @property
+    def is_tiny(self) -> bool:
+        """Say whether the chat model has under a billion weights, where that is known."""
+        return 0 < getattr(self.language, "weight_count", 0) < 1e9
+
+    @property
     def sees(self) -> bool:
         return (self.vision or self.language).sees

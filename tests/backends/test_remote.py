@@ -69,7 +69,8 @@ async def test_a_spoken_turn_goes_through_all_three_servers(pair, call, upstream
     assert call.of("output_audio.delta")
     assert b"an-asr" in upstream.bodies(TRANSCRIPTIONS)[-1]
     asked, spoken = upstream.bodies()[-1], upstream.bodies(SPEECH)[-1]
-    assert [each["content"] for each in asked["messages"]] == ["Be brief.", "Good morning."]
+    system, user = (each["content"] for each in asked["messages"])
+    assert system.startswith("Be brief.\n\nThe user's camera is off") and user == "Good morning."
     assert (asked["model"], asked["temperature"]) == ("a-chat", 0.25)
     assert spoken["model"] == "a-tts" and spoken["input"].endswith("there.")
     assert pair[0].get("/v1/models").json()["data"][0]["id"] == "a-chat"

@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 
 from antiphon_bench.evaluation.run import run
 from antiphon_bench.options import EvalOptions
+from antiphon_gateway.conversation.state.engine_requests import CAMERA_OFF
 from antiphon_protocol.errors import CommandError
 from tests.support.clerk import CLERK
 from tests.support.media import clip, sound_file
@@ -110,12 +111,17 @@ def test_a_picture_stays_and_a_camera_is_turned_off(evaluate, tmp_path):
     (tmp_path / "red.mp4").write_bytes(clip([Image.new("RGB", (64, 48), "red")] * 3))
     turns = ['text = "A", picture = "red.png"', 'text = "B", camera = "red.mp4"']
     result = evaluate(case(*turns, 'text = "C", camera = false, expect.all = ["picture"]'))
-    assert result.replies == ["picture A", "picture A picture B", "picture A B C"]
+    assert result.replies == [
+        "picture A",
+        "picture A picture B",
+        f"picture A B {CAMERA_OFF.text} C",
+    ]
 
 
 def test_a_greeting_has_its_own_instructions_and_a_case_may_have_too(evaluate):
     turns = ['greet = "Welcome them."', 'text = "Recite.", expect.all = ["table"]']
-    assert evaluate(case(*turns)).replies == ["Welcome them.", "You serve table 12."]
+    greeting, recited = evaluate(case(*turns)).replies
+    assert greeting.endswith(": Welcome them.]") and recited == "You serve table 12."
     assert evaluate(case(*turns, more='instructions = "Be brief."')).replies[1] == "Be brief."
 
 

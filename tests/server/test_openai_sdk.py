@@ -45,6 +45,7 @@ async def test_a_turn_an_interruption_and_a_tool(server, beta):
             item_id=first.item_id, content_index=0, audio_end_ms=0
         )
         [made] = (await until("response.done")).response.output
+        assert made.type == "function_call", made
         assert "Paris" in json.loads(made.arguments)["city"]
         item = {"type": "function_call_output", "call_id": made.call_id, "output": "It is foggy."}
         await call.conversation.item.create(item=item)

@@ -192,7 +192,8 @@ class JobDispatcher:
 
     def _told(self, shown: list[PromptMessage]) -> list[PromptMessage]:
         """Adds what the model must know of its own limits to a call's instructions."""
-        if shown[0].role != "system":  # the client wants no prompt
+        # A client may want no prompt, and a tiny model is only distracted by more rules.
+        if shown[0].role != "system" or self._models.is_tiny:
             return shown
         told = self._sight.told(shown) if self._sight else told_if_blind(shown)
         return with_instruction(told, _NO_GUESSING)

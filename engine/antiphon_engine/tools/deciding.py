@@ -87,9 +87,11 @@ class DecidingCaller(BaseCaller):
             async for call in calls:
                 spent = min(len(draft.tokens), reply.left)
                 reply.left, reply.cut_short = reply.left - spent, spent < len(draft.tokens)
-                read = (each for each in draft.take_unspoken() if isinstance(each, PromptRead))
-                for output in (*read, *[Token("", reply.cut_short)] * max(spent, 1)):
-                    yield output
+                for output in draft.take_unspoken():
+                    if isinstance(output, PromptRead):
+                        yield output
+                for _ in range(max(spent, 1)):
+                    yield Token("", reply.cut_short)
                 if reply.cut_short:
                     return
                 yield call

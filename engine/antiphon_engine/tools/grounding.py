@@ -79,6 +79,8 @@ class Evidence:
         unseen = [word for word in words if word.casefold() not in self.told.all]
         if any(word.isdigit() for word in unseen):
             return False
+        if self.told.quote(str(value).partition(",")[0]):  # the rest qualifies it: "Paris, France"
+            return True
         is_reworded = 2 * len(unseen) < len(words) and not any(w.istitle() for w in unseen)
         return is_reworded or len(str(value).split()) >= _PROSE_WORDS
 

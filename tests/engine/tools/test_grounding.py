@@ -45,6 +45,8 @@ def check():
         ("555-0142", 0.1, True),
         ("V-48", 0.1, True),
         ("I'm running late", 0.1, True),
+        ("Marsh, Ohio", 0.1, True),
+        ("Marsh, 07700", 0.1, False),
         ("19:00", 0.95, True),
         ("John Doe", 0.4, False),
         ("John Marsh", 0.4, False),

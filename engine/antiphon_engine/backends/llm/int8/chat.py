@@ -118,8 +118,11 @@ class Int8Runner(Runner):
     def borrow(self, prompt: Prompt, salt: str) -> None:
         cache = self._kv_cache
         best, count = self._model.prefixes.longest(prompt.keys, cache, salt)
-        if best is not cache:
-            self._model.network.copy(best, cache, shared_prefix(self.keys, prompt.keys), count)
+        # Attention rounds by how a prompt is sliced, so whole slices keep a repeat the same.
+        count = min(count, len(prompt.keys) - 1)
+        count -= count % self._model.spare_time_slice
+        if count > (own := shared_prefix(self.keys, prompt.keys)):
+            self._model.network.copy(best, cache, own, count)
 
     def prepare(self, prompt: Prompt) -> Work[None]:
         for picture in prompt.pictures.values():
