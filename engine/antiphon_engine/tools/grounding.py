@@ -129,7 +129,8 @@ class ArgumentCheck:
                     if not any(key in (each.get("required") or ()) for each in schemas):
                         optional = leaf.path[:depth]
                 schemas = [branch for each in inner for branch in self._branches(each)]
-            if not any(_offers(each, leaf.value) for each in schemas) and (
+            is_required = optional is None
+            if not any(_offers(each, leaf.value, is_required=is_required) for each in schemas) and (
                 leaf.value is None or not self._evidence.supports(leaf)
             ):
                 yield leaf, optional, schemas
@@ -150,9 +151,15 @@ class ArgumentCheck:
             yield from self._branches(each, depth + 1)
 
 
-def _offers(schema: _Json, value: object) -> bool:
+def _offers(schema: _Json, value: object, *, is_required: bool) -> bool:
     """Say whether the schema itself names this value, which is then nobody's invention."""
-    own = [*schema.get("enum", ()), *(schema[key] for key in ("const", "default") if key in schema)]
+    choices = schema.get("enum", ())
+    # To pick one of several, such as a day that nobody has named, is to invent it.
+    picks = is_required and value is not None and len(choices) > 1
+    own = [
+        *(() if picks else choices),
+        *(schema[key] for key in ("const", "default") if key in schema),
+    ]
     return value in own or (value is None and "null" in schema.get("type", ()))
 
 

@@ -111,3 +111,10 @@ def test_a_pointer_into_an_argument_still_holds_when_arguments_may_be_null():
     grammar = grammars.arguments(schema, "", "", may_be_null=True)
     matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
     assert matcher.consume_tokens(list(b'{"a": null, "c": "x"}')) and matcher.is_accepting()
+
+
+@pytest.mark.parametrize(("chance", "missing"), [(0.4, "day"), (0.9, None)])
+def test_a_required_choice_that_nobody_made_is_asked_for(chance, missing):
+    schema = {"properties": {"day": {"enum": ["Monday", "Friday"]}}, "required": ["day"]}
+    check = ArgumentCheck(Tool("book", "", json.dumps(schema)), Evidence(DIALOGUE))
+    assert check.missing(written('{"day": ', ('"Friday"', chance), "}")) == missing
