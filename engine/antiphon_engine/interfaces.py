@@ -19,6 +19,7 @@ from antiphon_protocol.sampling import Sampling
 
 HEARING_RATE = 16_000
 VAD_WINDOW = 512
+LARGE_MODEL_WEIGHTS = 1e9
 
 
 class VoiceDetector(Protocol):
@@ -319,9 +320,14 @@ class Models:
     vision: LanguageModel | None = None  # if there is one, it is shown every picture instead
 
     @property
+    def weight_count(self) -> int:
+        """Return the chat model's, or zero if its back end does not tell it."""
+        return getattr(self.language, "weight_count", 0)
+
+    @property
     def is_tiny(self) -> bool:
         """Say whether the chat model has under a billion weights, where that is known."""
-        return 0 < getattr(self.language, "weight_count", 0) < 1e9
+        return 0 < self.weight_count < LARGE_MODEL_WEIGHTS
 
     @property
     def sees(self) -> bool:

@@ -52,7 +52,7 @@ def _describe(
         model=language.name if isinstance(language, RemoteModel) else options.model,
         sees=models.sees if models else False,
         languages=models.transcriber.languages if models else [],
-        capacity=capacity(options, getattr(language, "weight_count", 0)),
+        capacity=capacity(options, models.weight_count if models else 0),
         history_tokens=models.language.history_tokens if models else 0,
         gate=models.gate.info if models and models.gate else None,
         voices=models.voices.names if models else [],

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from antiphon_engine.context import latest_words, uses_in, with_instruction
 from antiphon_engine.interfaces import (
-    UNCONSTRAINED,
     CallSyntax,
     Chat,
     DecodeOptions,
@@ -66,9 +65,6 @@ class DecidingCaller(BaseCaller):
     ) -> list[PromptMessage]:
         told = prose.as_prose(messages, prose.results)
         return with_instruction(told, prose.abilities(toolbox.tools)) if toolbox else told
-
-    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
-        return reply.generate(UNCONSTRAINED)
 
     async def _with_tools(
         self,
@@ -161,7 +157,7 @@ class _Decision:
         self, tool: Tool, chance: float, *, is_doubtful: bool
     ) -> FunctionCall | None:
         draft, messages = self.draft, self.messages
-        check = ArgumentCheck(tool, Evidence(messages))
+        check = ArgumentCheck(tool, evidence := Evidence(messages))
         if missing := await self.writer.arguments(tool, check, may_be_null=True):
             self.advice = None if is_doubtful else prose.ask_for(missing)
             return None
@@ -173,7 +169,7 @@ class _Decision:
         if is_doubtful and len(set(map(Evidence(messages[:-1]).told.quote, values))) < 2:
             return None
         needs_yes = await self.consent.is_needed(messages, tool, draft.control)
-        if needs_yes and not await self._is_confirmed(call, values):
+        if needs_yes and not await self._is_confirmed(call, values, evidence):
             self.advice = prose.ask_to_confirm(call)
             return None
         return call
@@ -188,10 +184,12 @@ class _Decision:
         is_yes = await consent.is_given(latest_words(self.messages), control)
         return is_yes and not await consent.has_failed(earlier.output or "", control)
 
-    async def _is_confirmed(self, call: FunctionCall, values: Sequence[object]) -> bool:
+    async def _is_confirmed(
+        self, call: FunctionCall, values: Sequence[object], evidence: Evidence
+    ) -> bool:
         """Say whether the user has said yes, to a question that named something of this call."""
         replies = [each for each in self.messages[:-1] if each.role == "assistant"]
-        said = list(filter(Evidence(self.messages).told.quote, values))
+        said = list(filter(evidence.told.quote, values))
         asked = Words(replies[-1].parts if replies else ())
         was_asked = not said or any(map(asked.quote, said)) or earlier_use(call, self.messages)
         words = latest_words(self.messages)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 
-from antiphon_engine.interfaces import UNCONSTRAINED, Chat, Output, PromptMessage
+from antiphon_engine.interfaces import Chat, Output, PromptMessage
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools import prose
 from antiphon_engine.tools.routing import Router
@@ -26,9 +26,6 @@ class UntrainedCaller(BaseCaller):
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
     ) -> list[PromptMessage]:
         return prose.as_prose(messages, prose.information)
-
-    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
-        return reply.generate(UNCONSTRAINED)
 
     async def _with_tools(
         self,

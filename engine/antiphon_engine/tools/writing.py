@@ -10,6 +10,7 @@ import msgspec
 
 from antiphon_engine.context import uses_in, with_note
 from antiphon_engine.interfaces import (
+    UNCONSTRAINED,
     Chat,
     DecodeOptions,
     FunctionCall,
@@ -203,8 +204,8 @@ class BaseCaller(ABC):
         made: MadeCalls,
     ) -> AsyncGenerator[Output]: ...
 
-    @abstractmethod
-    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]: ...
+    def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
+        return reply.generate(UNCONSTRAINED)
 
 
 def earlier_use(call: FunctionCall, messages: Sequence[PromptMessage]) -> ToolUse | None:

@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from antiphon_engine.backends.onnx.runtime import THREADS
+from antiphon_engine.interfaces import LARGE_MODEL_WEIGHTS
 from antiphon_protocol import limits
 from antiphon_protocol.process.options import ModelOptions
 
@@ -17,7 +18,6 @@ _Options = TypeVar("_Options", bound=ModelOptions)
 _LEAST_GPU_GIB = {"80gb": 75, "24gb": 21, "cpu": 11}
 # Of memory, for the cpu preset in int8 and in float32: its weights, and its calls' caches.
 _LEAST_INT8_GIB, _LEAST_PLAIN_GIB = 9, 22
-_LARGE_MODEL_WEIGHTS = 1e9
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _FIRST_GPU = (None, "cuda", "cuda:0", "balanced")
 _LEAST_HISTORY_TOKENS = 1_024
@@ -40,7 +40,7 @@ def capacity(options: ModelOptions, weights: int = 0) -> int:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
         return limits.CALLS
-    is_large = weights > _LARGE_MODEL_WEIGHTS
+    is_large = weights > LARGE_MODEL_WEIGHTS
     each = limits.LARGE_MODEL_CALLS_A_CORE if is_large else limits.CALLS_A_CORE
     return min(limits.CALLS, int(each * THREADS))
 
