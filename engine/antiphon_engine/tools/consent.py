@@ -44,10 +44,13 @@ class Consent:
         if instructions != self._instructions:
             self._has_rule = await self._ask(_RULE, control, instructions) >= _RULE_CHANCE
             self._instructions = instructions
-        if self._has_rule and tool not in self._lookups:
+        return self._has_rule and not await self.only_looks_up(tool, control)
+
+    async def only_looks_up(self, tool: Tool, control: JobControl) -> bool:
+        if tool not in self._lookups:
             chance = await self._ask(f"{_LOOKUP}\n\n{tool.name}: {tool.description}", control)
             self._lookups[tool] = chance >= _LOOKUP_CHANCE
-        return self._has_rule and not self._lookups[tool]
+        return self._lookups[tool]
 
     async def is_given(self, words: str, control: JobControl) -> bool:
         if not 0 < len(words) <= _LONGEST_AGREEMENT_CHARS:

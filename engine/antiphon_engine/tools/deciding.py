@@ -26,7 +26,7 @@ from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools import prose
 from antiphon_engine.tools.calls import CallWriter
 from antiphon_engine.tools.consent import Consent
-from antiphon_engine.tools.grounding import ArgumentCheck, Evidence, Words, leaves
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence, Words, leaves, with_digits
 from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget, call_of, earlier_use
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import GREEDY
@@ -44,6 +44,7 @@ _TALK = (
 # unlikely is still tried. It stands only if it completes what earlier turns began.
 _LEAST_CHANCE = 0.02
 _REPEAT_CHANCE = 0.95  # of a tool, for it to be called just as it was in an earlier turn
+_LOOKUP_CHANCE = 0.35  # for a lookup to be made, though another choice is likelier
 _MOST_CHOICES = 3
 
 
@@ -111,6 +112,7 @@ class _Decision:
     made: MadeCalls
     consent: Consent
     advice: Note | None = None
+    _awaits_yes: bool = False
 
     async def calls(self) -> AsyncGenerator[FunctionCall]:
         for count in range(limits.CALLS_IN_A_RESPONSE):
@@ -127,39 +129,59 @@ class _Decision:
         return tool, FunctionCall(tool.name, self.draft.text)
 
     async def _wanted(self, count: int) -> tuple[Tool, FunctionCall] | None:
-        """Try the likeliest tools in turn, until one is rightly called or the user is asked."""
-        *_, talk = among = _offer(self.toolbox)
+        """Try the likeliest tools in turn, until one is rightly called or awaits a yes."""
+        *_, talk = offered = _offer(self.toolbox)
         follows_output = self.messages[-1].role != "user"
         is_follow_up = any(each.role == "assistant" for each in self.messages)
-        left, is_doubtful = 1.0, False
-        for _ in range(_MOST_CHOICES):
+        async with aclosing(self._choices(offered)) as choices:
+            async for rank, tool, chance in choices:
+                if tool is talk:
+                    if (
+                        count
+                        or follows_output
+                        or (not is_follow_up and chance > 1 - _LOOKUP_CHANCE)
+                    ):
+                        break
+                    continue
+                if follows_output and _was_called(tool, self.messages[-1:]):
+                    break
+                is_doubtful = bool(rank) and not await self._is_worth_a_look(tool, chance)
+                if is_doubtful and not (is_follow_up and self._may_complete(tool)):
+                    continue
+                if call := await self._attempt(
+                    tool, chance, is_first=not rank, is_doubtful=is_doubtful
+                ):
+                    return tool, call
+                if self._awaits_yes:
+                    break
+        return None
+
+    async def _choices(self, offered: Sequence[Tool]) -> AsyncGenerator[tuple[int, Tool, float]]:
+        """Yield the tools that are at all likely, each with its rank and its chance."""
+        among, left = list(offered), 1.0
+        for rank in range(min(_MOST_CHOICES, len(among))):
             tool, share = await self.writer.choose(among)
             chance, left = left * share, left * (1 - share)
             among.remove(tool)
             if chance < _LEAST_CHANCE or self.draft.cut_short:
-                break
-            if tool is talk:
-                is_doubtful = True
-                if count or follows_output or not is_follow_up:
-                    break
-            elif follows_output and _was_called(tool, self.messages[-1:]):
-                break
-            elif not is_doubtful or self._may_complete(tool):
-                call = await self._attempt(tool, chance, is_doubtful=is_doubtful)
-                if call or self.advice:
-                    return (tool, call) if call else None
-                is_doubtful = True
-            if left < _LEAST_CHANCE or not among:
-                break
-        return None
+                return
+            yield rank, tool, chance
+            if left < _LEAST_CHANCE:
+                return
+
+    async def _is_worth_a_look(self, tool: Tool, chance: float) -> bool:
+        """A needless lookup costs a moment, and one that is not made costs the answer."""
+        return chance >= _LOOKUP_CHANCE and await self.consent.only_looks_up(
+            tool, self.draft.control
+        )
 
     async def _attempt(
-        self, tool: Tool, chance: float, *, is_doubtful: bool
+        self, tool: Tool, chance: float, *, is_first: bool, is_doubtful: bool
     ) -> FunctionCall | None:
         draft, messages = self.draft, self.messages
         check = ArgumentCheck(tool, evidence := Evidence(messages))
         if missing := await self.writer.arguments(tool, check, may_be_null=True):
-            self.advice = None if is_doubtful else prose.ask_for(missing)
+            self.advice = prose.ask_for(missing) if is_first else self.advice
             return None
         if draft.cut_short:
             return None
@@ -170,7 +192,7 @@ class _Decision:
             return None
         needs_yes = await self.consent.is_needed(messages, tool, draft.control)
         if needs_yes and not await self._is_confirmed(call, values, evidence):
-            self.advice = prose.ask_to_confirm(call)
+            self.advice, self._awaits_yes = prose.ask_to_confirm(call), True
             return None
         return call
 
@@ -222,6 +244,7 @@ def _request(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
                 result = "still running" if part.output is None else part.output
                 lines.append(f"Assistant called {part.name}({part.arguments}) -> {result}")
             elif isinstance(part, str) and part:
-                lines.append(part if isinstance(part, Note) else f"{message.role.title()}: {part}")
+                said = f"{message.role.title()}: {with_digits(part)}"
+                lines.append(part if isinstance(part, Note) else said)
     # A line break in someone's words must not pass for another speaker.
     return [system, PromptMessage("user", [" ".join(line.split()) for line in lines])]

@@ -21,6 +21,8 @@ from antiphon_protocol.link import Tool
 _SURE = 0.7  # derived values have measured over 0.85, and inventions under 0.5
 _FAIRLY_SURE = 0.5  # for one that only the instructions or the assistant have named
 _SURELY_BLANK = 0.95
+# A small number is easily assumed, or taken from the hour or the date that it stood for.
+_SMALL_NUMBER, _SURE_OF_NUMBER = 31, 0.9
 _PROSE_WORDS = 6  # a longer text is the model's to compose
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # scripts in which each sign counts as a word
 _WORD = re.compile(rf"\d+|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
@@ -29,13 +31,32 @@ _JSON_TOKEN = re.compile(
     r'\s*("(?:[^"\\]|\\.)*"|[-\d][\d.eE+-]*(?=[\s,\]}])|true|false|null|[][{}:,])'
 )
 _DEEPEST_SCHEMA = 16
+_DIGITS = {num2words(digit): str(digit) for digit in range(10)} | {"oh": "0"}
+_DIGIT = re.compile(rf"\b(?:(double|triple) )?({'|'.join(_DIGITS)})\b", re.IGNORECASE)
+_DIGIT_RUN = re.compile(rf"{_DIGIT.pattern}(?:[ ,-]+{_DIGIT.pattern}){{3,}}", re.IGNORECASE)
 
 _Json = dict[str, Any]
 
 
+def with_digits(text: str) -> str:
+    """Write a number that was read out digit by digit in figures, which a model copies rightly."""
+
+    def figure(found: re.Match[str]) -> str:
+        times = {"double": 2, "triple": 3}.get((found[1] or "").casefold(), 1)
+        return _DIGITS.get(found[2].casefold(), found[2]) * times
+
+    def figures(run: re.Match[str]) -> str:
+        return " ".join(re.sub("[ -]", "", _DIGIT.sub(figure, run[0])).split(","))
+
+    return _DIGIT_RUN.sub(figures, text)
+
+
 class Words:
     def __init__(self, texts: Iterable[object]) -> None:
-        words = _WORD.findall(" ".join(each for each in texts if isinstance(each, str)).casefold())
+        text = " ".join(each for each in texts if isinstance(each, str))
+        words = _WORD.findall(
+            " ".join([text, *(with_digits(r[0]) for r in _DIGIT_RUN.finditer(text))]).casefold()
+        )
         self.all, self._run = set(words), f" {' '.join(words)} "
 
     def quote(self, value: object) -> bool:
@@ -71,6 +92,9 @@ class Evidence:
         value, chance = leaf.value, leaf.chance
         if value == "":
             return chance >= _SURELY_BLANK
+        if type(value) is int and 0 <= value <= _SMALL_NUMBER:
+            was_told = value != 1 and self.told.quote(value)  # "one" is a pronoun too
+            return chance >= (_FAIRLY_SURE if was_told else _SURE_OF_NUMBER)
         if isinstance(value, bool) or chance >= _SURE or self.told.quote(value):
             return True
         if chance >= _FAIRLY_SURE and self._named.quote(value):

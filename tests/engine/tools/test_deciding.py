@@ -44,6 +44,7 @@ class Model:
             yield Token(messages[-1].parts[-1])
         elif "%json" in grammar:
             who = {"who": self.who} if '"who"' in grammar else {}
+            who |= {"reference": None} if '"reference"' in grammar else {}
             yield Token(f" {json.dumps({'day': 'Friday'} | who)}}}\n")
         elif grammar:
             self.request = messages
@@ -89,6 +90,20 @@ async def test_a_missing_argument_is_asked_for():
 async def test_an_unlikely_call_stands_only_if_it_completes_earlier_turns(turns, is_called):
     _, calls = await reply(Model(book=0.1, talk=0.9), dialogue(*turns))
     assert bool(calls) == is_called
+
+
+async def test_a_lookup_is_made_on_a_fair_chance_and_an_action_is_not():
+    asked = dialogue("Ann here. Anything on Friday?")
+    assert (await reply(Model(find=0.4, talk=0.6), asked))[1] == [("find", {"day": "Friday"})]
+    assert not (await reply(Model(find=0.2, talk=0.8), asked))[1]
+    assert not (await reply(Model(book=0.4, talk=0.6), asked))[1]
+
+
+async def test_a_call_that_is_complete_goes_before_a_likelier_one_that_is_not():
+    model = Model(cancel=0.6, book=0.39, talk=0.01)
+    tools = Toolbox((*TOOLS.tools, tool("cancel", "day", "reference")))
+    _, calls = await written(open_caller(model), tools, dialogue("Friday.", "Who for?", "Ann."))
+    assert calls == [("book", BOOKING)]
 
 
 async def test_an_action_waits_for_a_yes_where_the_instructions_say_so_and_a_lookup_does_not():

@@ -5,7 +5,7 @@ import pytest
 
 from antiphon_engine.interfaces import PromptMessage, Token
 from antiphon_engine.tools import grammars
-from antiphon_engine.tools.grounding import ArgumentCheck, Evidence
+from antiphon_engine.tools.grounding import ArgumentCheck, Evidence, Words, with_digits
 from antiphon_protocol.link import Tool, ToolUse
 
 TEXT = {"type": "string"}
@@ -59,13 +59,34 @@ def check():
         ("Max", 0.6, True),
         ("Müller", 0.1, True),
         ("北京", 0.1, True),
-        (4, 0.1, True),
+        (4, 0.6, True),
+        (4, 0.3, False),
+        (1, 0.8, False),
+        (2, 0.95, True),
+        (555, 0.1, True),
         (None, 1.0, False),
     ],
 )
 def test_a_required_value_stands_if_it_was_said_or_surely_follows(value, chance, stands):
     tokens = written('{"who":', (f" {json.dumps(value)}", chance), ",")
     assert check().missing(tokens) == (None if stands else "who (A full name)")
+
+
+@pytest.mark.parametrize(
+    ("said", "read"),
+    [
+        ("It's five zero three, five five five, oh one.", "It's 503 555 01."),
+        ("Double seven-one-nine two", "77192"),
+        ("Oh, two for seven, no one else.", "Oh, two for seven, no one else."),
+    ],
+)
+def test_a_number_that_is_read_out_is_put_in_figures(said, read):
+    assert with_digits(said) == read
+
+
+def test_a_number_that_is_read_out_counts_as_given():
+    words = Words(["Five zero three, five five five."])
+    assert words.quote("503-555") and not words.quote("530-555")
 
 
 def test_a_value_is_judged_only_once_it_is_whole_and_by_its_own_tokens():
