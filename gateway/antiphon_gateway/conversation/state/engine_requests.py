@@ -98,7 +98,8 @@ def frame_host(entries: Sequence[Entry]) -> Entry | None:
 def directed(context: link.Context, instructions: str) -> link.Context:
     """Adds a response's own instructions at the end, where they cost no rereading."""
     if context[-1].role != "user":
-        note = link.Note(f"[Do this now, speaking directly to the user: {instructions}]")
+        task = f"{instructions} Add nothing more."
+        note = link.Note(f"[Do this now, speaking directly to the user: {task}]")
         return (*context, link.ContextMessage("user", (note,)))
     note = link.Note(f"[For this reply, follow these instructions over any others: {instructions}]")
     return (*context[:-1], link.ContextMessage("user", (*context[-1].parts, note)))
