@@ -20,6 +20,7 @@ from antiphon_protocol.sampling import Sampling
 HEARING_RATE = 16_000
 VAD_WINDOW = 512
 LARGE_MODEL_WEIGHTS = 1e9
+PUBLIC_SALT = "public"  # every session may use what was read under this cache salt
 
 
 class VoiceDetector(Protocol):
@@ -34,6 +35,7 @@ class Segment:
     likely_language: str = "en"
     prompt: str = ""  # words and spellings to lean towards
     opening: str = ""  # words already reported, which the text must begin with
+    guess: str = ""  # the text of less of the same speech, which is quicker to check than to write
     is_glimpse: bool = False  # cut off in mid-speech, and wanted sooner rather than better
     surely_speech: bool = False  # by the voice detector
     temperature: float = 0.0
@@ -318,11 +320,16 @@ class Models:
     gate: Gate | None = None  # None unless a model sees
     hears: bool = False  # the language model takes the sound of a `Spoken`
     vision: LanguageModel | None = None  # if there is one, it is shown every picture instead
+    hears_ahead: bool = False  # a turn is transcribed as it goes on, which a paid server is spared
 
     @property
     def weight_count(self) -> int:
         """Return the chat model's, or zero if its back end does not tell it."""
         return getattr(self.language, "weight_count", 0)
+
+    @property
+    def has_prefix_cache(self) -> bool:
+        return getattr(self.language, "prefixes", None) is not None
 
     @property
     def is_tiny(self) -> bool:

@@ -23,6 +23,12 @@ class Ping(Struct, tag=True):
     calls: int = 0  # that this gateway has placed on the engine
 
 
+class Preload(Struct, tag=True):
+    """Read the server's own instructions in spare time, into a cache that every session may use."""
+
+    instructions: str
+
+
 class GateInfo(Struct):
     threshold: float
     window: int = 1  # how many of the latest moments it looks at
@@ -390,7 +396,7 @@ class Transcript(Addressed):
 
 
 class Partial(Addressed):
-    """The words of a speaker who has not paused. Every later transcript begins with `settled`."""
+    """The words of a speaker who has not paused. `settled` will never change if they are `live`."""
 
     text: str
     settled: str
@@ -495,7 +501,7 @@ DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
 _ModelCommand = Prefill | DropStandby | Generate | RunGate | Transcribe
 JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit
 SessionCommand = InputCommand | JobCommand | Open | Close | Forget
-Command = SessionCommand | Ping
+Command = SessionCommand | Ping | Preload
 
 JobEvent = (
     Prompted

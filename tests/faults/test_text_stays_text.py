@@ -127,6 +127,19 @@ def test_a_log_entry_cannot_be_forged(form, monkeypatch, capsys):
     assert form == "text" or json.loads(entry)["message"] == ESCAPES
 
 
+def test_a_caption_cannot_drive_the_terminal_and_gives_way_to_the_transcript(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    display = Display()
+    display.caption("I scream")
+    display.caption(" [red]\x1b]0;title\x07")
+    shown = capsys.readouterr().out
+    assert "You: I scream [red]" in shown and "\x1b]" not in shown
+    display.user("Ice cream.")
+    after_erasing = capsys.readouterr().out.rpartition("\x1b[2K")[2]
+    assert "Ice cream." in after_erasing and "scream" not in after_erasing
+
+
 def test_words_cannot_drive_the_terminal(capsys):
     display = Display()
     display.user(ESCAPES)

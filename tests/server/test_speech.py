@@ -158,6 +158,33 @@ async def test_a_manual_turn_at_another_rate_and_a_recording_in_an_item(server):
         assert "Rome" in await call.ask("", part)
 
 
+async def test_words_are_captioned_and_read_before_the_speaker_pauses(server):
+    words = "I would like to know what the weather is usually like in the north of Spain in winter"
+    async with calling(server) as call:
+        await call.update(audio={"input": TRANSCRIBE}, max_output_tokens=4)
+        await call.stream(speech(words), pace=0.2)
+        await call.update()
+        assert len(call.of("transcription.delta")) > 1 and not call.of("speech_stopped")
+        await call.stream(silence(1))
+        usage = (await call.response())["usage"]
+        assert "north of Spain" in call.of("transcription.completed")[0]["transcript"]
+        assert usage["input_tokens"] - usage["input_token_details"]["cached_tokens"] < 18
+
+
+async def test_the_servers_instructions_are_read_for_a_caller_who_shares_nothing(server):
+    secret = server.post("/v1/realtime/client_secrets", {}).json()["value"]
+    async with calling(server, additional_headers={"Authorization": f"Bearer {secret}"}) as call:
+        asked = {
+            "type": "message",
+            "role": "user",
+            "content": [{"type": "input_text", "text": "Hi"}],
+        }
+        # Out of band, so that the call's own cache is not used, and at once, before it is filled.
+        response = {"conversation": "none", "input": [asked], "max_output_tokens": 1}
+        await call.send("response.create", response=response)
+        assert (await call.response())["usage"]["input_token_details"]["cached_tokens"] >= 16
+
+
 async def test_a_live_turn_is_answered_from_its_draft(server):
     async with calling(server) as call:
         vad = {"type": "server_vad", "silence_duration_ms": 5_000}

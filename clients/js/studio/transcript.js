@@ -24,10 +24,17 @@ export function showTranscript(call) {
     follow(transcript, MOST_TURNS)
   }
 
+  /** @param {{ item_id: string, delta: string }} event */
+  function showWords({ item_id, delta }) {
+    turnOf(item_id)?.lastElementChild?.append(delta)
+    follow(transcript, MOST_TURNS)
+  }
+
   call.on('input_audio_buffer.speech_started', ({ item_id }) => add(item_id, 'user', ''))
   call.on('conversation.item.added', ({ item }) => {
     if (item.type === 'message') add(item.id, item.role, wordsOf(item))
   })
+  call.on('conversation.item.input_audio_transcription.delta', showWords)
   call.on(
     'conversation.item.input_audio_transcription.completed',
     ({ item_id, transcript: words }) => {
@@ -44,10 +51,7 @@ export function showTranscript(call) {
   call.on('response.created', ({ response }) => {
     isAlert = response.metadata?.antiphon_watch === 'gate'
   })
-  call.on('response.output_audio_transcript.delta', ({ item_id, delta }) => {
-    turnOf(item_id)?.lastElementChild?.append(delta)
-    follow(transcript, MOST_TURNS)
-  })
+  call.on('response.output_audio_transcript.delta', showWords)
   call.on('response.done', ({ response }) => {
     if (response.status_details?.error) notify(response.status_details.error.message)
   })

@@ -33,6 +33,7 @@ async def talk(options: TalkOptions) -> None:
             async with connect(options.url, api_key=options.api_key) as session:
                 # Only now, so that a failed connection leaves an existing file alone.
                 save = stack.enter_context(audio_writer(options.out)) if options.out else None
+                stack.callback(display.clear_caption)
                 call = _Call(options, session, display, speaker, save)
                 await until_first(call.listen(), call.speak(recording, frames))
         except ConnectionFailed as error:
@@ -105,6 +106,8 @@ class _Call:
                     self._asked_at = self._stream_start + speech_ms / 1000
                 case server.AudioCommitted() | server.ResponseCreated():
                     self._pending += 1
+                case server.TranscriptionDelta():
+                    self._display.caption(event.delta)
                 case server.TranscriptionCompleted():
                     if event.transcript:
                         self._display.user(event.transcript)

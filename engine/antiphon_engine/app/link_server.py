@@ -14,8 +14,9 @@ import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
-from antiphon_engine.interfaces import Diffuser, Models
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
+from antiphon_engine.scheduling.scheduler import NOTE_MAX_WAIT, Scheduler, SessionTasks
+from antiphon_engine.session.jobs import read_instructions
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link, wire
 from antiphon_protocol.errors import CommandError
@@ -52,6 +53,7 @@ class EngineServer:
         self._gateways: dict[bytes, _Gateway] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._leaves_at: float | None = None
+        self._preloads = SessionTasks(scheduler, cache_salt=PUBLIC_SALT)
 
     def leave(self, seconds: float) -> None:
         """Has the gateways move their sessions, and then stops. Asked twice, it stops at once."""
@@ -62,6 +64,7 @@ class EngineServer:
             reader = tasks.create_task(self._read())
             await self._supervise()
             reader.cancel()
+        await self._preloads.close()
 
     async def _read(self) -> None:
         while True:
@@ -86,7 +89,10 @@ class EngineServer:
             return
         gateway.silent_seconds = 0
         # The tasks that a command starts take a copy of this.
-        logs.session.set(None if isinstance(command, link.Ping) else command.session)
+        logs.session.set(command.session if isinstance(command, link.Addressed) else None)
+        if isinstance(command, link.Preload):
+            self._preload(command.instructions)
+            return
         if isinstance(command, link.Ping):
             gateway.calls = command.calls
             gateway.outgoing.add(self._status(gateway))
@@ -113,6 +119,11 @@ class EngineServer:
             self._close(gateway, command.session)
         elif session := gateway.sessions.get(command.session):
             session.handle(command)
+
+    def _preload(self, instructions: str) -> None:
+        if self._models and self._models.has_prefix_cache:
+            run = partial(read_instructions, self._models, instructions)
+            self._preloads.start(run, None, NOTE_MAX_WAIT)
 
     def _status(self, gateway: _Gateway) -> link.Status:
         others = [each for each in self._gateways.values() if each is not gateway]

@@ -14,7 +14,12 @@ from antiphon_engine.listen.files import recording_segments
 from antiphon_engine.listen.segmenter import SAMPLES_A_MS, Segmenter, SpeechEdge
 from antiphon_engine.listen.turn_audio import LONGEST_SOUND, Sounds
 from antiphon_engine.media.pcm import Resampler, from_bytes
-from antiphon_engine.scheduling.scheduler import JobControl, SessionTask, SessionTasks
+from antiphon_engine.scheduling.scheduler import (
+    BACKGROUND_MAX_WAIT,
+    JobControl,
+    SessionTask,
+    SessionTasks,
+)
 from antiphon_engine.util import Floats, shared_prefix
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import RequestError
@@ -27,6 +32,7 @@ _STALL_SECONDS = 1.0
 # Partial transcripts are this far apart: when they are live, and when the gateway asks for some.
 _LIVE_PARTIAL_GAP, _ASKED_PARTIAL_GAP = 700 * SAMPLES_A_MS, 200 * SAMPLES_A_MS
 _ASKED_PARTIALS = 6
+_AHEAD_GAP = 400 * SAMPLES_A_MS  # and when they only leave less to do at the pause
 
 _Transcription = SessionTask[Heard]
 
@@ -142,7 +148,10 @@ class Listener:
         waited = at - max(self._partial_at, self._segmenter.spoke_at)
         if (asked and waited >= _ASKED_PARTIAL_GAP) or (live and waited >= _LIVE_PARTIAL_GAP):
             self._partial_at, self._partials_asked = at, max(0, asked - 1)
-            self._utterance.report_partial(settles=live)
+            self._utterance.report_partial(binds=live)
+        elif self._models.hears_ahead and not (asked or live) and waited >= _AHEAD_GAP:
+            self._partial_at = at
+            self._utterance.report_partial(in_spare_time=True)
 
     def _end_turn(self, at: int, *, committed: bool) -> None:
         turn, seconds = self._utterance.turn, (at - self._buffer_start) / HEARING_RATE
@@ -162,13 +171,15 @@ class Listener:
         parts = self._segmenter, self._tasks, self._transcribe_live, self._report, self._sounds
         self._utterance: _Utterance = _Utterance(self._session, turn, earlier, *parts)
 
-    def _transcribe_live(self, segment: Segment) -> _Transcription:
+    def _transcribe_live(self, segment: Segment, in_spare_time: bool) -> _Transcription:
+        if in_spare_time:
+            return self._transcribe(segment, self._language, None)
         urgent = segment.is_glimpse and not self._settings.live  # a reply plays over the speaker
         due_in = 0 if urgent else min(self._silence_left, 0.5)
         self._transcribing.append(job := self._transcribe(segment, self._language, due_in))
         return job
 
-    def _transcribe(self, speech: Segment, language: str, due_in: float) -> _Transcription:
+    def _transcribe(self, speech: Segment, language: str, due_in: float | None) -> _Transcription:
         languages, prompt = self._settings.languages, self._settings.prompt
         segment = replace(speech, languages=languages, likely_language=language, prompt=prompt)
 
@@ -181,6 +192,8 @@ class Listener:
                 _log.exception("Transcription failed")
                 return Heard("", failure="The engine could not transcribe the audio.")
 
+        if due_in is None:
+            return self._tasks.start(run, None, BACKGROUND_MAX_WAIT)
         return self._tasks.start(run, time.monotonic() + due_in)
 
     async def _read_recording(self, recording: link.Recording) -> link.MediaRead:
@@ -225,7 +238,7 @@ class _Utterance:
         earlier: _Transcription | None,
         segmenter: Segmenter,
         tasks: SessionTasks,
-        transcribe: Callable[[Segment], _Transcription],
+        transcribe: Callable[[Segment, bool], _Transcription],
         report: Callable[[link.TurnEvent], None],
         sounds: Sounds | None,
     ) -> None:
@@ -239,7 +252,9 @@ class _Utterance:
         self._draft: _Transcription | None = None  # the open segment, while the speaker pauses
         self._partial: tuple[_Transcription, SessionTask[None]] | None = None
         self._partial_words: list[str] = []
-        self._settled = ""  # of the open segment
+        # Of the open segment: the words that two partials agreed on, those that every later
+        # transcript must begin with, and the latest text.
+        self._settled = self._opening = self._guess = ""
         self._asked_at = 0.0
         self.so_far: _Transcription | None = None  # the turn's words, while the speaker pauses
 
@@ -252,13 +267,15 @@ class _Utterance:
         self.so_far.cancel()
         if after_break:
             self._close_segment(self._draft)
+        elif self._draft.task.done():
+            self._guess = self._draft.task.result().text
         else:
             self._draft.cancel()
         self._draft = self.so_far = None
 
     def cut(self) -> None:
         # Settled words reach almost to the end, and must not be heard again in the next segment.
-        segment = self._segmenter.cut(self._segmenter.scored if self._settled else None)
+        segment = self._segmenter.cut(self._segmenter.scored if self._opening else None)
         self._close_segment(self._transcribe_open(segment))
 
     def finish(self, at: int) -> _Transcription:
@@ -274,14 +291,14 @@ class _Utterance:
             if job:
                 job.cancel()
 
-    def report_partial(self, *, settles: bool) -> None:
-        """Reports the words up to here. Those on which two partials agree may be settled."""
+    def report_partial(self, *, binds: bool = False, in_spare_time: bool = False) -> None:
+        """Reports the words up to here. With `binds`, those that are settled can never change."""
         if self._partial and not self._partial[1].task.done():
             return
         at = self._segmenter.scored
         spoken_ms = (at - self._segmenter.spoke_at) // SAMPLES_A_MS
-        segment = replace(self._segmenter.read(at), opening=self._settled, is_glimpse=True)
-        segments = [*self._segments, self._transcribe(segment)]
+        segment = replace(self._with_words(self._segmenter.read(at)), is_glimpse=True)
+        segments = [*self._segments, self._transcribe(segment, in_spare_time)]
 
         async def run(_: JobControl) -> None:
             await asyncio.wait([job.task for job in segments])
@@ -289,9 +306,9 @@ class _Utterance:
             *closed, last = (each.text for each in results)
             words = last.split()[:-1]  # the last may be cut off
             agreed = " ".join(words[: shared_prefix(words, self._partial_words)])
-            if settles and agreed.startswith(self._settled):
-                self._settled = agreed
-            self._partial_words = words
+            if agreed.startswith(self._opening):
+                self._settled, self._opening = agreed, agreed if binds else self._opening
+            self._partial_words, self._guess = words, last
             text, settled = (" ".join(filter(None, [*closed, t])) for t in (last, self._settled))
             self._report(link.Partial(self._session, text, settled, spoken_ms, results[-1].clear))
 
@@ -308,11 +325,15 @@ class _Utterance:
             if len(self._closed_sound) <= LONGEST_SOUND:
                 self._whole_sound = np.concatenate([self._closed_sound, segment.audio])
                 self._sound_id = self._sounds.keep(self._whole_sound)
-        return self._transcribe(replace(segment, opening=self._settled))
+        return self._transcribe(self._with_words(segment), False)
+
+    def _with_words(self, segment: Segment) -> Segment:
+        return replace(segment, opening=self._opening, guess=self._guess)
 
     def _close_segment(self, segment: _Transcription) -> None:
         self._segments.append(segment)
-        self._closed_sound, self._settled, self._partial_words = self._whole_sound, "", []
+        self._closed_sound, self._partial_words = self._whole_sound, []
+        self._settled = self._opening = self._guess = ""
 
     def _announce(self, segments: list[_Transcription], at: int, *, final: bool) -> _Transcription:
         # Turns are told in their order, though a short one may be transcribed sooner.

@@ -16,6 +16,7 @@ from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
 from antiphon_engine.backends.llm.int8 import chat as int8
 from antiphon_engine.backends.llm.int8 import llama
+from antiphon_engine.backends.llm.int8.speculation import DRAFT_WINDOW, DraftModel
 from antiphon_engine.backends.llm.local_chat import LocalModel
 from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
@@ -23,6 +24,7 @@ from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
 from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
 from antiphon_engine.backends.omni.thinker import OmniModel
+from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.interfaces import Gate, LanguageModel
@@ -105,6 +107,19 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
         network = auto.from_pretrained(name, **how).to(device)
         kind = paged.PagedModel if not options.plain and paged.suits(network) else TransformersModel
     return kind(network, processor, prompter, history, scheduler, options)
+
+
+def add_draft(name: str, target: LanguageModel) -> None:
+    if not isinstance(target, int8.Int8Model):
+        raise ValueError("--model does not run on the int8 path, which alone can check guesses")
+    config = transformers.AutoConfig.from_pretrained(name)
+    if config.get_text_config() is not config or not llama.is_supported(config):
+        raise ValueError("expected a text model of the Llama family")
+    require_vocabulary(tokenizer := transformers.AutoTokenizer.from_pretrained(name))
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto")
+    graphs = GraphCache(name, llama.Int8Llama)
+    network = llama.Int8Llama(model.model, model.lm_head, DRAFT_WINDOW, graphs)
+    target.draft = DraftModel(network, tokenizer, target.prompter.tokenizer)
 
 
 def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:

@@ -30,7 +30,12 @@ from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
-from antiphon_engine.loading.language import choose_gate, load_config, load_language_model
+from antiphon_engine.loading.language import (
+    add_draft,
+    choose_gate,
+    load_config,
+    load_language_model,
+)
 from antiphon_engine.loading.plan import (
     ModelPlan,
     ModelRole,
@@ -107,6 +112,10 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     _announce(asr.role, asr.name, plan.device, asr.backend)
     vision = eyes.load() if eyes else None  # before the chat model, which may fill the GPU
     language, seeing = chat.load(), eyes or chat
+    for draft in plan.in_role("draft model"):
+        with loading(draft.role, draft.name):
+            add_draft(draft.name, language)
+        _announce(draft.role, draft.name, plan.device, draft.backend)
     with loading(seeing.role, seeing.options.model):
         if vision and not vision.sees:
             raise ValueError("it reads text only")
@@ -114,7 +123,16 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     if voices is None:
         assert isinstance(language, OmniModel)
         voices = Speakers(language)
-    return Models(detector, transcriber, language, voices, gate, hears=chat.hears, vision=vision)
+    return Models(
+        detector,
+        transcriber,
+        language,
+        voices,
+        gate,
+        hears=chat.hears,
+        vision=vision,
+        hears_ahead=asr.backend != "remote",
+    )
 
 
 class _LanguageLoader:

@@ -17,7 +17,13 @@ from antiphon_protocol.process.options import ModelOptions
 
 # Messages call a model by its role. "model" is the language model, as in --model.
 ModelRole = Literal[
-    "model", "vision model", "speech recogniser", "voice", "diffusion model", "adapter"
+    "model",
+    "vision model",
+    "draft model",
+    "speech recogniser",
+    "voice",
+    "diffusion model",
+    "adapter",
 ]
 Backend = Literal["torch", "vllm", "remote", "int8", "piper", "kokoro", "diffusers"]
 
@@ -75,6 +81,8 @@ def plan_models(options: ModelOptions) -> ModelPlan:
         if vision:
             add("vision model", vision.model, _planned_backend(vision, device))
         add("model", chat.model, _planned_backend(chat, device))
+        if options.draft_model and is_tuned(options) and models[-1].backend == "torch":
+            add("draft model", options.draft_model, "int8")
         for entry in options.lora:
             add("adapter", entry, "vllm")
     return ModelPlan(options, device, models)

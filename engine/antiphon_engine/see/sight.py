@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from antiphon_engine.context import joined, latest_words, pictures_in, with_instruction
 from antiphon_engine.interfaces import (
     DESCRIBE,
+    Chat,
     DecodeOptions,
     LanguageModel,
     Note,
@@ -44,7 +45,7 @@ def told_if_blind(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
 
 
 class Sight:
-    """A sight serves one conversation. A picture keeps its encoding, so no vision cache is held."""
+    """A sight serves one conversation. Only one job at a time may `prefill` or `look`."""
 
     def __init__(
         self,
@@ -54,6 +55,7 @@ class Sight:
     ) -> None:
         self._classifier = TopicClassifier(chat_model.open())
         self._vision_model, self._frames_before = vision_model, frames_before
+        self._eyes = vision_model.open()  # its cache holds the newest picture
         self._standing = _BLIND
         self._has_seen = False
 
@@ -67,7 +69,7 @@ class Sight:
     async def prefill(self, messages: Sequence[PromptMessage], control: JobControl) -> None:
         if pictures := pictures_in(messages):
             await self._classifier.prefill(control)
-            await self._vision_model.open().prefill([PromptMessage("user", pictures[-1:])], control)
+            await self._eyes.prefill([PromptMessage("user", pictures[-1:])], control)
 
     async def in_words(
         self, messages: Sequence[PromptMessage], control: JobControl
@@ -81,7 +83,8 @@ class Sight:
                     parts.append(part)
                 elif not part.from_camera:
                     shown = "The user shows you a picture, so now you can see. It shows:"
-                    parts.append(SceneNote(f"[{shown} {await self._caption(part, control)}]"))
+                    caption = await self._caption(part, control, self._vision_model.open())
+                    parts.append(SceneNote(f"[{shown} {caption}]"))
             if parts or message is messages[-1]:
                 worded.append(PromptMessage(message.role, parts))
         return joined(worded)
@@ -116,15 +119,23 @@ class Sight:
         )
         return SceneNote(f"[The camera is on now, and you can see this: {seen.strip()}]")
 
-    async def _caption(self, picture: Picture, control: JobControl) -> str:
+    async def _caption(
+        self, picture: Picture, control: JobControl, eyes: Chat | None = None
+    ) -> str:
         if picture.caption is None:
-            picture.caption = await self._answer([picture], DESCRIBE, control)
+            picture.caption = await self._answer([picture], DESCRIBE, control, eyes)
         return picture.caption
 
-    async def _answer(self, pictures: Sequence[Picture], question: str, control: JobControl) -> str:
+    async def _answer(
+        self,
+        pictures: Sequence[Picture],
+        question: str,
+        control: JobControl,
+        eyes: Chat | None = None,
+    ) -> str:
         if not question:
             return ""
-        eyes, asked = self._vision_model.open(), [PromptMessage("user", [*pictures, question])]
+        eyes, asked = eyes or self._eyes, [PromptMessage("user", [*pictures, question])]
         # Asked in a user's words, a small model may chat or refuse, and the chat model copies it.
         is_led = question != DESCRIBE and not isinstance(eyes, CallingChat)
         options = DecodeOptions(opening=" In this image," * is_led)

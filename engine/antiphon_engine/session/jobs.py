@@ -1,6 +1,7 @@
 """Runs a session's jobs: prefills, replies, runs of the gate, and the handling of sound files."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -191,12 +192,7 @@ class JobDispatcher:
             self._table.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
 
     def _told(self, shown: list[PromptMessage]) -> list[PromptMessage]:
-        """Adds what the model must know of its own limits to a call's instructions."""
-        # A client may want no prompt, and a tiny model is only distracted by more rules.
-        if shown[0].role != "system" or self._models.is_tiny:
-            return shown
-        told = self._sight.told(shown) if self._sight else told_if_blind(shown)
-        return with_instruction(told, _NO_GUESSING)
+        return _with_limits(shown, self._models, self._sight)
 
     def _open_sight(self) -> Sight | None:
         models = self._models
@@ -226,6 +222,23 @@ class JobDispatcher:
             return open_caller(self._models.language)
         self._spare_job = command.job
         return self._spare
+
+
+async def read_instructions(models: Models, instructions: str, control: JobControl) -> None:
+    """Reads the prompt with which a call opens, if it has these instructions and no tools."""
+    opening = [PromptMessage("system", [instructions]), PromptMessage("user", [])]
+    with contextlib.suppress(RequestError):  # each call will be told that they are too long
+        await models.language.open().prefill(_with_limits(opening, models, None), control)
+
+
+def _with_limits(
+    shown: list[PromptMessage], models: Models, sight: Sight | None
+) -> list[PromptMessage]:
+    """Adds what the model must know of its own limits to a call's instructions."""
+    # A client may want no prompt, and a tiny model is only distracted by more rules.
+    if shown[0].role != "system" or models.is_tiny:
+        return shown
+    return with_instruction(sight.told(shown) if sight else told_if_blind(shown), _NO_GUESSING)
 
 
 def _blame(ended: link.Ended, error: BaseException) -> None:

@@ -84,9 +84,13 @@ class _Entry:
 
 class EnginePool:
     def __init__(
-        self, served_name: str | None = None, on_ready: Callable[[], None] = lambda: None
+        self,
+        served_name: str | None = None,
+        on_ready: Callable[[], None] = lambda: None,
+        instructions: str = "",
     ) -> None:
         self._served_name, self._on_ready = served_name, on_ready
+        self.instructions = instructions  # the server's own, which each engine reads ahead
         self._entries: dict[str, _Entry] = {}
         self._waiting: dict[str, _Entry] = {}  # oldest first
         self._is_ready = False
@@ -398,7 +402,10 @@ class EngineLink:
         elif self.status and status.epoch != self.status.epoch:
             self.lose("it no longer has our sessions")
         elif self.status or self._trusts_address():
-            self.times_ready += self.status is None
+            if self.status is None:
+                self.times_ready += 1
+                if self._pool.instructions:
+                    self.send(link.Preload(self._pool.instructions))
             self.status, self.info, self._complaint = status, status.info, ""
             self._pool.take_status(self, status)
 

@@ -139,7 +139,7 @@ def _serve(
     secure = "s" if options.ssl_certfile else ""
     url = f"ws{secure}://{port.address}/v1/realtime"
     on_ready = partial(print, f"Antiphon is ready at {url}", flush=True)
-    pool = EnginePool(options.served_model_name, on_ready)
+    pool = EnginePool(options.served_model_name, on_ready, options.instructions)
     shutdown = GracefulShutdown(options.drain_timeout)
     app, work_left = create_app(options, watch, pool, shutdown)
     server = _FirstServer(_main_config(app, options), shutdown)

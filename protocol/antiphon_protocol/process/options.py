@@ -79,6 +79,9 @@ class ModelOptions(Struct, kw_only=True):
     vision_model: Annotated[
         str, about("a vision-chat model that sees for --model: a hub name or a folder")
     ] = ""
+    draft_model: Annotated[
+        str, unless("remote_url", "a small model whose guesses speed --model up, on the int8 path")
+    ] = ""
     asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = ""
     voice: Annotated[
         list[str],
@@ -99,6 +102,9 @@ class ModelOptions(Struct, kw_only=True):
         Annotated[int, Meta(ge=64)] | None,
         about("tokens of conversation kept before the oldest are summarised"),
     ] = None
+    prefix_cache_mib: Annotated[
+        int, about("memory in which each local model keeps prompts for later sessions", ge=0)
+    ] = 384
     attn_impl: Annotated[
         Literal["sdpa", "flash_attention_2", "eager"] | None,
         about("the attention of a model that transformers runs: sdpa, flash_attention_2 or eager"),
@@ -184,6 +190,7 @@ class ModelOptions(Struct, kw_only=True):
                 self.vision_model = self.vision_model or (
                     "" if self.vision_url else preset.vision_model
                 )
+                self.draft_model = self.draft_model or preset.draft_model
                 self.temperature = (
                     preset.temperature if self.temperature is None else self.temperature
                 )

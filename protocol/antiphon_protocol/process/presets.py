@@ -10,6 +10,7 @@ class Preset:
     voices: tuple[str, ...]
     vision_model: str = ""  # if the chat model cannot see
     temperature: float | None = None  # in place of the chat model's own
+    draft_model: str = ""
 
 
 _LARGE_WHISPER = "openai/whisper-large-v3-turbo"
@@ -20,7 +21,12 @@ _KOKORO = ("af_heart", "am_michael")
 PRESETS = {
     "small": Preset(_SMALL_VISION, _BASE_WHISPER, _PIPER),
     "cpu": Preset(
-        "HuggingFaceTB/SmolLM3-3B", _BASE_WHISPER, _PIPER, _SMALL_VISION, temperature=0.2
+        "HuggingFaceTB/SmolLM3-3B",
+        _BASE_WHISPER,
+        _PIPER,
+        _SMALL_VISION,
+        temperature=0.2,
+        draft_model="HuggingFaceTB/SmolLM2-135M-Instruct",
     ),
     "24gb": Preset("Qwen/Qwen3-VL-4B-Instruct", _LARGE_WHISPER, _KOKORO),
     "80gb": Preset("Qwen/Qwen3-VL-30B-A3B-Instruct", _LARGE_WHISPER, _KOKORO),

@@ -11,7 +11,7 @@ from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common.hub import voice_file
 from antiphon_engine.backends.tts.piper import Piper
-from antiphon_engine.interfaces import Segment
+from antiphon_engine.interfaces import Heard, Segment
 from antiphon_engine.loading.load import load_transcriber
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.media.pcm import Resampler, from_bytes
@@ -67,6 +67,31 @@ def test_whisper_follows_transformers_on_the_full_window(
     assert (expected.exp() * (expected - actual)).sum(-1).mean() <= most_divergence
 
 
+@pytest.mark.parametrize("plain", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_guess_saves_steps_and_changes_no_word(plain):
+    transcriber = load_transcriber(plan_models(ModelOptions(preset="small", plain=plain)), None)
+    audio = at_16k(speech("Could you tell me the way to the nearest railway station?"))
+
+    def heard(guess, opening=""):
+        segment = Segment(audio, guess=guess, opening=opening)
+        *steps, result = finished(segment)
+        return result.text, len(steps)
+
+    def finished(segment):
+        steps, result = transcriber._transcribe(segment), None
+        while not isinstance(step := steps.send(result), Heard):
+            result = step and step.call([step.argument])[0]
+            yield step
+        yield step
+
+    text, steps = heard("")
+    assert "railway station" in text
+    assert heard("Could you tell me the way to the near") == (text, steps - 8)
+    assert heard("Could you sell me the way to the") == (text, steps - 2)
+    assert heard("Could you tell me a lie", "Could you") == (text, steps - 4)
+    assert heard(f"{text} Thank you. " * 99)[0] == text
+
+
 @pytest.mark.slow
 async def test_noise_has_no_words_and_a_real_thank_you_does(scheduler):
     transcriber = load_transcriber(plan_models(ModelOptions(preset="small")), scheduler)
@@ -112,6 +137,7 @@ async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler
             logits[-1, 572] += 100
             return logits
 
+        stuck.drop = decode.drop
         return decode if sizes[-1] == FULL_FRAMES else stuck
 
     transcriber._network.listen = stuck_when_short

@@ -205,6 +205,26 @@ def test_a_transcription_session_streams_words_and_never_responds():
     assert not call.all(link.Generate) and not call.all(link.Prefill)
 
 
+@pytest.mark.parametrize("transcription", [None, {"model": "whisper-1"}])
+def test_a_calls_words_are_read_and_captioned_while_they_are_spoken(transcription):
+    call = Script(audio={"input": {"transcription": transcription}})
+    call.engine(link.SpeechBegan, 0)
+    for text, settled in [("I scream for", ""), ("I scream for the chil", "I scream")]:
+        call.engine(link.Ended, call.last(link.Prefill).job, "done")
+        call.engine(link.Partial, text, settled, 700)
+    call.engine(link.Ended, call.last(link.Prefill).job, "done")
+    assert call.last(link.Prefill).context[-1].parts == ("I scream for the",)
+    call.end_turn("Ice cream for the children.")
+    assert call.context() == [("user", "Ice cream for the children.")]
+    told = [
+        event.get("delta") or event["transcript"]
+        for event in call.events
+        if "input_audio_transcription" in event["type"]
+    ]
+    captions = ["I scream", " for the children.", "Ice cream for the children."]
+    assert told == (captions if transcription else [])
+
+
 def speaking_over_a_reply(seconds=0.0):
     call = Script(audio=SEMANTIC)
     call.send("response.create")

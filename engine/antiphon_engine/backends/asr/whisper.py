@@ -8,7 +8,8 @@ short window has an even sample of it, each frame weighted in attention by the n
 import abc
 import math
 import re
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -38,7 +39,13 @@ _STAYS_ENGLISH, _STAYS_OTHER = 2.0, 5.0
 _SUSPECT_LANGUAGES, _SUSPICION = {"la", "cy", "nn", "mi", "haw", "jw"}, 3.0
 _SOUND_EFFECT = re.compile(r"\[[^\]]*\]|(?<![\w)])\([^)\d]*\)|\*[^*]*\*|[♪♫]")
 
-Decoder = Callable[[list[int]], Floats]  # the next tokens in, logits for each out
+
+class Decoder(Protocol):
+    def __call__(self, tokens: list[int]) -> Floats:
+        """Reads the next tokens, and returns the logits after each."""
+
+    def drop(self, count: int) -> None:
+        """Forgets the last so many tokens."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +153,17 @@ class Whisper:
             task = [self._language_tokens[language], generation.task_to_id["transcribe"]]
         opening = self._encode(f" {segment.opening}") if segment.opening else []
         given = [*task, generation.no_timestamps_token_id, *opening]
-        logits = decode(given)[-1]
+        expected = 16 + round(len(segment.audio) / HEARING_RATE * _TOKENS_A_SECOND)
+        most = min(expected, _POSITIONS - len(lead) - len(given))
+        guess = self._encode(f" {segment.guess}")[len(opening) :] if segment.guess else []
+        guess = guess[: max(0, most)]
+        logits, *later = decode(given + guess)[len(given) - 1 :]
+        ahead = deque(
+            zip(guess, later, strict=True)
+        )  # read already, and good while they are picked
         if not opening:
             logits[generation.begin_suppress_tokens or []] = -np.inf
 
-        expected = 16 + round(len(segment.audio) / HEARING_RATE * _TOKENS_A_SECOND)
-        most = min(expected, _POSITIONS - len(lead) - len(given))
         tokens: list[int] = []
         total, closure = 0.0, 0.0
         loop_end: int | None = None
@@ -168,6 +180,11 @@ class Whisper:
             tokens.append(token)
             if loop_end is None and is_looping(tokens, repeats=4, span=16):
                 loop_end = len(tokens)
+            if ahead and ahead[0][0] == token:
+                logits = ahead.popleft()[1]
+                continue
+            decode.drop(len(ahead))
+            ahead.clear()
             if isinstance(decode, SharedDecoder):
                 (logits,) = yield decode.step(token)
             else:

@@ -27,31 +27,14 @@ class Int8Whisper:
         self._decoder = self._build_decoder(model)
 
     def listen(self, mel: Floats, window: Window) -> Generator[None, Any, Decoder]:
-        def bias(queries: int) -> Floats:
-            return np.tile(window.bias, (1, 1, queries, 1))
-
         encoded = yield from run_in_steps(
             self._stages,
             mel[None],
             rows=window.rows,
             positions=window.positions,
-            bias=bias(len(window.rows)),
+            bias=_bias(window, len(window.rows)),
         )
-        memory = self._memory.run(None, {"x": encoded})
-        feed = {f"memory{index}": array for index, array in enumerate(memory)}
-        past = [np.zeros((1, self._heads, 0, self._head_size), np.float32)] * len(memory)
-
-        def decode(tokens: list[int]) -> Floats:
-            start = past[0].shape[2]
-            feed.update({f"past{index}": array for index, array in enumerate(past)})
-            feed["bias"] = bias(len(tokens))
-            feed["tokens"] = np.array([tokens], np.int64)
-            feed["positions"] = np.arange(start, start + len(tokens), dtype=np.int64)
-            logits, *past[:] = self._decoder.run(None, feed)
-            rows: Floats = logits[0]
-            return rows
-
-        return decode
+        return _Transcript(self._decoder, self._memory.run(None, {"x": encoded}), window)
 
     def _build_memory(self, model: Any) -> onnxruntime.InferenceSession:
         """Builds the graph that makes every layer's cross-attention keys and values, once."""
@@ -100,6 +83,34 @@ class Int8Whisper:
             x = feed_forward(graph, x, layer.final_layer_norm, layer, activation)
         logits = graph.linear(graph.layer_norm(x, decoder.layer_norm), model.proj_out)
         return graph.open(logits, *presents)
+
+
+class _Transcript:
+    def __init__(
+        self, graph: onnxruntime.InferenceSession, memory: list[Floats], window: Window
+    ) -> None:
+        self._graph, self._window = graph, window
+        self._memory = {f"memory{index}": array for index, array in enumerate(memory)}
+        self._past = [array[:, :, :0] for array in memory]
+
+    def __call__(self, tokens: list[int]) -> Floats:
+        start = self._past[0].shape[2]
+        feed = self._memory | {f"past{index}": array for index, array in enumerate(self._past)}
+        new = {
+            "bias": _bias(self._window, len(tokens)),
+            "tokens": np.array([tokens], np.int64),
+            "positions": np.arange(start, start + len(tokens), dtype=np.int64),
+        }
+        logits, *self._past = self._graph.run(None, feed | new)
+        rows: Floats = logits[0]
+        return rows
+
+    def drop(self, count: int) -> None:
+        self._past = [array[:, :, : array.shape[2] - count] for array in self._past]
+
+
+def _bias(window: Window, queries: int) -> Floats:
+    return np.tile(window.bias, (1, 1, queries, 1))
 
 
 def _stem(encoder: Any) -> onnxruntime.InferenceSession:

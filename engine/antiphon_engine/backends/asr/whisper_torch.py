@@ -80,6 +80,9 @@ class _Transcript(SharedDecoder):
     def __call__(self, tokens: list[int]) -> Floats:
         return self._network.decode([(self, tokens)])[0]
 
+    def drop(self, count: int) -> None:
+        self.written = self.written[: len(self.written) - count]
+
     def step(self, token: int) -> Batched:
         return Batched(self._network.decode, (self, [token]), self._network.most)
 

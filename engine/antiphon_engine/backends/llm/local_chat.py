@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.llm.sampler import Logits, Sampler, chance_of, masked, sampling_params
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
@@ -82,10 +83,6 @@ class Runner(Protocol):
         """Say whether a slice, or the kept part of the cache, may end at this position."""
         return True
 
-    def borrow(self, prompt: Prompt, salt: str) -> None:
-        """Take what another cache of the same salt has read of the prompt, if that is more."""
-        return
-
     def prepare(self, prompt: Prompt) -> Work[None]:
         """Do whatever must come before any of the prompt is read."""
         yield from ()
@@ -93,8 +90,8 @@ class Runner(Protocol):
     def keep(self, count: int) -> None:
         """Roll the cache back to its first `count` positions."""
 
-    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[Any]:
-        """Read the prompt up to `stop` in one step, which `batch` sessions may share.
+    def extend(self, prompt: Prompt, stop: int, batch: int, control: JobControl) -> Work[Any]:
+        """Read the prompt up to `stop`, in a pass that `batch` sessions may share.
 
         It returns the state that `first_logits` takes.
         """
@@ -112,6 +109,18 @@ class Runner(Protocol):
             if (logits := (yield from self.decode(token))) is None:
                 break
         return logits
+
+
+class SharingRunner(Runner):
+    """This runner's cache can be copied in blocks, to and from its model's `prefixes`."""
+
+    @abstractmethod
+    def export(self, start: int) -> torch.Tensor:
+        """Return a copy of the block at this position."""
+
+    @abstractmethod
+    def restore(self, keys: Sequence[Key], blocks: Sequence[torch.Tensor]) -> None:
+        """Append blocks that were exported, and their keys, to a cache of whole blocks."""
 
 
 @dataclass(eq=False)
@@ -137,9 +146,8 @@ class LocalModel(ABC):
         self.weight_count: int = sum(weight.numel() for weight in self.network.parameters())
         self.sees = self.processor is not None
         self.window: int | None = self.prompter.window
-        # A slice has a size for when someone waits, for spare time, and for scoring a choice.
-        size = 32 if self.device == "cpu" else self.gpu_slice
-        self.prefill_slice = self.spare_time_slice = self.gate_slice = size
+        self.prefill_slice = self.gate_slice = 32 if self.device == "cpu" else self.gpu_slice
+        self.prefixes: PrefixCache | None = None
         self.generation, head = self._output()
         self.detokenizers = DetokenizerFactory(self.prompter, self.generation, head.weight.shape[0])
         self.call_syntax = self.detokenizers.call_syntax
@@ -147,6 +155,10 @@ class LocalModel(ABC):
     def _output(self) -> tuple[Any, Any]:
         """Return the `GenerationConfig` of replies, and the layer that gives their logits."""
         return self.network.generation_config, self.network.get_output_embeddings()
+
+    def slice_size(self, control: JobControl) -> int:
+        """Return how many tokens of a prompt this job reads in its next pass."""
+        return self.prefill_slice
 
     @abstractmethod
     def runner(self) -> Runner: ...
@@ -218,7 +230,7 @@ class LocalChat:
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
             kept = self._shared_prefix(prompt, size, control)
-            yield from self._read(prompt, kept, size, lambda: model.spare_time_slice)
+            yield from self._read(prompt, kept, size, control)
 
     def _generate(
         self,
@@ -232,15 +244,12 @@ class LocalChat:
         prompt = yield from model.prompt(messages, render)
         max_tokens = min(max_tokens, model.prompter.room_after(size := len(prompt.keys)))
 
-        def slice_size() -> int:
-            return model.spare_time_slice if control.takes_spare_time else model.prefill_slice
-
         with runner.in_use():
             # The last position must run, for its logits.
             kept = self._shared_prefix(prompt, size - 1, control)
             seen = [isinstance(key, MediaKey) and key.is_picture for key in prompt.keys]
             yield PromptRead(size, sum(seen), kept, sum(seen[:kept]))
-            state = yield from self._read(prompt, kept, size - runner.tail, slice_size)
+            state = yield from self._read(prompt, kept, size - runner.tail, control)
 
             detokenizer = model.detokenizers.open(prompt.text, max_tokens, options)
             params = sampling_params(options.decoding, model.generation, model.options.temperature)
@@ -273,28 +282,40 @@ class LocalChat:
         prompt.keys += choice.shared
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
-            kept, batch = self._shared_prefix(prompt, size - 1, control), model.gate_batch
-            state = yield from self._read(prompt, kept, size, lambda: model.gate_slice, batch)
+            kept = self._shared_prefix(prompt, size - 1, control)
+            state = yield from self._read(prompt, kept, size, control, for_gate=True)
             logits = self.runner.first_logits(prompt, state, 1)
             yield choice.chance(torch.as_tensor(logits).float().cpu().numpy())
 
     def _shared_prefix(self, prompt: Prompt, most: int, control: JobControl) -> int:
-        self.runner.borrow(prompt, control.cache_salt)
-        kept = min(most, shared_prefix(self.runner.keys, prompt.keys))
-        while not self.runner.can_cut(prompt, kept):
+        """Return how much of the prompt is read already, by this chat or by another."""
+        runner, prefixes = self.runner, self._model.prefixes
+        kept = min(most, shared_prefix(runner.keys, prompt.keys))
+        if prefixes and isinstance(runner, SharingRunner):
+            blocks = prefixes.find(prompt.keys[:most], control.cache_salt)
+            if (found := len(blocks) * BLOCK) > kept:
+                runner.keep(own := kept - kept % BLOCK)
+                runner.restore(prompt.keys[own:found], blocks[own // BLOCK :])
+                return found
+        while not runner.can_cut(prompt, kept):
             kept -= 1
         return kept
 
     def _read(
-        self, prompt: Prompt, kept: int, end: int, slice_size: Callable[[], int], batch: int = 1
+        self, prompt: Prompt, kept: int, end: int, control: JobControl, *, for_gate: bool = False
     ) -> Work[Any]:
         """Make the cache hold the prompt up to `end`. It has the first `kept` positions already."""
-        runner, state = self.runner, None
+        model, runner, state = self._model, self.runner, None
+        batch = model.gate_batch if for_gate else 1
         yield from runner.prepare(prompt)
         runner.keep(kept)
         while (start := len(runner.keys)) < end:
-            stop = min(start + slice_size(), end)
+            stop = start + (model.gate_slice if for_gate else model.slice_size(control))
+            # However a prompt is sliced, its blocks are then computed in the same way.
+            stop = end if stop >= end else stop if for_gate else stop - stop % BLOCK
             while not runner.can_cut(prompt, stop):
                 stop += 1
-            state = yield from runner.extend(prompt, stop, batch)
+            state = yield from runner.extend(prompt, stop, batch, control)
+            if model.prefixes and isinstance(runner, SharingRunner):
+                model.prefixes.add(runner.keys, control.cache_salt, runner.export)
         return state

@@ -22,7 +22,7 @@ from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
 from antiphon_engine.scheduling.lockstep import lockstep
 from antiphon_engine.scheduling.oom import is_shortage
-from antiphon_engine.scheduling.scheduler import Batched, Steps
+from antiphon_engine.scheduling.scheduler import Batched, JobControl, Steps
 
 
 class TransformersModel(LocalModel):
@@ -104,7 +104,7 @@ class GenerateRunner(Runner):
         if self._model.keeps_cache:
             self._kv_cache = rolled_back(self._kv_cache, count, self._model.network.config)
 
-    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[None]:
+    def extend(self, prompt: Prompt, stop: int, batch: int, control: JobControl) -> Work[None]:
         network, start = self._model.network, len(self.keys)
         ids = torch.tensor([prompt.tokens(start, stop)], device=network.device)
         network.base_model(input_ids=ids, cache=self._kv_cache, use_cache=True)

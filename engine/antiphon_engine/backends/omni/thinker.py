@@ -10,6 +10,7 @@ from antiphon_engine.backends.llm.local_chat import Key, LocalModel, Prompt, Ren
 from antiphon_engine.backends.omni.kv_cache import CachedDecoder, MediaRow, embedded
 from antiphon_engine.backends.omni.media_encoder import MediaEncoder
 from antiphon_engine.interfaces import PromptMessage
+from antiphon_engine.scheduling.scheduler import JobControl
 
 
 class OmniModel(LocalModel):
@@ -61,7 +62,9 @@ class ThinkerRunner(Runner):
         self._decoder.keep(count)
         del self._for_talker[count:]
 
-    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[torch.Tensor]:
+    def extend(
+        self, prompt: Prompt, stop: int, batch: int, control: JobControl
+    ) -> Work[torch.Tensor]:
         state = self._read(prompt.keys[len(self.keys) : stop])
         if stop < len(prompt.keys):
             yield None

@@ -4,15 +4,20 @@ import contextlib
 import hashlib
 import inspect
 import logging
-import os
+import mmap
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
+import numpy as np
+import onnx
 import onnxruntime
 import transformers
+from numpy.typing import NDArray
 
 from antiphon_engine.backends.onnx import graph
 from antiphon_engine.backends.onnx.runtime import open_graph
@@ -20,7 +25,7 @@ from antiphon_engine.backends.onnx.runtime import open_graph
 _log = logging.getLogger(__name__)
 
 _LEAST_WEIGHT_BYTES = 2**27  # a smaller model is built in a moment
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_GRAPH, _WEIGHTS, _ARRAY, _CHECKSUM = "graph.onnx", "weights", "array.npy", "checksum"
 
 
 class GraphCache:
@@ -44,24 +49,45 @@ class GraphCache:
             self._folder.mkdir(exist_ok=True)
 
     def open(self, name: str, build: Callable[[], bytes]) -> onnxruntime.InferenceSession:
-        if (data := self._read(name)) is None:
-            self._write(name, data := build())
+        if folder := self._intact(name):
+            return open_graph(folder / _GRAPH)
+        data = build()
+
+        def save(folder: Path) -> None:
+            # Weights in a file of their own are mapped, and so are copied only once.
+            model, file = onnx.load_from_string(data), folder / _GRAPH
+            onnx.save(model, file, save_as_external_data=True, location=_WEIGHTS)
+
+        self._write(name, save)
         return open_graph(data)
 
-    def _read(self, name: str) -> bytes | None:
+    def array(self, name: str, build: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """Returns an array that stays on disk, so that only the rows in use take memory."""
+        if not (folder := self._intact(name)):
+            array = build()
+            self._write(name, lambda folder: np.save(folder / _ARRAY, array))
+            if not (folder := self._intact(name)):
+                return array
+        return np.asarray(np.load(folder / _ARRAY, mmap_mode="r"))
+
+    def _intact(self, name: str) -> Path | None:
         if self._folder:
-            with contextlib.suppress(OSError), open(self._folder / name, "rb") as file:
-                checksum, data = file.read(_CHECKSUM_BYTES), file.read()
-                return data if hashlib.sha256(data).digest() == checksum else None
+            with contextlib.suppress(OSError, ValueError):
+                folder = self._folder / name
+                return folder if (folder / _CHECKSUM).read_text() == _checksum(folder) else None
         return None
 
-    def _write(self, name: str, data: bytes) -> None:
-        if self._folder:
-            # Another engine may be reading or writing the same graph, so it appears whole.
-            with self._optional(), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                with open(part := Path(scratch, name), "wb") as file:
-                    file.writelines([hashlib.sha256(data).digest(), data])
-                os.replace(part, self._folder / name)
+    def _write(self, name: str, fill: Callable[[Path], None]) -> None:
+        """Makes an entry appear whole, since another engine may be reading or writing it."""
+        if folder := self._folder:
+            with self._optional(), tempfile.TemporaryDirectory(dir=folder) as scratch:
+                (part := Path(scratch, name)).mkdir()
+                fill(part)
+                (part / _CHECKSUM).write_text(_checksum(part))
+                if not self._intact(name):
+                    shutil.rmtree(folder / name, ignore_errors=True)
+                    with contextlib.suppress(OSError):  # the other engine has just finished it
+                        part.rename(folder / name)
 
     @contextlib.contextmanager
     def _optional(self) -> Iterator[None]:
@@ -70,6 +96,14 @@ class GraphCache:
         except OSError as error:
             _log.warning("Built graphs cannot be kept, so each start builds them again: %s", error)
             self._folder = None
+
+
+def _checksum(folder: Path) -> str:
+    total = 0
+    for path in sorted(set(folder.iterdir()) - {folder / _CHECKSUM}):
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            total = zlib.crc32(data, total)
+    return str(total)
 
 
 def _digest(value: object) -> str:

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -65,7 +66,7 @@ def _share_memory() -> None:
 _share_memory()  # or each of a hundred graphs keeps an arena as large as its largest input needed
 
 
-def open_graph(model: bytes, *, threads: int | None = None) -> onnxruntime.InferenceSession:
+def open_graph(model: bytes | Path, *, threads: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     if _shared:
         options.use_per_session_threads = False

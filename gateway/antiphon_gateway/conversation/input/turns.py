@@ -57,6 +57,7 @@ class _Turn:
     announced: bool = False
     held: bool = False  # it is over a reply, and may be no interruption
     ignorable: bool = False  # it was none, when the speaker last paused
+    words: str = ""  # so far, as they are likely to stand
     sent: str = ""  # in transcription deltas
     seconds: float = 0.0
 
@@ -87,6 +88,11 @@ class Turns:
     @property
     def speaking(self) -> bool:
         return self._open is not None and not self._open.held
+
+    @property
+    def words_so_far(self) -> str | None:
+        """These are the words of a user who is speaking, or None if nobody is."""
+        return self._open.words if self._open and self.speaking else None
 
     @property
     def has_floor(self) -> bool:
@@ -128,8 +134,10 @@ class Turns:
                 long = report.text and report.spoken_ms >= _LONGEST_BACKCHANNEL_MS
                 if long or not is_backchannel(report.text, clear=report.clear, unfinished=True):
                     return self._take_floor(turn, settings)
-            case link.Partial() if turn and settings.type == "transcription":
-                self._send_words(turn, report.settled)
+            case link.Partial() if turn:
+                turn.words = report.text.rpartition(" ")[0]  # the last may be cut off
+                if settings.audio.input.transcription or settings.type == "transcription":
+                    self._send_words(turn, report.settled)
             case link.Transcript(final=False) if turn:
                 return self._paused(turn, report, settings, now)
             case link.TurnEnded():
@@ -243,6 +251,7 @@ class Turns:
             return False
         took_floor = turn.held and self._take_floor(turn, settings)
         self.pause = self.last_heard = report
+        turn.words = report.text
         return took_floor
 
     def _ended(self, turn: _Turn, report: link.TurnEnded, settings: Session) -> bool:
@@ -293,6 +302,9 @@ class Turns:
         self._out.emit(completed)
 
     def _send_words(self, turn: _Turn, words: str) -> None:
-        if words != turn.sent and words.startswith(turn.sent):
+        if not words.startswith(turn.sent):
+            # A caption cannot be taken back, so only the completed transcript has the correction.
+            words = " ".join([turn.sent, *words.split()[len(turn.sent.split()) :]])
+        if words != turn.sent:
             delta, turn.sent = words.removeprefix(turn.sent), words
             self._out.emit(server.TranscriptionDelta(delta, item_id=turn.entry.id))

@@ -41,14 +41,15 @@ class Readahead:
     def frames(self) -> list[str | None]:
         return [self._encoded, self._encoding]
 
-    def advance(self, settings: Session, model_tokens: int | None, *, speaking: bool) -> None:
+    def advance(self, settings: Session, model_tokens: int | None, words: str | None) -> None:
+        """Starts on whatever is new. `words` are those of a user who is speaking."""
         if self.job is not None:
             return  # or a camera faster than the vision tower would never get a frame through
         # A watch has the vision tower busy, and a turn may be an hour away.
-        frame = None if settings.watch and not speaking else self._media.newest_frame
+        frame = None if settings.watch and words is None else self._media.newest_frame
         entries = self._history.live
-        if speaking:
-            entries = [*entries, self._history.unsaid("")]
+        if words is not None:
+            entries = [*entries, self._history.unsaid(words)]
         summary = self._history.window.summary
         context = unfinished(context_of(settings.instructions, summary, entries, frame))
         wanted = context, engine_requests.toolbox(settings)
@@ -117,7 +118,7 @@ class Drafts:
                 self._draft = self._job(request, frame, due_ms)
         elif not self._awaits_create(settings):
             self.drop()
-            self._readahead.advance(settings, model_tokens, speaking=self._turns.speaking)
+            self._readahead.advance(settings, model_tokens, self._turns.words_so_far)
 
     def take(self, request: link.Request, frame: str | None) -> GenerationJob:
         """Returns the draft if it fits, or else a new job."""

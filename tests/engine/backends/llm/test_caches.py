@@ -1,13 +1,15 @@
-"""What the int8 path keeps: built graphs on disk, and prefixes across conversations."""
+"""What a local model keeps: built graphs on disk, and prefixes across conversations."""
 
 import os
 
 import huggingface_hub
 import pytest
+import torch
 
 from antiphon_engine.backends.llm.int8 import llama
+from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.onnx import graph_cache
-from antiphon_engine.interfaces import PromptMessage
+from antiphon_engine.interfaces import PUBLIC_SALT, PromptMessage
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
@@ -29,12 +31,46 @@ def load(tmp_path, scheduler):
     return lambda: load_language_model(ModelOptions(model=str(folder), device="cpu"), scheduler)
 
 
-async def test_a_prefix_is_shared_within_a_salt_only_and_changes_no_reply(load):
-    model = load()
+@pytest.mark.parametrize(("kind", "path"), [("llama", "Int8Model"), ("qwen3", "PagedModel")])
+async def test_a_prefix_is_shared_within_a_salt_only_and_changes_no_reply(
+    tmp_path, scheduler, kind, path
+):
+    text_model(tmp_path, kind)
+    model = load_language_model(ModelOptions(model=str(tmp_path), device="cpu"), scheduler)
+    assert type(model).__name__ == path
     assert (await reply(model, "Why?", "one"))[0] == 0
     cached, words = await reply(model, "And how?", "one")
-    assert cached > 100
+    assert cached == 6 * BLOCK
     assert await reply(model, "And how?", "two") == (0, words)
+
+
+async def test_any_salt_may_use_the_public_prefix_and_none_adds_to_it(load):
+    model = load()
+    await reply(model, "", PUBLIC_SALT)
+    public, _ = await reply(model, "A secret. " * 20, "one")
+    assert public == 6 * BLOCK
+    assert (await reply(model, "A secret. " * 20, "two"))[0] == public
+    assert (await reply(model, "A secret. " * 20, "one"))[0] > public + 40
+
+
+def test_the_prefix_cache_keeps_to_its_budget_and_loses_the_ends_of_old_prompts_first():
+    cache = PrefixCache(5 * 100)
+    old, new, huge = ([mark] * BLOCK * blocks for mark, blocks in ((1, 3), (2, 3), (3, 9)))
+
+    def add(keys):
+        cache.add(keys, "", lambda start: torch.full((25,), float(start)))
+
+    add(old), add(new), add(new)
+    assert [int(block[0]) for block in cache.find(old, "")] == [0, BLOCK]
+    assert len(cache.find(new, "")) == 3
+    add(huge)
+    assert (len(cache.find(huge, "")), cache.find(new, ""), cache.size) == (5, [], 500)
+
+
+def test_nothing_from_a_picture_on_is_kept():
+    cache, keys = PrefixCache(2**20), [*[1] * (BLOCK + 1), object(), *[1] * 3 * BLOCK]
+    cache.add(keys, "", lambda _: torch.zeros(1))
+    assert (len(cache.find(keys, "")), cache.size) == (1, 4)
 
 
 async def test_graphs_are_built_again_only_if_damaged_or_out_of_date(load, tmp_path, monkeypatch):
@@ -46,7 +82,7 @@ async def test_graphs_are_built_again_only_if_damaged_or_out_of_date(load, tmp_p
     words = await reply(load(), "Why?")
     assert (await reply(load(), "Why?"), len(built)) == (words, 3)
 
-    (file,) = assets.rglob("layer-1")
+    (file,) = assets.rglob("layer-1/weights")
     file.write_bytes(file.read_bytes()[:-100] + bytes(100))
     assert (await reply(load(), "Why?"), len(built)) == (words, 4)
 

@@ -7,12 +7,14 @@ import pytest
 import torch
 import transformers
 
-from antiphon_engine.backends.llm.int8.chat import Int8Model
+from antiphon_engine.backends.llm.int8.chat import Int8Model, Int8Runner
 from antiphon_engine.backends.llm.int8.llama import KvCache
+from antiphon_engine.backends.llm.prefix_cache import PrefixCache
 from antiphon_engine.backends.onnx.graph import quantise
-from antiphon_engine.interfaces import Picture, PromptMessage
-from antiphon_engine.loading.language import load_language_model, load_processor
+from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage
+from antiphon_engine.loading.language import add_draft, load_language_model, load_processor
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
+from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.media import photograph
@@ -46,7 +48,7 @@ def loaded():
 
 @pytest.fixture
 def served(loaded, scheduler):
-    loaded.scheduler = scheduler
+    loaded.scheduler, loaded.draft, loaded.prefixes = scheduler, None, PrefixCache(2**28)
     return loaded
 
 
@@ -83,7 +85,12 @@ def test_it_picks_the_float32_token_nine_times_in_ten(reference, loaded):
             loaded.network.logits(loaded.network.forward([(cache, loaded.network.embed(tokens))]))
         )
         cache.keys += tokens
-    logits = [first, *(loaded.decode(list(zip(caches, row, strict=True))) for row in written[:-1])]
+    logits, network = [first], loaded.network
+    for row in written[:-1]:
+        batch = [(cache, network.embed([token])) for cache, token in zip(caches, row, strict=True)]
+        logits.append(network.logits(network.forward(batch)))
+        for cache, token in zip(caches, row, strict=True):
+            cache.keys.append(token)
     agreement = (np.array(logits).argmax(-1) == expected.numpy()).mean()
     print(f"Agreement with float32: {agreement:.1%} of {expected.numel()} tokens")
     assert agreement >= 0.9
@@ -119,10 +126,54 @@ async def test_sessions_decode_together_and_get_what_they_would_alone(served, mo
     contexts, sizes = [[PromptMessage("user", [question])] for question in QUESTIONS[:3]], []
     alone = [(await reply(served.open(), context))[1] for context in contexts]
     forward = served.network.forward
-    monkeypatch.setattr(served.network, "forward", lambda b: sizes.append(len(b)) or forward(b))
+    counted = lambda batch: sizes.append(len(dict(batch))) or forward(batch)  # noqa: E731
+    monkeypatch.setattr(served.network, "forward", counted)
     together = await asyncio.gather(*(reply(served.open(), context) for context in contexts))
     assert [words for _, words in together] == alone
     assert max(sizes) == 3
+
+
+@pytest.mark.parametrize("decoding", [Decoding(), Decoding(temperature=0.7, seed=3)])
+@pytest.mark.parametrize(
+    ("draft", "question"),
+    [
+        (None, "Repeat this exactly: the quick brown fox jumps over the lazy dog by the river."),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "How does a bicycle gear work?"),
+    ],
+)
+async def test_guesses_save_passes_and_change_no_token(
+    served, monkeypatch, draft, question, decoding
+):
+    passes, forward = [], served.network.forward
+    monkeypatch.setattr(served.network, "forward", lambda b: passes.append(1) or forward(b))
+
+    async def written():
+        passes.clear()
+        asked, options = [PromptMessage("user", [question])], DecodeOptions(decoding=decoding)
+        outputs = served.open().generate(asked, 32, JobControl(SessionLock(), 0), options)
+        return [each async for each in outputs][1:], len(passes)
+
+    if draft:
+        add_draft(draft, served)
+    guessed, few = await written()
+    monkeypatch.setattr(Int8Runner, "guess", lambda *_: [])
+    plain, many = await written()
+    assert guessed == plain
+    assert few <= 0.8 * many
+
+
+async def test_a_prompt_in_spare_time_gives_way_within_a_pass_and_is_read_the_same(served):
+    context = [PromptMessage("user", ["Name a colour. " * 30])]
+    chat, control = served.open(), JobControl(SessionLock(), None, cache_salt="own")
+    reading = asyncio.create_task(chat.prefill(context, control))
+    while not control.spent:
+        await asyncio.sleep(0.001)
+    control.cancelled = True
+    with pytest.raises(asyncio.CancelledError):
+        await reading
+    assert chat.runner.keys == []
+    await chat.prefill(context, JobControl(SessionLock(), None, cache_salt="own"))
+    assert (await reply(chat, context))[1] == (await reply(served.open(), context))[1]
 
 
 # The quick encoding merges patches, which moves a score near one half by about 0.1.

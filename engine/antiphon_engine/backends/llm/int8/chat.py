@@ -1,28 +1,38 @@
 """Llama-family models run on the CPU with 8-bit weights, and their sessions decode together."""
 
+import itertools
+import time
+from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from antiphon_engine.backends.llm.int8 import vision
 from antiphon_engine.backends.llm.int8.llama import Int8Llama, KvCache
-from antiphon_engine.backends.llm.int8.prefix_cache import PrefixCache
+from antiphon_engine.backends.llm.int8.speculation import Drafter, DraftModel, from_context
 from antiphon_engine.backends.llm.local_chat import (
     Key,
     LocalModel,
     MediaKey,
     Prompt,
     Render,
-    Runner,
+    SharingRunner,
     Work,
 )
+from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import Picture, PromptMessage
-from antiphon_engine.scheduling.scheduler import Batched
-from antiphon_engine.util import Floats, shared_prefix
+from antiphon_engine.scheduling.scheduler import Batched, JobControl
+from antiphon_engine.util import Floats
+
+_CHEAP_ROWS = 6  # past so many, a pass is bound by arithmetic, and a guess costs what it may save
+_MOST_GUESSES = 4
+_IDLE_SLICE = 64  # tokens
+_IDLE_STEP_SECONDS = 0.01
 
 
 @dataclass
@@ -40,14 +50,19 @@ class Int8Model(LocalModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.spare_time_slice = 12  # a waiting user may arrive at any moment
         self.gate_slice = 21
-        self.prefixes = PrefixCache()
+        self.prefixes = PrefixCache(self.options.prefix_cache_mib * 2**20)
+        self.draft: DraftModel | None = None
         original: Any = self.network
         decoder = original.model.text_model if self.sees else original.model
         graphs = GraphCache(self.options.model, Int8Llama)
         self.network = Int8Llama(decoder, original.lm_head, self.prompter.window, graphs)
         self._vision = vision.Int8Vision(original.model) if self.sees else None
+
+    def slice_size(self, control: JobControl) -> int:
+        if not control.takes_spare_time:
+            return self.prefill_slice
+        return _IDLE_SLICE if _is_idle(control) else BLOCK
 
     def runner(self) -> "Int8Runner":
         return Int8Runner(self)
@@ -66,12 +81,14 @@ class Int8Model(LocalModel):
         prompt.add(self.prompter.encode(framed), processor.image_token_id, spans)
         return prompt
 
-    def decode(self, batch: Sequence[tuple[KvCache, int]]) -> list[Floats]:
-        hidden = self.network.forward([(cache, self.network.embed([t])) for cache, t in batch])
-        logits = list(self.network.logits(hidden))
-        for cache, token in batch:
-            cache.keys.append(token)
-        return logits
+    def decode(self, batch: Sequence[tuple["Int8Runner", int]]) -> list[list[tuple[int, Floats]]]:
+        """Read each runner's token and its guesses, and return each of those with its logits."""
+        most = min(_MOST_GUESSES, _CHEAP_ROWS // len(batch) - 1)
+        runs = [(runner.cache, [token, *runner.guess(token, most)]) for runner, token in batch]
+        # A row to each entry, so that attention rounds just as it would with no guesses.
+        rows = [(cache, self.network.embed([token])) for cache, run in runs for token in run]
+        logits = iter(self.network.logits(self.network.forward(rows)))
+        return [[(token, next(logits)) for token in run] for _, run in runs]
 
     def read(self, batch: Sequence[tuple[KvCache, Floats, list[Key]]]) -> list[Floats]:
         """Add a slice of a prompt to each cache, and return each one's last hidden state."""
@@ -110,19 +127,22 @@ class Int8Model(LocalModel):
         return (yield from self._vision.encode(pixels, quick=quick))
 
 
-class Int8Runner(Runner):
+class Int8Runner(SharingRunner):
     def __init__(self, model: Int8Model) -> None:
-        self._model, self._kv_cache = model, KvCache()
-        self.keys = self._kv_cache.keys
+        self._model, self.cache = model, KvCache()
+        self.keys = self.cache.keys
+        self._drafter = Drafter(model.draft) if model.draft else None
+        # Guesses that have been read into the cache past its keys, each with the logits after it.
+        self._ahead: deque[tuple[int, Floats]] = deque()
 
-    def borrow(self, prompt: Prompt, salt: str) -> None:
-        cache = self._kv_cache
-        best, count = self._model.prefixes.longest(prompt.keys, cache, salt)
-        # Attention rounds by how a prompt is sliced, so whole slices keep a repeat the same.
-        count = min(count, len(prompt.keys) - 1)
-        count -= count % self._model.spare_time_slice
-        if count > (own := shared_prefix(self.keys, prompt.keys)):
-            self._model.network.copy(best, cache, own, count)
+    def export(self, start: int) -> torch.Tensor:
+        return self.cache.block(start).half()
+
+    def restore(self, keys: Sequence[Key], blocks: Sequence[torch.Tensor]) -> None:
+        self._model.network.reserve(self.cache, len(self.keys) + len(keys))
+        for index, block in enumerate(blocks):
+            self.cache.block(len(self.keys) + index * BLOCK).copy_(block)
+        self.keys += keys
 
     def prepare(self, prompt: Prompt) -> Work[None]:
         for picture in prompt.pictures.values():
@@ -130,31 +150,62 @@ class Int8Runner(Runner):
 
     def keep(self, count: int) -> None:
         del self.keys[count:]
+        self._ahead.clear()
 
-    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[Any]:
-        start = len(self.keys)
-        rows = self._model.network.embed(prompt.tokens(start, stop))
+    def extend(self, prompt: Prompt, stop: int, batch: int, control: JobControl) -> Work[Any]:
+        start, network = len(self.keys), self._model.network
+        rows = network.embed(prompt.tokens(start, stop))
         for at, picture in prompt.pictures.items():
             own = picture.encoding.rows
             if (low := max(start, at)) < (high := min(stop, at + len(own))):
                 rows[low - start : high - start] = own[low - at : high - at]
-        piece = self._kv_cache, rows, prompt.keys[start:stop]
-        state = yield Batched(self._model.read, piece, batch)
-        self._model.prefixes.keep(self._kv_cache)
-        return state
+        if batch > 1 or not _is_idle(control):
+            return (
+                yield Batched(self._model.read, (self.cache, rows, prompt.keys[start:stop]), batch)
+            )
+        # A waiting user may arrive at any moment, and a large model's pass is long.
+        step_began = 0.0
+        for hidden in network.layers([(self.cache, rows)]):
+            if hidden is None and time.monotonic() - step_began > _IDLE_STEP_SECONDS:
+                if _is_idle(control):
+                    yield None
+                step_began = time.monotonic()
+        assert hidden is not None
+        self.keys += prompt.keys[start:stop]
+        return hidden[0]
 
     def first_logits(self, prompt: Prompt, state: Any, max_tokens: int) -> Floats:
         logits: Floats = self._model.network.logits(state[None])[0]
         return logits
 
+    def guess(self, token: int, most: int) -> list[int]:
+        """Return tokens that may follow this one. A token that ends the reply is never read."""
+        if most < 1:
+            return []
+        guesses = from_context(keys := [*self.keys, token], most)
+        if self._drafter and not guesses:
+            guesses = self._drafter.guess(keys, most)
+        stops, room = self._model.detokenizers.stops, self._model.prompter.window - len(keys)
+        return list(itertools.takewhile(lambda guess: guess not in stops, guesses[:room]))
+
     def decode(self, token: int) -> Work[Floats]:
-        logits: Floats = yield Batched(self._model.decode, (self._kv_cache, token))
-        return logits
+        if not self._ahead or self._ahead[0][0] != token:
+            self._ahead.clear()
+            self._ahead += yield Batched(self._model.decode, (self, token))
+        self.keys.append(token)
+        return self._ahead.popleft()[1]
 
     def decode_run(self, tokens: Sequence[int]) -> Work[Floats]:
         if len(tokens) == 1:
             return (yield from self.decode(tokens[0]))
-        piece = self._kv_cache, self._model.network.embed(tokens), list(tokens)
-        state = yield Batched(self._model.read, piece)
+        self._ahead.clear()
+        state = yield Batched(
+            self._model.read, (self.cache, self._model.network.embed(tokens), list(tokens))
+        )
         logits: Floats = self._model.network.logits(state[None])[0]
         return logits
+
+
+def _is_idle(control: JobControl) -> bool:
+    """Say whether a job runs only because no other wants to, and not because its turn has come."""
+    return control.takes_spare_time and time.monotonic() < control.due

@@ -1,17 +1,20 @@
 """The Llama family's decoder runs here as onnxruntime graphs, with 8-bit weights."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
+from numpy.typing import NDArray
 from onnx import TensorProto
 from onnxruntime import OrtValue
 
 from antiphon_engine.backends.llm.int8 import vision
 from antiphon_engine.backends.llm.local_chat import Key
+from antiphon_engine.backends.llm.prefix_cache import BLOCK
 from antiphon_engine.backends.onnx.graph import Graph
 from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.util import Floats
@@ -45,6 +48,24 @@ class KvCache:
     def room(self) -> int:
         return int(self.memory.shape[4])
 
+    def block(self, start: int) -> torch.Tensor:
+        return torch.from_numpy(self.memory[..., start : start + BLOCK, :])
+
+
+@dataclass
+class _Span:
+    """A span is the rows of one sequence that attention takes together."""
+
+    cache: KvCache
+    rows: slice  # of the pass
+    start: int  # in the cache
+
+    def __post_init__(self) -> None:
+        total = self.start + self.rows.stop - self.rows.start
+        self.last = OrtValue.ortvalue_from_numpy(np.array([total - 1], np.int32))
+        self.length = OrtValue.ortvalue_from_numpy(np.array(total, np.int32))
+        self.is_block = total - self.start == BLOCK
+
 
 class Int8Llama:
     """This network runs the Llama family's decoder over any mix of sequences in one pass.
@@ -55,7 +76,7 @@ class Int8Llama:
 
     def __init__(self, model: Any, head: torch.nn.Linear, window: int, graphs: GraphCache) -> None:
         config = model.config
-        self._table = model.embed_tokens.weight.detach().to(torch.float16, copy=True).numpy()
+        self._table = graphs.array("embeddings", partial(_embeddings, model))
         self._embedding_scale = np.float32(getattr(config, "embedding_multiplier", 1))
         self._logit_scale = np.float32(1 / getattr(config, "logits_scaling", 1))
         self._layers = len(model.layers)
@@ -76,48 +97,55 @@ class Int8Llama:
         return rows
 
     def forward(self, batch: Sequence[tuple[KvCache, Floats]]) -> Floats:
-        """Return the last hidden state of each sequence, after its new rows.
+        """Return the last hidden state of each entry, after its rows.
 
-        The caller adds the rows' keys afterwards, so a pass that raises changes no cache.
+        Entries for the same cache follow on from each other. The caller adds the rows' keys
+        afterwards, so a pass that raises or is abandoned changes no cache.
         """
-        ends = np.cumsum([len(rows) for _, rows in batch])
-        x = np.concatenate([rows for _, rows in batch])[None]
-        spans = []
-        for (cache, rows), end in zip(batch, ends, strict=True):
-            total = len(cache.keys) + len(rows)
-            self._reserve(cache, total)
-            last = OrtValue.ortvalue_from_numpy(np.array([total - 1], np.int32))
-            length = OrtValue.ortvalue_from_numpy(np.array(total, np.int32))
-            spans.append((cache, slice(end - len(rows), end), last, length))
+        *_, hidden = self.layers(batch)
+        assert hidden is not None
+        return hidden
 
+    def layers(self, batch: Sequence[tuple[KvCache, Floats]]) -> Generator[Floats | None]:
+        """Run `forward` a layer at a time. It yields None after each, and then the result."""
+        spans, ends = self._spans(batch), np.cumsum([len(rows) for _, rows in batch])
+        x = np.concatenate([rows for _, rows in batch])[None]
         x, qkv = self._between[0].run(None, {"x": x})
         mixed = np.empty((1, ends[-1], qkv.shape[2] - 2 * self._kv_heads * self._head_size), "f4")
-        results = [OrtValue.ortvalue_from_numpy(mixed[:, span]) for _, span, _, _ in spans]
+        results = [OrtValue.ortvalue_from_numpy(mixed[:, span.rows]) for span in spans]
         for layer, stage in enumerate(self._between[1:]):
-            for (cache, span, last, length), result in zip(spans, results, strict=True):
-                binding = cache.bindings[layer]
-                binding.bind_cpu_input("qkv", qkv[:, span])
-                binding.bind_ortvalue_input("last", last)
-                binding.bind_ortvalue_input("length", length)
+            for span, result in zip(spans, results, strict=True):
+                binding = span.cache.bindings[layer]
+                binding.bind_cpu_input("qkv", qkv[:, span.rows])
+                binding.bind_ortvalue_input("last", span.last)
+                binding.bind_ortvalue_input("length", span.length)
                 binding.bind_ortvalue_output(self._outputs[layer][0], result)
                 self._attention[layer].run_with_iobinding(binding)
+                if span.is_block:  # as the prefix cache keeps it, so that a hit changes no reply
+                    (own := span.cache.block(span.start)[layer]).copy_(own.half())
             x, *rest = stage.run(None, {"x": x, "mixed": mixed})
             qkv = rest[0] if rest else None
-        hidden: Floats = x[0, ends - 1]
-        return hidden
+            yield None
+        yield x[0, ends - 1]
+
+    def _spans(self, batch: Sequence[tuple[KvCache, Floats]]) -> list[_Span]:
+        """Cut the rows at each block's end, and make room for them."""
+        spans, row, totals = [], 0, {cache: len(cache.keys) for cache, _ in batch}
+        for cache, rows in batch:
+            end = totals[cache] + len(rows)
+            while (start := totals[cache]) < end:
+                count = min(end - start, BLOCK - start % BLOCK)
+                spans.append(_Span(cache, slice(row, row + count), start))
+                row, totals[cache] = row + count, start + count
+        for cache, total in totals.items():
+            self.reserve(cache, total)
+        return spans
 
     def logits(self, hidden: Floats) -> Floats:
         logits: Floats = self._head.run(None, {"x": hidden[None]})[0][0] * self._logit_scale
         return logits
 
-    def copy(self, source: KvCache, cache: KvCache, start: int, stop: int) -> None:
-        """Make a cache, whose first `start` positions are the source's, hold its first `stop`."""
-        del cache.keys[start:]
-        self._reserve(cache, stop)
-        cache.memory[..., start:stop, :] = source.memory[..., start:stop, :]
-        cache.keys += source.keys[start:stop]
-
-    def _reserve(self, cache: KvCache, tokens: int) -> None:
+    def reserve(self, cache: KvCache, tokens: int) -> None:
         if tokens <= cache.room:
             return
         block = _CACHE_BLOCK if tokens > _SHORT_CACHE else _SHORT_CACHE // 2
@@ -134,6 +162,13 @@ class Int8Llama:
             binding.bind_ortvalue_input(past, shared)
             binding.bind_ortvalue_output(present, shared)
         return binding
+
+
+def _embeddings(model: Any) -> NDArray[np.float16]:
+    table: NDArray[np.float16] = (
+        model.embed_tokens.weight.detach().to(torch.float16, copy=True).numpy()
+    )
+    return table
 
 
 def _attention(model: Any, window: int, *, rotary: bool) -> onnxruntime.InferenceSession:

@@ -9,7 +9,7 @@ import torch
 
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import capacity
-from antiphon_engine.backends.llm.local_chat import Prompt, Render, Runner, Work
+from antiphon_engine.backends.llm.local_chat import Key, Prompt, Render, SharingRunner, Work
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     PagePool,
@@ -18,11 +18,12 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
     pages_for,
 )
 from antiphon_engine.backends.llm.paged.passes import Passes, Row
+from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel, has_full_attention
 from antiphon_engine.backends.llm.vision import encodings_of
 from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import PromptMessage
-from antiphon_engine.scheduling.scheduler import Batched
+from antiphon_engine.scheduling.scheduler import Batched, JobControl
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class PagedModel(TransformersModel):
             prompter.window = room * PAGE
             self.history_tokens = min(self.history_tokens, prompter.window // 2)
         super().__post_init__()
-        self.keeps_cache = True
+        self.keeps_cache, self.prefixes = True, PrefixCache(options.prefix_cache_mib * 2**20)
         self.passes = Passes(model, self.pool)
         if self.device == "cuda" and not options.no_cuda_graphs:
             self.passes.record(hardware.GraphRecorder(), prompter.window)
@@ -98,7 +99,7 @@ class PagedModel(TransformersModel):
         return positions
 
 
-class PagedRunner(Runner):
+class PagedRunner(SharingRunner):
     def __init__(self, model: PagedModel) -> None:
         self._model, self._page_table = model, PageTable()
         self.keys = self._page_table.keys
@@ -112,6 +113,19 @@ class PagedRunner(Runner):
         """Allow no cut inside a picture, since the network takes one whole."""
         return at >= len(prompt.keys) or at in prompt.pictures or isinstance(prompt.keys[at], int)
 
+    def export(self, start: int) -> torch.Tensor:
+        return self._block(start).clone()
+
+    def restore(self, keys: Sequence[Key], blocks: Sequence[torch.Tensor]) -> None:
+        self._model.pool.reserve(self._page_table, len(self.keys) + len(keys))
+        for index, block in enumerate(blocks):
+            self._block(len(self.keys) + index * BLOCK).copy_(block)
+        self.keys += keys
+
+    def _block(self, start: int) -> torch.Tensor:
+        page, at = divmod(start, PAGE)
+        return self._model.pool.stores[:, :, self._page_table.pages[page], at : at + BLOCK]
+
     def prepare(self, prompt: Prompt) -> Work[None]:
         self._positions = self._model.positions(prompt)
         yield from ()
@@ -119,7 +133,9 @@ class PagedRunner(Runner):
     def keep(self, count: int) -> None:
         self._page_table.keep(count)
 
-    def extend(self, prompt: Prompt, stop: int, batch: int) -> Work[torch.Tensor]:
+    def extend(
+        self, prompt: Prompt, stop: int, batch: int, control: JobControl
+    ) -> Work[torch.Tensor]:
         start = len(self.keys)
         self._model.pool.reserve(self._page_table, len(prompt.keys))
         pictures = [picture for at, picture in prompt.pictures.items() if start <= at < stop]
