@@ -16,7 +16,7 @@ from zmq.auth.asyncio import AsyncioAuthenticator
 
 from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
 from antiphon_engine.scheduling.scheduler import NOTE_MAX_WAIT, Scheduler, SessionTasks
-from antiphon_engine.session.jobs import read_instructions
+from antiphon_engine.session.jobs import preload
 from antiphon_engine.session.session import Session
 from antiphon_protocol import limits, link, wire
 from antiphon_protocol.errors import CommandError
@@ -122,7 +122,7 @@ class EngineServer:
 
     def _preload(self, instructions: str) -> None:
         if self._models and self._models.has_prefix_cache:
-            run = partial(read_instructions, self._models, instructions)
+            run = partial(preload, self._models, instructions)
             self._preloads.start(run, None, NOTE_MAX_WAIT)
 
     def _status(self, gateway: _Gateway) -> link.Status:

@@ -54,6 +54,10 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
 
         words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
         context = (link.ContextMessage("user", (link.PictureRef("frame"), words)),)
+        if models.vision:  # each is tried alone, since a look costs the chat model long prompts
+            look = link.Request(context, 2, None, by_vision_model=True)
+            await run(link.Generate(_ID, 3, look), "vision model")
+            context = (link.ContextMessage("user", (words,)),)
         request = link.Request(context, 8, link.Speech(AudioFormat("audio/pcmu")))
         told = await run(link.Generate(_ID, 0, request), "model")
         # A model that is trained as a gate may rightly keep silent.

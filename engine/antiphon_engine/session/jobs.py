@@ -22,6 +22,7 @@ from antiphon_engine.scheduling.scheduler import (
     SessionTasks,
 )
 from antiphon_engine.see.sight import Sight, told_if_blind
+from antiphon_engine.see.topic import TopicClassifier
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.speak.reply import ReplyStream
 from antiphon_engine.tools.caller import ToolCaller, open_caller
@@ -224,11 +225,14 @@ class JobDispatcher:
         return self._spare
 
 
-async def read_instructions(models: Models, instructions: str, control: JobControl) -> None:
-    """Reads the prompt with which a call opens, if it has these instructions and no tools."""
+async def preload(models: Models, instructions: str, control: JobControl) -> None:
+    """Reads the prompts with which a call opens, if it has these instructions and no tools."""
     opening = [PromptMessage("system", [instructions]), PromptMessage("user", [])]
     with contextlib.suppress(RequestError):  # each call will be told that they are too long
-        await models.language.open().prefill(_with_limits(opening, models, None), control)
+        if instructions:
+            await models.language.open().prefill(_with_limits(opening, models, None), control)
+        if models.vision:
+            await TopicClassifier(models.language.open()).prefill(control)
 
 
 def _with_limits(

@@ -404,8 +404,7 @@ class EngineLink:
         elif self.status or self._trusts_address():
             if self.status is None:
                 self.times_ready += 1
-                if self._pool.instructions:
-                    self.send(link.Preload(self._pool.instructions))
+                self.send(link.Preload(self._pool.instructions))
             self.status, self.info, self._complaint = status, status.info, ""
             self._pool.take_status(self, status)
 

@@ -8,7 +8,8 @@ import mmap
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,16 @@ class GraphCache:
                 shutil.rmtree(stale, ignore_errors=True)
             self._folder.mkdir(exist_ok=True)
 
-    def open(self, name: str, build: Callable[[], bytes]) -> onnxruntime.InferenceSession:
-        if folder := self._intact(name):
-            return open_graph(folder / _GRAPH)
+    def open(self, builds: Mapping[str, Callable[[], bytes]]) -> list[onnxruntime.InferenceSession]:
+        """Opens each named graph, and builds those that are not here."""
+        # One thread reads and checks the next files, while this one packs the weights.
+        with ThreadPoolExecutor(1) as checker:
+            return [
+                open_graph(folder / _GRAPH if folder else self._built(name, builds[name]))
+                for name, folder in zip(builds, checker.map(self._intact, builds), strict=True)
+            ]
+
+    def _built(self, name: str, build: Callable[[], bytes]) -> bytes:
         data = build()
 
         def save(folder: Path) -> None:
@@ -59,7 +67,7 @@ class GraphCache:
             onnx.save(model, file, save_as_external_data=True, location=_WEIGHTS)
 
         self._write(name, save)
-        return open_graph(data)
+        return data
 
     def array(self, name: str, build: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """Returns an array that stays on disk, so that only the rows in use take memory."""
@@ -71,9 +79,9 @@ class GraphCache:
         return np.asarray(np.load(folder / _ARRAY, mmap_mode="r"))
 
     def _intact(self, name: str) -> Path | None:
-        if self._folder:
+        if root := self._folder:
             with contextlib.suppress(OSError, ValueError):
-                folder = self._folder / name
+                folder = root / name
                 return folder if (folder / _CHECKSUM).read_text() == _checksum(folder) else None
         return None
 

@@ -89,8 +89,9 @@ class Int8Llama:
         self._attention = [kinds[each] for each in rotary]
         self._outputs = [[each.name for each in kind.get_outputs()] for kind in self._attention]
         pairs = enumerate(zip([None, *layers], [*layers, None], strict=True))
-        self._between = [graphs.open(f"layer-{at}", partial(_between, *pair)) for at, pair in pairs]
-        self._head = graphs.open("head", partial(_head, model.norm, head))
+        builds = {f"layer-{at}": partial(_between, *pair) for at, pair in pairs}
+        builds["head"] = partial(_head, model.norm, head)
+        *self._between, self._head = graphs.open(builds)
 
     def embed(self, tokens: Sequence[int]) -> Floats:
         rows: Floats = self._table[list(tokens)].astype(np.float32) * self._embedding_scale
