@@ -44,8 +44,13 @@ class _Item(Struct):
     arguments: str = ""
 
 
+class _Usage(Struct):
+    input_tokens: int | None = None
+
+
 class _Response(Struct):
     status: str
+    usage: _Usage | None = None
     status_details: dict[str, Any] | None = None
     output: list[_Item] | None = None
 
@@ -131,6 +136,7 @@ class _Dialogue:
         """Sends a turn and hears its answer, or only `cut_at` seconds of it."""
         self._turns.append(exchange := Exchange(turn.text or turn.say))
         self._bytes_to_cut = None if cut_at is None else round(cut_at * BYTES_A_SECOND)
+        await asyncio.sleep(turn.pause)
         await self._use_camera(turn)
         try:
             async with asyncio.timeout(self._timeout):
@@ -180,6 +186,7 @@ class _Dialogue:
             options, self._responses = {}, self._responses + 1
             response = await self._hear_response(exchange)
             items = response.output or []
+            exchange.input_tokens = response.usage.input_tokens if response.usage else None
             parts = (part for item in items for part in item.content or ())
             words = (part.transcript or part.text or "" for part in parts)
             exchange.reply = " ".join(filter(None, map(str.strip, [exchange.reply, *words])))

@@ -22,6 +22,7 @@ class Exchange(Struct):
     calls: list[ToolCall] = []
     interrupted: bool = False
     first_output_seconds: float | None = None  # from the turn's end to any words, sound or call
+    input_tokens: int | None = None  # of the last response's prompt, if the server says
 
 
 class Check(Struct):

@@ -67,6 +67,7 @@ class Turn(_Table, kw_only=True):
     picture: _Text | None = None
     camera: _Text | _Texts | bool | None = None
     interrupt: Annotated[float, Meta(gt=0, le=3_600)] | None = None
+    pause: Annotated[float, Meta(ge=0, le=3_600)] = 0.0
     expect: Expect | None = None
 
     @property
