@@ -1,6 +1,6 @@
 """Models as GGUF files, written with llama.cpp's own `gguf` package.
 
-So one download serves every back end. Only SmolVLM2 and a Granite with no Mamba layers are known.
+So one download serves every back end. It knows SmolVLM2, SmolLM3 and a Granite with no Mamba.
 """
 
 import contextlib
@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import huggingface_hub
 import safetensors.torch
 import torch
 import transformers
 
+from antiphon_engine.backends.common import hub
+
 Weights = dict[str, torch.Tensor]
 
 FOLDER = Path(__file__).parents[1] / ".cache/gguf"
+_KINDS = {
+    "llama": (gguf.MODEL_ARCH.LLAMA, "smollm"),
+    "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe"),
+}
 
 
 def converted(name: str) -> tuple[Path, Path | None]:
@@ -26,8 +31,8 @@ def converted(name: str) -> tuple[Path, Path | None]:
     text, tower = (FOLDER / f"{part}{Path(name).name}.gguf" for part in ("", "mmproj-"))
     sees = hasattr(config, "vision_config")
     if not text.exists():
-        file = huggingface_hub.hf_hub_download(name, "model.safetensors")
-        weights = safetensors.torch.load_file(file)
+        files = sorted(hub.model_folder(name).glob("model*.safetensors"))
+        weights = {k: v for file in files for k, v in safetensors.torch.load_file(file).items()}
         if sees:
             _write_tower(tower, config, weights)
         _write_text(text, name, config.get_text_config(), weights)
@@ -35,8 +40,8 @@ def converted(name: str) -> tuple[Path, Path | None]:
 
 
 def _write_text(path: Path, name: str, config: Any, weights: Weights) -> None:
-    is_granite, heads = config.model_type != "llama", config.num_attention_heads
-    kind = gguf.MODEL_ARCH.GRANITE if is_granite else gguf.MODEL_ARCH.LLAMA
+    kind, splitter = _KINDS.get(config.model_type, (gguf.MODEL_ARCH.GRANITE, "dbrx"))
+    is_granite, heads = kind == gguf.MODEL_ARCH.GRANITE, config.num_attention_heads
     names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
     with _writing(path, gguf.MODEL_ARCH_NAMES[kind]) as file:
         file.add_block_count(config.num_hidden_layers)
@@ -52,7 +57,7 @@ def _write_text(path: Path, name: str, config: Any, weights: Weights) -> None:
             file.add_embedding_scale(config.embedding_multiplier)
             file.add_residual_scale(config.residual_multiplier)
             file.add_logit_scale(config.logits_scaling)
-        _add_tokenizer(file, name, config.vocab_size, "dbrx" if is_granite else "smollm")
+        _add_tokenizer(file, name, config.vocab_size, splitter)
         for key, tensor in _as_llama(weights):
             if key.endswith(("q_proj.weight", "k_proj.weight")):
                 # llama.cpp rotates neighbouring pairs, and transformers the two halves of a head.
@@ -81,7 +86,8 @@ def _add_tokenizer(file: gguf.GGUFWriter, name: str, size: int, splitter: str) -
     file.add_token_list(tokenizer.convert_ids_to_tokens(list(range(size))))
     file.add_token_types([marks.get(at, kinds.NORMAL) for at in range(size)])
     file.add_token_merges([" ".join(pair) for pair in merges])
-    file.add_bos_token_id(tokenizer.bos_token_id)
+    if tokenizer.bos_token_id is not None:
+        file.add_bos_token_id(tokenizer.bos_token_id)
     file.add_eos_token_id(tokenizer.eos_token_id)
     file.add_add_bos_token(False)
     file.add_chat_template(tokenizer.chat_template)

@@ -20,6 +20,7 @@ _STUDIES = [
     "limits",
     "peer",
     "soak",
+    "speed",
     "turn_taking",
 ]
 

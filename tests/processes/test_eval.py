@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -219,6 +220,13 @@ def test_a_turn_is_timed_to_its_first_output(evaluate):
     turns = ['text = "Think."', "text = 'log{}'", 'text = "Say nothing.", expect.max_words = 1']
     words, call, silence = (turn["first_output_seconds"] for turn in evaluate(case(*turns)).turns)
     assert words >= 0.2 and call is not None and silence is None
+
+
+def test_a_pause_comes_before_its_turn_and_is_not_part_of_its_time(evaluate):
+    began = time.monotonic()
+    first, second = evaluate(case('text = "One."', 'text = "Two.", pause = 1.5')).turns
+    assert time.monotonic() - began >= 1.5 > second["first_output_seconds"]
+    assert second["input_tokens"] >= first["input_tokens"] >= 0
 
 
 def test_cases_run_at_once_only_if_asked_to(evaluate):
