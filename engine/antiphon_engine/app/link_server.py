@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from antiphon_protocol.process.keys import LinkKeys
 _log = logging.getLogger(__name__)
 
 _HUNG_GRACE_SECONDS = 3  # for gateways to learn whose step it was
+_PRELOAD_REST = 20  # times as long as the last took
 
 
 @dataclass
@@ -54,6 +56,7 @@ class EngineServer:
         self._closing: set[asyncio.Task[None]] = set()
         self._leaves_at: float | None = None
         self._preloads = SessionTasks(scheduler, cache_salt=PUBLIC_SALT)
+        self._rests: dict[str, float] = {}  # until when each text is not preloaded again
 
     def leave(self, seconds: float) -> None:
         """Has the gateways move their sessions, and then stops. Asked twice, it stops at once."""
@@ -121,9 +124,17 @@ class EngineServer:
             session.handle(command)
 
     def _preload(self, instructions: str) -> None:
-        if self._models and self._models.has_prefix_cache:
-            run = partial(preload, self._models, instructions)
-            self._preloads.start(run, None, NOTE_MAX_WAIT)
+        models, began = self._models, time.monotonic()
+        if not (models and models.has_prefix_cache) or began < self._rests.get(instructions, 0):
+            return
+
+        def rest(_: object) -> None:
+            # Instructions that outgrow the cache are read anew each time, which must stay rare.
+            self._rests[instructions] = began + (time.monotonic() - began) * _PRELOAD_REST
+
+        self._rests[instructions] = math.inf
+        job = self._preloads.start(partial(preload, models, instructions), None, NOTE_MAX_WAIT)
+        job.task.add_done_callback(rest)
 
     def _status(self, gateway: _Gateway) -> link.Status:
         others = [each for each in self._gateways.values() if each is not gateway]

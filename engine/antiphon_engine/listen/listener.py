@@ -294,7 +294,10 @@ class _Utterance:
     def report_partial(self, *, binds: bool = False, in_spare_time: bool = False) -> None:
         """Reports the words up to here. With `binds`, those that are settled can never change."""
         if self._partial and not self._partial[1].task.done():
-            return
+            if in_spare_time or self._partial[0].control.deadline is not None:
+                return
+            for job in self._partial:  # it may wait for long, and this one is wanted now
+                job.cancel()
         at = self._segmenter.scored
         spoken_ms = (at - self._segmenter.spoke_at) // SAMPLES_A_MS
         segment = replace(self._with_words(self._segmenter.read(at)), is_glimpse=True)

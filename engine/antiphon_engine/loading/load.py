@@ -48,7 +48,10 @@ from antiphon_engine.loading.plan import (
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
+from antiphon_protocol.process.presets import PRESETS
 from antiphon_protocol.process.printable import one_line
+
+_log = logging.getLogger(__name__)
 
 
 def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None, Diffuser | None]:
@@ -113,9 +116,14 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     vision = eyes.load() if eyes else None  # before the chat model, which may fill the GPU
     language, seeing = chat.load(), eyes or chat
     for draft in plan.in_role("draft model"):
-        with loading(draft.role, draft.name):
-            add_draft(draft.name, language)
-        _announce(draft.role, draft.name, plan.device, draft.backend)
+        try:
+            with loading(draft.role, draft.name):
+                add_draft(draft.name, language)
+            _announce(draft.role, draft.name, plan.device, draft.backend)
+        except CommandError as error:
+            if all(draft.name != preset.draft_model for preset in PRESETS.values()):
+                raise
+            _log.warning("Replies will be slower, with no draft model. %s", error)
     with loading(seeing.role, seeing.options.model):
         if vision and not vision.sees:
             raise ValueError("it reads text only")

@@ -81,7 +81,11 @@ def plan_models(options: ModelOptions) -> ModelPlan:
         if vision:
             add("vision model", vision.model, _planned_backend(vision, device))
         add("model", chat.model, _planned_backend(chat, device))
-        if options.draft_model and is_tuned(options) and models[-1].backend == "torch":
+        if (
+            options.draft_model not in ("", "none")
+            and is_tuned(options)
+            and models[-1].backend == "torch"
+        ):
             add("draft model", options.draft_model, "int8")
         for entry in options.lora:
             add("adapter", entry, "vllm")

@@ -45,6 +45,7 @@ _TALK = (
 _LEAST_CHANCE = 0.02
 _REPEAT_CHANCE = 0.95  # of a tool, for it to be called just as it was in an earlier turn
 _LOOKUP_CHANCE = 0.35  # for a lookup to be made, though another choice is likelier
+_OVERRULING_CHANCE = 0.15  # for a call to go before a likelier one of which nothing has been given
 _MOST_CHOICES = 3
 
 
@@ -112,7 +113,7 @@ class _Decision:
     made: MadeCalls
     consent: Consent
     advice: Note | None = None
-    _awaits_yes: bool = False
+    _is_settled: bool = False  # no less likely tool may take the place of the advice
 
     async def calls(self) -> AsyncGenerator[FunctionCall]:
         for count in range(limits.CALLS_IN_A_RESPONSE):
@@ -129,7 +130,7 @@ class _Decision:
         return tool, FunctionCall(tool.name, self.draft.text)
 
     async def _wanted(self, count: int) -> tuple[Tool, FunctionCall] | None:
-        """Try the likeliest tools in turn, until one is rightly called or awaits a yes."""
+        """Try the likeliest tools in turn, until one is rightly called or the user is asked."""
         *_, talk = offered = _offer(self.toolbox)
         follows_output = self.messages[-1].role != "user"
         is_follow_up = any(each.role == "assistant" for each in self.messages)
@@ -145,6 +146,8 @@ class _Decision:
                     continue
                 if follows_output and _was_called(tool, self.messages[-1:]):
                     break
+                if self.advice and chance < _OVERRULING_CHANCE:
+                    break
                 is_doubtful = bool(rank) and not await self._is_worth_a_look(tool, chance)
                 if is_doubtful and not (is_follow_up and self._may_complete(tool)):
                     continue
@@ -152,7 +155,7 @@ class _Decision:
                     tool, chance, is_first=not rank, is_doubtful=is_doubtful
                 ):
                     return tool, call
-                if self._awaits_yes:
+                if self._is_settled:
                     break
         return None
 
@@ -181,7 +184,9 @@ class _Decision:
         draft, messages = self.draft, self.messages
         check = ArgumentCheck(tool, evidence := Evidence(messages))
         if missing := await self.writer.arguments(tool, check, may_be_null=True):
-            self.advice = prose.ask_for(missing) if is_first else self.advice
+            if is_first:
+                self.advice = prose.ask_for(missing)
+                self._is_settled = any(evidence.told.quote(e.value) for e in leaves(draft.tokens))
             return None
         if draft.cut_short:
             return None
@@ -192,7 +197,7 @@ class _Decision:
             return None
         needs_yes = await self.consent.is_needed(messages, tool, draft.control)
         if needs_yes and not await self._is_confirmed(call, values, evidence):
-            self.advice, self._awaits_yes = prose.ask_to_confirm(call), True
+            self.advice, self._is_settled = prose.ask_to_confirm(call), True
             return None
         return call
 

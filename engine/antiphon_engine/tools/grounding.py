@@ -32,8 +32,10 @@ _JSON_TOKEN = re.compile(
 )
 _DEEPEST_SCHEMA = 16
 _DIGITS = {num2words(digit): str(digit) for digit in range(10)} | {"oh": "0"}
+_LARGER = [*map(num2words, [*range(10, 20), *range(20, 100, 10)]), "hundred", "thousand"]
 _DIGIT = re.compile(rf"\b(?:(double|triple) )?({'|'.join(_DIGITS)})\b", re.IGNORECASE)
-_DIGIT_RUN = re.compile(rf"{_DIGIT.pattern}(?:[ ,-]+{_DIGIT.pattern}){{3,}}", re.IGNORECASE)
+_NUMBER_WORD = rf"(?:{_DIGIT.pattern}|\b(?:{'|'.join(_LARGER)})\b)"
+_DIGIT_RUN = re.compile(rf"(?!oh,){_NUMBER_WORD}(?:[ ,-]+{_NUMBER_WORD}){{3,}}", re.IGNORECASE)
 
 _Json = dict[str, Any]
 
@@ -46,7 +48,8 @@ def with_digits(text: str) -> str:
         return _DIGITS.get(found[2].casefold(), found[2]) * times
 
     def figures(run: re.Match[str]) -> str:
-        return " ".join(re.sub("[ -]", "", _DIGIT.sub(figure, run[0])).split(","))
+        digits = re.sub("[ -]", "", _DIGIT.sub(figure, run[0])).split(",")
+        return " ".join(digits) if "".join(digits).isdigit() else run[0]
 
     return _DIGIT_RUN.sub(figures, text)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -25,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 # With nowhere to go, a session stays on a leaving engine until a reply might be cut short.
 _FORCED_MOVE_SECONDS = 15.0
+# Other prompts may push the server's own out of a cache, and a template may hold the date.
+_PRELOAD_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -283,7 +286,7 @@ class EngineLink:
         self._unanswered_pings, self._complaint = 0, ""
         self.status: link.Status | None = None  # None unless a warm engine is there
         self.info: EngineInfo | None = None  # of the last that was
-        self.times_ready = 0
+        self.times_ready, self._preloads_at = 0, 0.0
         self.sessions: set[str] = set()  # this gateway's
         self.calls = 0  # among them
         self._reader = asyncio.create_task(self._read())
@@ -402,8 +405,9 @@ class EngineLink:
         elif self.status and status.epoch != self.status.epoch:
             self.lose("it no longer has our sessions")
         elif self.status or self._trusts_address():
-            if self.status is None:
-                self.times_ready += 1
+            self.times_ready += self.status is None
+            if self.status is None or time.monotonic() >= self._preloads_at:
+                self._preloads_at = time.monotonic() + _PRELOAD_SECONDS
                 self.send(link.Preload(self._pool.instructions))
             self.status, self.info, self._complaint = status, status.info, ""
             self._pool.take_status(self, status)

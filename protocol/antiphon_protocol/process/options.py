@@ -80,7 +80,7 @@ class ModelOptions(Struct, kw_only=True):
         str, about("a vision-chat model that sees for --model: a hub name or a folder")
     ] = ""
     draft_model: Annotated[
-        str, unless("remote_url", "a small model whose guesses speed --model up, on the int8 path")
+        str, unless("remote_url", "a small model whose guesses speed int8 up; or none")
     ] = ""
     asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = ""
     voice: Annotated[

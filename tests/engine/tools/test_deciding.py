@@ -43,9 +43,9 @@ class Model:
         if not options.tools:
             yield Token(messages[-1].parts[-1])
         elif "%json" in grammar:
-            who = {"who": self.who} if '"who"' in grammar else {}
-            who |= {"reference": None} if '"reference"' in grammar else {}
-            yield Token(f" {json.dumps({'day': 'Friday'} | who)}}}\n")
+            known = {"day": "Friday", "who": self.who, "reference": None}
+            asked = {key: value for key, value in known.items() if f'"{key}"' in grammar}
+            yield Token(f" {json.dumps(asked)}}}\n")
         elif grammar:
             self.request = messages
             offered = {name: p for name, p in self.chances.items() if f'"{name}' in grammar}
@@ -99,11 +99,21 @@ async def test_a_lookup_is_made_on_a_fair_chance_and_an_action_is_not():
     assert not (await reply(Model(book=0.4, talk=0.6), asked))[1]
 
 
-async def test_a_call_that_is_complete_goes_before_a_likelier_one_that_is_not():
-    model = Model(cancel=0.6, book=0.39, talk=0.01)
-    tools = Toolbox((*TOOLS.tools, tool("cancel", "day", "reference")))
+@pytest.mark.parametrize(
+    ("keys", "chance", "is_booked"),
+    [
+        (["reference"], 0.39, True),
+        (["reference"], 0.05, False),
+        (["day", "reference"], 0.39, False),
+    ],
+)
+async def test_a_complete_call_goes_before_a_likelier_one_only_if_that_has_nothing(
+    keys, chance, is_booked
+):
+    model = Model(cancel=0.99 - chance, book=chance, talk=0.01)
+    tools = Toolbox((*TOOLS.tools, tool("cancel", *keys)))
     _, calls = await written(open_caller(model), tools, dialogue("Friday.", "Who for?", "Ann."))
-    assert calls == [("book", BOOKING)]
+    assert calls == [("book", BOOKING)] * is_booked
 
 
 async def test_an_action_waits_for_a_yes_where_the_instructions_say_so_and_a_lookup_does_not():

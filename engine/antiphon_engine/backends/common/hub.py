@@ -132,6 +132,7 @@ def go_offline_if_cut_off(options: ModelOptions) -> None:
     adapters = [entry.rpartition("=")[2] for entry in options.diffusion_lora + options.lora]
     own = [not options.remote_url and options.model, not options.asr_url and options.asr]
     own.append(not options.vision_url and options.vision_model)
+    own.append(options.draft_model != "none" and options.draft_model)
     names = [*own, options.diffusion, *adapters]
     if huggingface_hub.is_offline_mode() or all(Path(name).exists() for name in names if name):
         return

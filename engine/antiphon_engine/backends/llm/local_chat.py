@@ -156,10 +156,6 @@ class LocalModel(ABC):
         """Return the `GenerationConfig` of replies, and the layer that gives their logits."""
         return self.network.generation_config, self.network.get_output_embeddings()
 
-    def slice_size(self, control: JobControl) -> int:
-        """Return how many tokens of a prompt this job reads in its next pass."""
-        return self.prefill_slice
-
     @abstractmethod
     def runner(self) -> Runner: ...
 
@@ -310,7 +306,7 @@ class LocalChat:
         yield from runner.prepare(prompt)
         runner.keep(kept)
         while (start := len(runner.keys)) < end:
-            stop = start + (model.gate_slice if for_gate else model.slice_size(control))
+            stop = start + (model.gate_slice if for_gate else model.prefill_slice)
             # However a prompt is sliced, its blocks are then computed in the same way.
             stop = end if stop >= end else stop if for_gate else stop - stop % BLOCK
             while not runner.can_cut(prompt, stop):

@@ -26,7 +26,7 @@ from antiphon_engine.backends.onnx.runtime import open_graph
 _log = logging.getLogger(__name__)
 
 _LEAST_WEIGHT_BYTES = 2**27  # a smaller model is built in a moment
-_GRAPH, _WEIGHTS, _ARRAY, _CHECKSUM = "graph.onnx", "weights", "array.npy", "checksum"
+_GRAPH, _WEIGHTS, _ARRAY, _CHECKSUM = "graph.onnx", "antiphon-graph.data", "array.npy", "checksum"
 
 
 class GraphCache:

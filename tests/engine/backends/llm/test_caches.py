@@ -82,7 +82,7 @@ async def test_graphs_are_built_again_only_if_damaged_or_out_of_date(load, tmp_p
     words = await reply(load(), "Why?")
     assert (await reply(load(), "Why?"), len(built)) == (words, 3)
 
-    (file,) = assets.rglob("layer-1/weights")
+    (file,) = assets.rglob("layer-1/*.data")
     file.write_bytes(file.read_bytes()[:-100] + bytes(100))
     assert (await reply(load(), "Why?"), len(built)) == (words, 4)
 

@@ -31,8 +31,7 @@ from antiphon_engine.util import Floats
 
 _CHEAP_ROWS = 6  # past so many, a pass is bound by arithmetic, and a guess costs what it may save
 _MOST_GUESSES = 4
-_IDLE_SLICE = 64  # tokens
-_IDLE_STEP_SECONDS = 0.01
+_SHORTEST_STEP_SECONDS, _LONGEST_STEP_SECONDS = 0.01, 0.25
 
 
 @dataclass
@@ -58,11 +57,6 @@ class Int8Model(LocalModel):
         graphs = GraphCache(self.options.model, Int8Llama)
         self.network = Int8Llama(decoder, original.lm_head, self.prompter.window, graphs)
         self._vision = vision.Int8Vision(original.model) if self.sees else None
-
-    def slice_size(self, control: JobControl) -> int:
-        if not control.takes_spare_time:
-            return self.prefill_slice
-        return _IDLE_SLICE if _is_idle(control) else BLOCK
 
     def runner(self) -> "Int8Runner":
         return Int8Runner(self)
@@ -159,17 +153,16 @@ class Int8Runner(SharingRunner):
             own = picture.encoding.rows
             if (low := max(start, at)) < (high := min(stop, at + len(own))):
                 rows[low - start : high - start] = own[low - at : high - at]
-        if batch > 1 or not _is_idle(control):
+        if batch > 1 or not control.takes_spare_time:
             return (
                 yield Batched(self._model.read, (self.cache, rows, prompt.keys[start:stop]), batch)
             )
         # A waiting user may arrive at any moment, and a large model's pass is long.
-        step_began = 0.0
+        step_ends = _step_end(control)
         for hidden in network.layers([(self.cache, rows)]):
-            if hidden is None and time.monotonic() - step_began > _IDLE_STEP_SECONDS:
-                if _is_idle(control):
-                    yield None
-                step_began = time.monotonic()
+            if hidden is None and time.monotonic() > step_ends:
+                yield None
+                step_ends = _step_end(control)
         assert hidden is not None
         self.keys += prompt.keys[start:stop]
         return hidden[0]
@@ -206,6 +199,7 @@ class Int8Runner(SharingRunner):
         return logits
 
 
-def _is_idle(control: JobControl) -> bool:
-    """Say whether a job runs only because no other wants to, and not because its turn has come."""
-    return control.takes_spare_time and time.monotonic() < control.due
+def _step_end(control: JobControl) -> float:
+    """A job that has had to wait takes a longer step, to get its share of a busy device."""
+    now = time.monotonic()
+    return now + min(max((now - control.served) / 4, _SHORTEST_STEP_SECONDS), _LONGEST_STEP_SECONDS)
