@@ -199,8 +199,21 @@ class GateRequest(Struct, frozen=True):
 # Commands. Those about input take effect in the order sent.
 
 
+class MintedPrompt(Struct, frozen=True):
+    """A key's holder put this in a client secret. Its user cannot choose it, so it is no probe."""
+
+    instructions: str
+    toolbox: Toolbox | None
+    cache_salt: str  # the key's
+
+    def opens(self, context: Context, toolbox: Toolbox | None) -> bool:
+        system = [message.parts for message in context if message.role == "system"]
+        return system == [(self.instructions,)] and toolbox == self.toolbox
+
+
 class Open(Addressed):
     cache_salt: str = ""  # sessions share cached prompts only if this is the same
+    minted: MintedPrompt | None = None
 
 
 class Close(Addressed):

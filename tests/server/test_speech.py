@@ -185,6 +185,27 @@ async def test_the_servers_instructions_are_read_for_a_caller_who_shares_nothing
         assert (await call.response())["usage"]["input_token_details"]["cached_tokens"] >= 16
 
 
+async def test_a_secrets_prompt_is_shared_but_nothing_that_its_user_says_or_sets(server):
+    async def cached(instructions, words, **changes):
+        body = {"session": {"type": "realtime", "instructions": instructions}}
+        secret = server.post("/v1/realtime/client_secrets", body).json()["value"]
+        async with calling(
+            server, additional_headers={"Authorization": f"Bearer {secret}"}
+        ) as call:
+            content = [{"type": "input_text", "text": words}]
+            asked = {"type": "message", "role": "user", "content": content}
+            response = {"conversation": "none", "input": [asked], "max_output_tokens": 1}
+            await call.send("response.create", response=response | changes)
+            return (await call.response())["usage"]["input_token_details"]["cached_tokens"]
+
+    rules, private = "You sell tickets for the ferry. " * 20, "My card ends in 1234. " * 20
+    await cached(rules, private)
+    shared = await cached(rules, "Hi")
+    assert shared >= 128
+    assert await cached(rules, private) == shared
+    assert await cached("Be brief.", "Hi", instructions=rules) == 0
+
+
 async def test_a_live_turn_is_answered_from_its_draft(server):
     async with calling(server) as call:
         vad = {"type": "server_vad", "silence_duration_ms": 5_000}

@@ -117,6 +117,7 @@ class EngineServer:
                 gateway.outgoing.add,
                 self._diffuser,
                 command.cache_salt,
+                command.minted,
             )
         elif isinstance(command, link.Close):
             self._close(gateway, command.session)

@@ -61,6 +61,7 @@ class JobControl:
     served: float = field(default_factory=time.monotonic)
     spent: float = 0.0  # seconds of its steps since its last output
     cache_salt: str = ""  # its session's, for any cache that sessions share
+    instructions_salt: str = ""  # if given, it is used for a prompt's instructions and tools
 
     @property
     def takes_spare_time(self) -> bool:

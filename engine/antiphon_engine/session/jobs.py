@@ -83,8 +83,14 @@ class JobDispatcher:
     """The dispatcher starts a job for each command, and lends each cache to one job at a time."""
 
     def __init__(
-        self, models: Models, pictures: PictureStore, tasks: SessionTasks, table: JobTable
+        self,
+        models: Models,
+        pictures: PictureStore,
+        tasks: SessionTasks,
+        table: JobTable,
+        minted: link.MintedPrompt | None,
     ) -> None:
+        self._minted = minted
         self._models, self._pictures, self._tasks, self._table = models, pictures, tasks, table
         self._caller, self._caller_job = open_caller(models.language), -1
         self._sight = self._open_sight()
@@ -118,6 +124,7 @@ class JobDispatcher:
         sight, messages = self._sight, self._pictures.resolve(command.context)
 
         async def run(control: JobControl) -> None:
+            control.instructions_salt = self._instructions_salt(command.context, command.toolbox)
             shown = await sight.in_words(messages, control) if sight else messages
             await caller.prefill(self._told(shown), command.toolbox, control)
             if sight and not command.standby:
@@ -143,7 +150,8 @@ class JobDispatcher:
             ended.tokens, ended.cut_short = reply.tokens, reply.cut_short
 
         async def run(control: JobControl) -> None:
-            shown = messages
+            shown, request = messages, command.request
+            control.instructions_salt = self._instructions_salt(request.context, request.toolbox)
             if sight and shown:
                 shown = await sight.in_words(messages, control)
                 if note := await sight.look(messages, control):
@@ -191,6 +199,10 @@ class JobDispatcher:
         if is_new:
             job = self._tasks.start(run)
             self._table.track(first.job, job, lambda _: self._uncompressed.pop(first.job))
+
+    def _instructions_salt(self, context: link.Context, toolbox: link.Toolbox | None) -> str:
+        minted = self._minted
+        return minted.cache_salt if minted and minted.opens(context, toolbox) else ""
 
     def _told(self, shown: list[PromptMessage]) -> list[PromptMessage]:
         return _with_limits(shown, self._models, self._sight)

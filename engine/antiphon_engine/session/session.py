@@ -24,13 +24,14 @@ class Session:
         report: Callable[[link.SessionReport], None],
         diffuser: Diffuser | None = None,
         cache_salt: str = "",
+        minted: link.MintedPrompt | None = None,
     ) -> None:
         self._id, self._report, self._crash_marker = session_id, report, scheduler.crash_marker
         self._tasks = tasks = SessionTasks(scheduler, session_id, cache_salt)
         gate, has_eyes = (models.gate, bool(models.vision)) if models else (None, False)
         self._pictures = pictures = PictureStore(gate, samples_frames=has_eyes)
         self._job_table = job_table = JobTable(session_id, report)
-        self._jobs = JobDispatcher(models, pictures, tasks, job_table) if models else None
+        self._jobs = JobDispatcher(models, pictures, tasks, job_table, minted) if models else None
         sounds, heard = pictures.sounds, self._heard
         self._listener = Listener(session_id, models, tasks, heard, sounds) if models else None
         # A lock of its own, or a long step on another device would hold up this session's speech.

@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Collection, Mapping
 
+from antiphon_gateway.conversation.state.engine_requests import toolbox
 from antiphon_gateway.conversation.state.policy import Grant, Policy
 from antiphon_gateway.dialects.base import NORMAL, Dialect
 from antiphon_gateway.dialects.ga import Ga
@@ -19,6 +20,7 @@ from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.client_events import SessionResume
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import MintedPrompt
 from antiphon_protocol.session import Session
 
 
@@ -122,6 +124,9 @@ class CallRegistry:
         settings = dialect.initial(model[: limits.NAME_CHARS], patch)
         settings.id += self._id_suffix
         policy.defaults.fill(settings, patch)
+        if secret:
+            minted = MintedPrompt(settings.instructions, toolbox(settings), credentials.key_salt)
+            policy = dataclasses.replace(policy, minted=minted)
         return policy.grant.confine(settings) if policy.grant else settings, policy
 
 

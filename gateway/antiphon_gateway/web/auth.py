@@ -26,6 +26,7 @@ class Credentials(NamedTuple):
     owner: int  # which of the API keys it came with, or its secret came from
     secret: str | None = None
     cache_salt: str = ""  # sessions share cached prompts only if they have the same
+    key_salt: str = ""  # for a secret, that of the key that made it
 
     def may_resume(self, opener: "Credentials") -> bool:
         """A key may resume the sessions of its secrets, but a secret only those that it opened."""
@@ -111,8 +112,8 @@ class AuthMiddleware:
         keys, salts = _keys(request), self._secrets.cache_salts
         for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
             if (owner := self._secrets.owner(key)) is not None:
-                # Anyone may hold a secret, so its session shares a cache with no other.
-                return Credentials(owner, key, token_hex(16))
+                # Anyone may hold a secret, so what is said in its session is shared with no other.
+                return Credentials(owner, key, token_hex(16), salts[owner])
         for key in keys:
             if (owner := self._owners.get(digest(key))) is not None:
                 return Credentials(owner, cache_salt=salts[owner])

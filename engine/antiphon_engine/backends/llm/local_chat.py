@@ -5,9 +5,9 @@ rest in slices, and samples a reply. A `Runner` does the tensor work for one kin
 """
 
 import contextlib
-import functools
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
@@ -54,6 +54,12 @@ class Prompt:
     keys: list[Key]
     pictures: dict[int, Picture] = field(default_factory=dict)  # by where each one's span starts
     inputs: dict[str, Any] | None = None  # the network's arguments, if a processor made them
+    instructions: int = 0  # how many positions come before the dialogue, if they have another salt
+
+    def salts(self, control: JobControl) -> Iterator[str]:
+        """Yield the salt of each block in turn."""
+        yield from itertools.repeat(control.instructions_salt, self.instructions // BLOCK)
+        yield from itertools.repeat(control.cache_salt)
 
     def add(self, tokens: Iterable[int], mark: int | None, spans: Iterable[Span]) -> None:
         """Append tokens, with the next picture's span in place of each `mark`."""
@@ -221,8 +227,9 @@ class LocalChat:
         self, messages: Sequence[PromptMessage], control: JobControl, options: DecodeOptions
     ) -> Steps[None]:
         model = self._model
-        render = functools.partial(model.prompter.render_unfinished, decode_options=options)
-        prompt = yield from model.prompt(messages, render)
+        prompt = yield from self._prompt(
+            messages, options, control, model.prompter.render_unfinished
+        )
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
             kept = self._shared_prefix(prompt, size, control)
@@ -236,8 +243,7 @@ class LocalChat:
         options: DecodeOptions,
     ) -> Steps[PromptRead | Token]:
         model, runner = self._model, self.runner
-        render = functools.partial(model.prompter.render, decode_options=options)
-        prompt = yield from model.prompt(messages, render)
+        prompt = yield from self._prompt(messages, options, control, model.prompter.render)
         max_tokens = min(max_tokens, model.prompter.room_after(size := len(prompt.keys)))
 
         with runner.in_use():
@@ -274,7 +280,9 @@ class LocalChat:
         control: JobControl,
     ) -> Steps[float]:
         model, choice = self._model, self._model.prompter.choice_tokens(yes, no)
-        prompt = yield from model.prompt(messages, model.prompter.render, for_gate=True)
+        prompt = yield from self._prompt(
+            messages, UNCONSTRAINED, control, model.prompter.render, for_gate=True
+        )
         prompt.keys += choice.shared
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
@@ -283,12 +291,29 @@ class LocalChat:
             logits = self.runner.first_logits(prompt, state, 1)
             yield choice.chance(torch.as_tensor(logits).float().cpu().numpy())
 
+    def _prompt(
+        self,
+        messages: Sequence[PromptMessage],
+        options: DecodeOptions,
+        control: JobControl,
+        render: Callable[[Sequence[PromptMessage], DecodeOptions], str],
+        *,
+        for_gate: bool = False,
+    ) -> Work[Prompt]:
+        model = self._model
+        prompt = yield from model.prompt(messages, lambda m: render(m, options), for_gate=for_gate)
+        if control.instructions_salt and model.prefixes and messages[0].role == "system":
+            alone = [messages[0], PromptMessage("user", [])]
+            text = model.prompter.render_unfinished(alone, DecodeOptions(options.tools))
+            prompt.instructions = shared_prefix(model.prompter.encode(text), prompt.keys)
+        return prompt
+
     def _shared_prefix(self, prompt: Prompt, most: int, control: JobControl) -> int:
         """Return how much of the prompt is read already, by this chat or by another."""
         runner, prefixes = self.runner, self._model.prefixes
         kept = min(most, shared_prefix(runner.keys, prompt.keys))
         if prefixes and isinstance(runner, SharingRunner):
-            blocks = prefixes.find(prompt.keys[:most], control.cache_salt)
+            blocks = prefixes.find(prompt.keys[:most], prompt.salts(control))
             if (found := len(blocks) * BLOCK) > kept:
                 runner.keep(own := kept - kept % BLOCK)
                 runner.restore(prompt.keys[own:found], blocks[own // BLOCK :])
@@ -313,5 +338,5 @@ class LocalChat:
                 stop += 1
             state = yield from runner.extend(prompt, stop, batch, control)
             if model.prefixes and isinstance(runner, SharingRunner):
-                model.prefixes.add(runner.keys, control.cache_salt, runner.export)
+                model.prefixes.add(runner.keys, prompt.salts(control), runner.export)
         return state

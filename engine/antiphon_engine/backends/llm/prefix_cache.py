@@ -7,7 +7,7 @@ import hashlib
 import itertools
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
@@ -25,18 +25,19 @@ class PrefixCache:
         self._most_bytes, self.size = most_bytes, 0
         self._blocks: OrderedDict[_Name, torch.Tensor] = OrderedDict()
 
-    def find(self, keys: Sequence[object], salt: str) -> list[torch.Tensor]:
-        """Return the blocks with which these keys begin."""
-        names = (self._name(digest, salt) for digest in _digests(keys))
+    def find(self, keys: Sequence[object], salts: Iterable[str]) -> list[torch.Tensor]:
+        """Return the blocks with which these keys begin. There is a salt for each block."""
+        names = map(self._name, _digests(keys), salts)
         held = list(itertools.takewhile(self._blocks.__contains__, names))
         self._touch(held)
         return [self._blocks[name] for name in held]
 
-    def add(self, keys: Sequence[object], salt: str, export: Callable[[int], torch.Tensor]) -> None:
+    def add(
+        self, keys: Sequence[object], salts: Iterable[str], export: Callable[[int], torch.Tensor]
+    ) -> None:
         """Keep each whole block of these keys. `export` copies the one at a given position."""
         names, size = [], 0
-        for index, digest in enumerate(_digests(keys)):
-            name = self._name(digest, salt)
+        for index, name in enumerate(map(self._name, _digests(keys), salts)):
             block = self._blocks[name] if name in self._blocks else export(index * BLOCK)
             if (size := size + block.nbytes) > self._most_bytes:
                 break

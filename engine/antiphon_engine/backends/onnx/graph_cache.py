@@ -18,10 +18,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import transformers
+from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from antiphon_engine.backends.onnx import graph
 from antiphon_engine.backends.onnx.runtime import open_graph
+from antiphon_protocol.process.printable import one_line
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class GraphCache:
 
     def __init__(self, model: str, builder: type) -> None:
         """`builder` is a class of the module that builds the graphs, whose code is in the key."""
+        self._model = model
         self._folder: Path | None = None
         config = Path(str(transformers.utils.cached_file(model, "config.json")))
         weights = sorted(p for p in config.parent.iterdir() if p.suffix in (".safetensors", ".bin"))
@@ -47,15 +50,23 @@ class GraphCache:
             self._folder = own / _digest((files, code, transformers.__version__))
             for stale in set(own.iterdir()) - {self._folder}:
                 shutil.rmtree(stale, ignore_errors=True)
+            if not self._folder.exists():
+                print(
+                    f"Converting {one_line(model)} to 8 bits; later starts are quicker.", flush=True
+                )
             self._folder.mkdir(exist_ok=True)
 
     def open(self, builds: Mapping[str, Callable[[], bytes]]) -> list[onnxruntime.InferenceSession]:
         """Opens each named graph, and builds those that are not here."""
         # One thread reads and checks the next files, while this one packs the weights.
         with ThreadPoolExecutor(1) as checker:
+            found = zip(builds, checker.map(self._intact, builds), strict=True)
+            label = f"Loading {one_line(self._model)}"
             return [
                 open_graph(folder / _GRAPH if folder else self._built(name, builds[name]))
-                for name, folder in zip(builds, checker.map(self._intact, builds), strict=True)
+                for name, folder in tqdm(
+                    found, label, len(builds), leave=False, disable=None, unit="layer"
+                )
             ]
 
     def _built(self, name: str, build: Callable[[], bytes]) -> bytes:

@@ -12,6 +12,7 @@ from antiphon_gateway.options import WatchOptions
 from antiphon_protocol import client_events as client
 from antiphon_protocol import items
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import MintedPrompt
 from antiphon_protocol.session import McpApprovals, McpFilter, McpTool, Session
 
 _ONLY_TRANSCRIBES = "The client secret is only for transcription."
@@ -116,6 +117,7 @@ class Policy:
     draws: bool = False  # the engine has a pipeline
     mcp_servers: tuple[str, ...] = ()  # their labels
     cache_salt: str = ""
+    minted: MintedPrompt | None = None
     defaults: Defaults = field(default_factory=Defaults)
     grant: Grant | None = None  # of the client secret that opened the session
 

@@ -1,5 +1,6 @@
 """What a local model keeps: built graphs on disk, and prefixes across conversations."""
 
+import itertools
 import os
 
 import huggingface_hub
@@ -15,6 +16,7 @@ from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.engine.backends.llm.test_other_models import text_model
 
+UNSALTED = itertools.repeat("")
 RULES = PromptMessage("system", ["Answer in one word. " * 20])
 
 
@@ -58,19 +60,19 @@ def test_the_prefix_cache_keeps_to_its_budget_and_loses_the_ends_of_old_prompts_
     old, new, huge = ([mark] * BLOCK * blocks for mark, blocks in ((1, 3), (2, 3), (3, 9)))
 
     def add(keys):
-        cache.add(keys, "", lambda start: torch.full((25,), float(start)))
+        cache.add(keys, UNSALTED, lambda start: torch.full((25,), float(start)))
 
     add(old), add(new), add(new)
-    assert [int(block[0]) for block in cache.find(old, "")] == [0, BLOCK]
-    assert len(cache.find(new, "")) == 3
+    assert [int(block[0]) for block in cache.find(old, UNSALTED)] == [0, BLOCK]
+    assert len(cache.find(new, UNSALTED)) == 3
     add(huge)
-    assert (len(cache.find(huge, "")), cache.find(new, ""), cache.size) == (5, [], 500)
+    assert (len(cache.find(huge, UNSALTED)), cache.find(new, UNSALTED), cache.size) == (5, [], 500)
 
 
 def test_nothing_from_a_picture_on_is_kept():
     cache, keys = PrefixCache(2**20), [*[1] * (BLOCK + 1), object(), *[1] * 3 * BLOCK]
-    cache.add(keys, "", lambda _: torch.zeros(1))
-    assert (len(cache.find(keys, "")), cache.size) == (1, 4)
+    cache.add(keys, UNSALTED, lambda _: torch.zeros(1))
+    assert (len(cache.find(keys, UNSALTED)), cache.size) == (1, 4)
 
 
 async def test_graphs_are_built_again_only_if_damaged_or_out_of_date(load, tmp_path, monkeypatch):
