@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
 VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint lint-vllm test test-light test-full test-gpu test-js bench bench-gpu soak study tiny-diffusion
+.PHONY: run install lint lint-vllm test test-light test-full test-gpu test-js bench bench-width bench-gpu soak study tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -77,6 +77,9 @@ tiny-diffusion: .cache/tiny-diffusion/model_index.json
 
 bench: .venv/installed-dev .cache/peer/installed
 	$(BIN)/python -m antiphon_studies peer $(ARGS)
+
+bench-width: .venv/installed-dev .cache/peer/installed
+	$(BIN)/python -m antiphon_studies width $(ARGS)
 
 bench-gpu: .venv/installed-dev
 	$(BIN)/python -m antiphon_studies gpu $$($(BIN)/antiphon download $(ARGS) >&2 || echo --random) $(ARGS)

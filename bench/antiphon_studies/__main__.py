@@ -22,6 +22,7 @@ _STUDIES = [
     "soak",
     "speed",
     "turn_taking",
+    "width",
 ]
 
 if __name__ == "__main__":
