@@ -22,7 +22,10 @@ def _require_engine() -> None:
 def run(launch: Launch, on_warm: Callable[[], None]) -> None:
     _require_engine()
     import asyncio
+    import gc
     import signal
+
+    gc.disable()  # until the models have loaded, since imports make a million objects that stay
 
     from antiphon_engine.app.devices import take_share
 

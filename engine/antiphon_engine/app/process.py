@@ -1,5 +1,6 @@
 """Runs an engine from start to end: it binds, loads, warms up and serves."""
 
+import gc
 import os
 import pkgutil
 import signal
@@ -31,6 +32,7 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
             scheduler = Scheduler(marker)
         try:
             models, diffuser = load_all(options, scheduler)
+            gc.enable()
             if diffuser:
                 await warm_up_drawing(diffuser, scheduler)
             if models:

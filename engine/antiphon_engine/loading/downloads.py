@@ -1,13 +1,17 @@
 """Fetches every file that the model plan will load, and loads none."""
 
+import contextlib
 import importlib.util
 import logging
+from collections.abc import Iterator
 from pathlib import Path
+
+from huggingface_hub.errors import CachedRepoTreeNotFoundError, EntryNotFoundError
 
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hardware import with_preset
 from antiphon_engine.backends.common.load_errors import loading
-from antiphon_engine.loading.plan import PlannedModel, plan_models
+from antiphon_engine.loading.plan import ModelPlan, PlannedModel, plan_models
 from antiphon_protocol.process.options import ModelOptions
 
 
@@ -19,11 +23,36 @@ def download_all(options: ModelOptions) -> None:
             continue
         voices |= {model.name} if model.role == "voice" else set()
         with loading(model.role, model.name, verb="download"):
-            place = _fetch(model, with_code=options.trust_remote_code)
+            place = fetch(model, with_code=options.trust_remote_code)
         print(f"The {model.role} {model.name} is at {place}", flush=True)
 
 
-def _fetch(model: PlannedModel, *, with_code: bool) -> object:
+@contextlib.contextmanager
+def without_hub_if_downloaded(plan: ModelPlan) -> Iterator[None]:
+    """Spares a load its dozens of requests for newer files, if every file is here."""
+    models = [model for model in plan.models if model.backend != "remote"]
+
+    def fetches_all() -> bool:
+        try:
+            for model in models:
+                fetch(model, with_code=False)
+        except (OSError, ValueError, CachedRepoTreeNotFoundError, EntryNotFoundError):
+            return False
+        return True
+
+    # Only its own code knows what a pipeline, or a model that comes with code, will ask for.
+    if plan.options.trust_remote_code or plan.in_role("diffusion model"):
+        yield
+        return
+    with hub.offline():
+        if fetches_all():
+            yield
+            return
+    yield
+    fetches_all()  # which keeps each model's list of files, for the next start to check
+
+
+def fetch(model: PlannedModel, *, with_code: bool) -> object:
     name = model.name
     match model.role, model.backend:
         case "voice", backend:

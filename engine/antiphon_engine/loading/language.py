@@ -119,6 +119,7 @@ def add_draft(name: str, target: LanguageModel) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto")
     graphs = GraphCache(name, llama.Int8Llama)
     network = llama.Int8Llama(model.model, model.lm_head, DRAFT_WINDOW, graphs)
+    network.finish_loading()
     target.draft = DraftModel(network, tokenizer, target.prompter.tokenizer)
 
 

@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import logging
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
 from antiphon_engine.backends.llm.int8 import llama
+from antiphon_engine.backends.llm.int8.chat import Int8Model
 from antiphon_engine.backends.llm.local_chat import LocalModel
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
 from antiphon_engine.backends.omni.checkpoint import has_talker, is_omni
@@ -30,6 +32,7 @@ from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
 from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
+from antiphon_engine.loading.downloads import fetch, without_hub_if_downloaded
 from antiphon_engine.loading.language import (
     add_draft,
     choose_gate,
@@ -66,10 +69,12 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
     if only_draws and options.diffusion:
         raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
     diffuser = load_diffuser(plan, scheduler) if plan.in_role("diffusion model") else None
-    models = None if only_draws else load_models(plan, scheduler)
+    with without_hub_if_downloaded(plan):
+        models = None if only_draws else load_models(plan, scheduler)
     runtime.dismiss_torch_helpers()
     gc.collect()  # the float weights are in cycles
     gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
+    runtime.release_free_memory()
     return models, diffuser
 
 
@@ -104,17 +109,17 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     detector = Silero()  # first, so that its runs every 32 ms do not keep the shared pool awake
     if is_tuned(options) and not (chat.needs_torch or (eyes and eyes.needs_torch)):
         runtime.share_threads()
-    voices: Voices | None
-    if options.tts_url:
-        voices = connecting.connect_voices(options, scheduler)
-        _announce("voice", ", ".join(voices.names), None, "remote")
-    else:
-        voices = None if talks else load_voices(plan, scheduler)
-    with loading(asr.role, asr.name):
-        transcriber = load_transcriber(plan, scheduler)
-    _announce(asr.role, asr.name, plan.device, asr.backend)
-    vision = eyes.load() if eyes else None  # before the chat model, which may fill the GPU
-    language, seeing = chat.load(), eyes or chat
+    with ThreadPoolExecutor(1) as beside:
+        opening = None if talks and not options.tts_url else _start_voices(plan, scheduler, beside)
+        # On a CPU the chat model's graphs open while the rest loads. It may fill a GPU, so is last.
+        is_first = is_tuned(options) and not chat.needs_torch and asr.backend != "remote"
+        language = chat.load() if is_first else None
+        with loading(asr.role, asr.name):
+            transcriber = load_transcriber(plan, scheduler)
+        _announce(asr.role, asr.name, plan.device, asr.backend)
+        voices = opening.result() if opening else None
+    vision = eyes.load() if eyes else None
+    language, seeing = language or chat.load(), eyes or chat
     for draft in plan.in_role("draft model"):
         try:
             with loading(draft.role, draft.name):
@@ -124,6 +129,10 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
             if all(draft.name != preset.draft_model for preset in PRESETS.values()):
                 raise
             _log.warning("Replies will be slower, with no draft model. %s", error)
+    for loader, model in ((chat, language), (eyes, vision)):
+        if loader and isinstance(model, Int8Model):
+            with loading(loader.role, loader.options.model):
+                model.network.finish_loading()
     with loading(seeing.role, seeing.options.model):
         if vision and not vision.sees:
             raise ValueError("it reads text only")
@@ -172,7 +181,20 @@ class _LanguageLoader:
 
 def _announce(role: ModelRole, name: str, device: str | None, backend: str) -> None:
     place = "another server" if backend == "remote" else f"{device}, with the {backend} back end"
-    print(f"The {role} {one_line(name)}".rstrip(), f"runs on {place}.", flush=True)
+    subject = f"The {role} {one_line(name)}".rstrip()
+    print(f"{subject} runs on {place}.\n", end="", flush=True)  # one write, as two threads print
+
+
+def _start_voices(plan: ModelPlan, scheduler: Scheduler, beside: Executor) -> Future[Voices]:
+    """Finds the voices at once, so that a wrong name costs no wait, and loads them `beside`."""
+    if plan.options.tts_url:
+        voices = connecting.connect_voices(plan.options, scheduler)
+        _announce("voice", ", ".join(voices.names), None, "remote")
+        return beside.submit(lambda: voices)
+    for voice in plan.in_role("voice"):
+        with loading(voice.role, voice.name):
+            fetch(voice, with_code=False)
+    return beside.submit(load_voices, plan, scheduler)
 
 
 def load_voices(plan: ModelPlan, scheduler: Scheduler) -> Voices:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 from onnx import TensorProto
 
 from antiphon_engine.backends.asr.whisper import Decoder, Window
@@ -23,6 +24,7 @@ class Int8Whisper:
             norms = (layer.self_attn_layer_norm, layer.final_layer_norm)
             activation = config.activation_function
             self._stages += encoder_layer(layer.self_attn, layer, norms, activation, biased=True)
+        self._embeddings = model.model.decoder.embed_tokens.weight.detach().half().numpy()
         self._memory = self._build_memory(model)
         self._decoder = self._build_decoder(model)
 
@@ -34,7 +36,8 @@ class Int8Whisper:
             positions=window.positions,
             bias=_bias(window, len(window.rows)),
         )
-        return _Transcript(self._decoder, self._memory.run(None, {"x": encoded}), window)
+        memory = self._memory.run(None, {"x": encoded})
+        return _Transcript(self._decoder, self._embeddings, memory, window)
 
     def _build_memory(self, model: Any) -> onnxruntime.InferenceSession:
         """Builds the graph that makes every layer's cross-attention keys and values, once."""
@@ -52,11 +55,9 @@ class Int8Whisper:
 
     def _build_decoder(self, model: Any) -> onnxruntime.InferenceSession:
         decoder, graph = model.model.decoder, Graph()
-        table = decoder.embed_tokens.weight.detach().half().numpy()
-        x = graph.op("Gather", table, graph.input("tokens", TensorProto.INT64))
         positions = graph.input("positions", TensorProto.INT64)
         placed = graph.op("Gather", decoder.embed_positions.weight, positions)
-        x = graph.op("Add", graph.op("Cast", x, to=TensorProto.FLOAT), placed)
+        x = graph.op("Add", graph.input("embedded"), placed)
         bias, presents = graph.input("bias"), []
         for index, layer in enumerate(decoder.layers):
             past = [graph.input(f"past{2 * index + half}") for half in (0, 1)]
@@ -87,9 +88,13 @@ class Int8Whisper:
 
 class _Transcript:
     def __init__(
-        self, graph: onnxruntime.InferenceSession, memory: list[Floats], window: Window
+        self,
+        graph: onnxruntime.InferenceSession,
+        embeddings: NDArray[np.float16],
+        memory: list[Floats],
+        window: Window,
     ) -> None:
-        self._graph, self._window = graph, window
+        self._graph, self._embeddings, self._window = graph, embeddings, window
         self._memory = {f"memory{index}": array for index, array in enumerate(memory)}
         self._past = [array[:, :, :0] for array in memory]
 
@@ -98,7 +103,7 @@ class _Transcript:
         feed = self._memory | {f"past{index}": array for index, array in enumerate(self._past)}
         new = {
             "bias": _bias(self._window, len(tokens)),
-            "tokens": np.array([tokens], np.int64),
+            "embedded": self._embeddings[None, tokens].astype(np.float32),
             "positions": np.arange(start, start + len(tokens), dtype=np.int64),
         }
         logits, *self._past = self._graph.run(None, feed | new)

@@ -1,11 +1,12 @@
 """Finds a model's files: in a folder, in the hub's cache, or by downloading them."""
 
+import contextlib
 import glob
 import json
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -125,6 +126,16 @@ def adapter_file(adapter: str) -> str:
 def adapter_folder(adapter: str) -> Path:
     """Returns the folder of a language model's LoRA adapter."""
     return Path(adapter if Path(adapter).is_dir() else huggingface_hub.snapshot_download(adapter))
+
+
+@contextlib.contextmanager
+def offline() -> Iterator[None]:
+    constants = huggingface_hub.constants
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
 
 
 def go_offline_if_cut_off(options: ModelOptions) -> None:

@@ -16,18 +16,19 @@ from typing import Any
 import huggingface_hub
 import numpy as np
 import onnx
-import onnxruntime
 import transformers
 from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
+from onnxruntime import InferenceSession
 
 from antiphon_engine.backends.onnx import graph
-from antiphon_engine.backends.onnx.runtime import open_graph
+from antiphon_engine.backends.onnx.runtime import THREADS, open_graph
 from antiphon_protocol.process.printable import one_line
 
 _log = logging.getLogger(__name__)
 
 _LEAST_WEIGHT_BYTES = 2**27  # a smaller model is built in a moment
+_MOST_THREADS = 4  # each holds a second copy of the weights that it is packing
 _GRAPH, _WEIGHTS, _ARRAY, _CHECKSUM = "graph.onnx", "antiphon-graph.data", "array.npy", "checksum"
 
 
@@ -56,18 +57,24 @@ class GraphCache:
                 )
             self._folder.mkdir(exist_ok=True)
 
-    def open(self, builds: Mapping[str, Callable[[], bytes]]) -> list[onnxruntime.InferenceSession]:
-        """Opens each named graph, and builds those that are not here."""
-        # One thread reads and checks the next files, while this one packs the weights.
-        with ThreadPoolExecutor(1) as checker:
-            found = zip(builds, checker.map(self._intact, builds), strict=True)
+    def open(
+        self, builds: Mapping[str, Callable[[], bytes]]
+    ) -> Callable[[], list[InferenceSession]]:
+        """Starts to open the named graphs. The result waits, and builds those that are not here."""
+        # Checking a graph and packing its weights both release the interpreter's lock.
+        threads = ThreadPoolExecutor(min(THREADS, _MOST_THREADS))
+        opening = {name: threads.submit(self._saved, name) for name in builds}
+        threads.shutdown(wait=False)
+
+        def wait() -> list[InferenceSession]:
             label = f"Loading {one_line(self._model)}"
-            return [
-                open_graph(folder / _GRAPH if folder else self._built(name, builds[name]))
-                for name, folder in tqdm(
-                    found, label, len(builds), leave=False, disable=None, unit="layer"
-                )
-            ]
+            names = tqdm(builds, label, leave=False, disable=None, unit="layer")
+            return [opening[n].result() or open_graph(self._built(n, builds[n])) for n in names]
+
+        return wait
+
+    def _saved(self, name: str) -> InferenceSession | None:
+        return open_graph(folder / _GRAPH) if (folder := self._intact(name)) else None
 
     def _built(self, name: str, build: Callable[[], bytes]) -> bytes:
         data = build()

@@ -49,10 +49,17 @@ def dismiss_torch_helpers() -> None:
     While GNU OpenMP has more threads than cores, even idle ones, the busy ones sleep between
     operations, and a small model runs a third slower.
     """
-    if sys.platform == "linux" and (
-        pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
-    ):
-        pause(_SOFT_PAUSE)
+    _call_if_linked("omp_pause_resource_all", _SOFT_PAUSE)
+
+
+def release_free_memory() -> None:
+    """Gives back what packing the weights has left between them in glibc's heap."""
+    _call_if_linked("malloc_trim", 0)
+
+
+def _call_if_linked(name: str, argument: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(argument)
 
 
 def _share_memory() -> None:

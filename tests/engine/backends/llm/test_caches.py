@@ -89,7 +89,7 @@ async def test_graphs_are_built_again_only_if_damaged_or_out_of_date(load, tmp_p
     assert (await reply(load(), "Why?"), len(built)) == (words, 4)
 
     os.utime(tmp_path / "model/model.safetensors", (1, 1))
-    load()
+    await reply(load(), "Why?")
     assert len(built) == 7 and not file.exists()
 
 

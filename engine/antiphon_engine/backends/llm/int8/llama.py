@@ -1,6 +1,6 @@
 """The Llama family's decoder runs here as onnxruntime graphs, with 8-bit weights."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -91,7 +91,13 @@ class Int8Llama:
         pairs = enumerate(zip([None, *layers], [*layers, None], strict=True))
         builds = {f"layer-{at}": partial(_between, *pair) for at, pair in pairs}
         builds["head"] = partial(_head, model.norm, head)
-        *self._between, self._head = graphs.open(builds)
+        self._graphs: list[onnxruntime.InferenceSession] = []
+        self._opening: Callable[[], list[onnxruntime.InferenceSession]] | None = graphs.open(builds)
+
+    def finish_loading(self) -> None:
+        """Wait for the graphs, which open in the background, and let the float weights go."""
+        if self._opening:
+            self._graphs, self._opening = self._opening(), None
 
     def embed(self, tokens: Sequence[int]) -> Floats:
         rows: Floats = self._table[list(tokens)].astype(np.float32) * self._embedding_scale
@@ -109,12 +115,14 @@ class Int8Llama:
 
     def layers(self, batch: Sequence[tuple[KvCache, Floats]]) -> Generator[Floats | None]:
         """Run `forward` a layer at a time. It yields None after each, and then the result."""
+        self.finish_loading()
+        first, *between, _ = self._graphs
         spans, ends = self._spans(batch), np.cumsum([len(rows) for _, rows in batch])
         x = np.concatenate([rows for _, rows in batch])[None]
-        x, qkv = self._between[0].run(None, {"x": x})
+        x, qkv = first.run(None, {"x": x})
         mixed = np.empty((1, ends[-1], qkv.shape[2] - 2 * self._kv_heads * self._head_size), "f4")
         results = [OrtValue.ortvalue_from_numpy(mixed[:, span.rows]) for span in spans]
-        for layer, stage in enumerate(self._between[1:]):
+        for layer, stage in enumerate(between):
             for span, result in zip(spans, results, strict=True):
                 binding = span.cache.bindings[layer]
                 binding.bind_cpu_input("qkv", qkv[:, span.rows])
@@ -143,7 +151,7 @@ class Int8Llama:
         return spans
 
     def logits(self, hidden: Floats) -> Floats:
-        logits: Floats = self._head.run(None, {"x": hidden[None]})[0][0] * self._logit_scale
+        logits: Floats = self._graphs[-1].run(None, {"x": hidden[None]})[0][0] * self._logit_scale
         return logits
 
     def reserve(self, cache: KvCache, tokens: int) -> None:
