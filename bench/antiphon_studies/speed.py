@@ -82,6 +82,7 @@ def _greetings(server: Server) -> None:
 
 async def _greeting(server: Server, settings: dict[str, Any]) -> tuple[float, int]:
     """Returns the seconds to the first sound, and the prompt's tokens."""
+    await asyncio.sleep(0.5)  # for the last call to have ended
     began, heard = time.monotonic(), 0.0
     async with dial(server, voice_settings() | settings | solo.BRIEF) as wire:
         await wire.send("response.create", response={"instructions": "Greet the caller."})

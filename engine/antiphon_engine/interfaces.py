@@ -119,6 +119,7 @@ class DecodeOptions:
     opening: str = ""  # the reply so far, which generation goes on from
     grammar: str | None = None  # in llguidance's Lark; the reply ends with it
     decoding: Decoding = MODELS_OWN
+    is_whole: bool = False  # for a prefill: nothing will be added before the reply
 
 
 UNCONSTRAINED = DecodeOptions()

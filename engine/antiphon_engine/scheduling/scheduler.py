@@ -117,14 +117,21 @@ def choose(tasks: Sequence[ScheduledSteps]) -> list[ScheduledSteps]:
     if cancelled := [task for task in free if task.cancelled]:
         return cancelled[:1]
     # Of one job's tasks the newest goes first: a phrase is spoken before the next is written.
-    ready = sorted((t for t in reversed(free) if not t.control.paused), key=lambda t: t.control.due)
+    # But one that awaits a shared call lets the others catch up with it.
+    ready = [task for task in reversed(free) if not task.control.paused]
+    ready.sort(key=lambda task: (task.control.due, task.waiting is not None))
     if not ready or (wanted := ready[0].waiting) is None:
         return ready[:1]
-    batch: dict[SessionLock, ScheduledSteps] = {}
+    # A job's own tasks never share state, but two jobs of a session may.
+    batch, jobs = [], dict[SessionLock, JobControl]()
     for task in ready:
-        if task.waiting and (task.waiting.call, task.waiting.most) == (wanted.call, wanted.most):
-            batch.setdefault(task.control.lock, task)
-    return list(batch.values())[: wanted.most]
+        is_alike = task.waiting and (task.waiting.call, task.waiting.most) == (
+            wanted.call,
+            wanted.most,
+        )
+        if is_alike and jobs.setdefault(task.control.lock, task.control) is task.control:
+            batch.append(task)
+    return batch[: wanted.most]
 
 
 class Scheduler:

@@ -55,6 +55,7 @@ class Session:
 
     async def close(self) -> None:
         await asyncio.gather(*(part.close() for part in (self._tasks, self._drawings) if part))
+        self._jobs = None  # its caches are large, and must not wait for a collection of cycles
 
     def _dispatch(self, command: link.SessionCommand) -> None:
         if isinstance(command, link.InputCommand):

@@ -43,6 +43,8 @@ _UNSAID = "\0\ufe0e\ufe0f"
 
 # A stop counts only once the space after it has come: "2." may go on as "2.5".
 _BREAK = re.compile(r"(?<=\S)(?=\s)|(?<=[。！？，；])")
+# But an opening of plain words is whole at its mark, and the next token would cost a pass.
+_OPENING = re.compile(rf"(?:[^\W\d_]|[ '’]){{0,{_FIRST_CHARS - 2}}}[^\W\d_]{{1,20}}(?<=\w\w)[,!?]")
 _SENTENCE_END = re.compile(rf"[{signs.SENTENCE_STOPS}][\"')*_”’]*$")
 _CLAUSE_END = re.compile(r"[,;:，；][\"')*_”’]*$")
 # What is read together with the word after it: "Dr. Li", "5 kg", "May 3, 2027", "1. Mix".
@@ -82,6 +84,8 @@ class PhraseSplitter:
         return [rest] if rest else []
 
     def _phrase_end(self, hurry: bool) -> int:
+        if not self._spoken and (opening := _OPENING.match(self._text)):
+            return opening.end()
         wanted = min(max(_GROWTH * self._spoken, _FIRST_CHARS), _LONGEST_CHARS)
         for gap in _BREAK.finditer(self._text, self._unread, 2 * _LONGEST_CHARS):
             phrase, self._unread = self._text[: gap.start()], gap.start() + 1

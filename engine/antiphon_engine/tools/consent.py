@@ -17,6 +17,7 @@ _LOOKUP = (
 _AGREEMENT = 'Is this reply only an agreement, such as "yes" or "go ahead"? Answer yes or no.'
 _FAILURE = "Does this result of a function report an error or a failure? Answer yes or no."
 _OUTPUT_CHARS = 300
+_FEW_TOOLS = 6
 # Each lies between the chances that were measured for a true yes and a true no.
 _RULE_CHANCE, _LOOKUP_CHANCE, _AGREEMENT_CHANCE = 0.55, 0.8, 0.45
 _LONGEST_AGREEMENT_CHARS = 200
@@ -35,6 +36,9 @@ class Consent:
         self._lookups = {tool: self._lookups[tool] for tool in tools if tool in self._lookups}
         for tool in tools:
             await self.is_needed(messages, tool, control)
+        # With many tools, asking would hold up the reading of the user's words.
+        for tool in tools if len(tools) <= _FEW_TOOLS else ():
+            await self.only_looks_up(tool, control)
 
     async def is_needed(
         self, messages: Sequence[PromptMessage], tool: Tool, control: JobControl

@@ -4,9 +4,10 @@ In a dialogue such a model forgets to call, and says that it has. So it decides 
 own, where the dialogue is one request, and speaks in another, where results are notes in words.
 """
 
+import asyncio
 import json
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 from antiphon_engine.context import latest_words, uses_in, with_instruction
@@ -47,6 +48,7 @@ _REPEAT_CHANCE = 0.95  # of a tool, for it to be called just as it was in an ear
 _LOOKUP_CHANCE = 0.35  # for a lookup to be made, though another choice is likelier
 _OVERRULING_CHANCE = 0.15  # for a call to go before a likelier one of which nothing has been given
 _MOST_CHOICES = 3
+_WHOLE = DecodeOptions(is_whole=True)
 
 
 class DecidingCaller(BaseCaller):
@@ -68,6 +70,18 @@ class DecidingCaller(BaseCaller):
         told = prose.as_prose(messages, prose.results)
         return with_instruction(told, prose.abilities(toolbox.tools)) if toolbox else told
 
+    @asynccontextmanager
+    async def _reading(self, reply: ReplyBudget, is_wanted: bool) -> AsyncIterator[None]:
+        """Read the prompt of a reply with no call, in the same pass as the decision's."""
+        reads = [self.chat.prefill(reply.messages, reply.control, _WHOLE)] if is_wanted else []
+        # A fault here is met again, and reported, if the reply is made.
+        reading = asyncio.gather(*reads, return_exceptions=True)
+        try:
+            yield
+        finally:
+            reading.cancel()
+            await asyncio.wait([reading])  # so that the reply has the cache to itself
+
     async def _with_tools(
         self,
         reply: ReplyBudget,
@@ -81,7 +95,8 @@ class DecidingCaller(BaseCaller):
         )
         writer = CallWriter(draft, self._syntax, _offer(toolbox))
         decision = _Decision(draft, writer, messages, toolbox, made, self._consent)
-        async with aclosing(decision.calls()) as calls:
+        is_plain = not (toolbox.required or uses_in(messages[-1:]))
+        async with self._reading(reply, is_plain), aclosing(decision.calls()) as calls:
             async for call in calls:
                 spent = min(len(draft.tokens), reply.left)
                 reply.left, reply.cut_short = reply.left - spent, spent < len(draft.tokens)

@@ -76,11 +76,13 @@ def test_a_locked_or_paused_session_blocks_no_other():
     assert choose([task(1, lock=SessionLock(locked=True)), task(2, paused=True), other]) == [other]
 
 
-def test_a_batch_has_one_call_and_one_task_of_each_session():
+def test_a_batch_has_one_call_and_one_job_of_each_session():
     lock, call = SessionLock(), Batched(len, None)
     first, twin = task(1, lock=lock, waiting=call), task(2, lock=lock, waiting=call)
     second, unlike = task(3, waiting=call), task(4, waiting=Batched(sum, None))
     assert choose([first, twin, second, unlike]) == [first, second]
+    twin.control = first.control
+    assert choose([first, twin, second, unlike]) == [twin, first, second]
 
 
 async def test_a_step_that_raises_in_a_batch_fails_its_own_job_alone(scheduler):

@@ -22,6 +22,20 @@ def test_the_first_phrase_is_short_and_later_ones_are_longer():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("Of course!", ["Of course!"]),
+        ("Yes,", ["Yes,"]),
+        ("It is 1,", []),
+        ("So n!", []),
+        ("Dr.", []),
+    ],
+)
+def test_an_opening_of_plain_words_does_not_wait_for_the_next_token(text, phrases):
+    assert PhraseSplitter().feed(text) == phrases
+
+
 def test_in_a_hurry_the_whole_words_so_far_are_a_phrase():
     splitter = PhraseSplitter()
     assert splitter.feed("The sky is because air sca") == ["The sky is"]

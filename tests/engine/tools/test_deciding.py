@@ -37,6 +37,9 @@ class Model:
     def open(self):
         return self
 
+    async def prefill(self, *_):
+        pass
+
     async def generate(self, messages, max_tokens, control, options):
         yield PromptRead(1)
         grammar = options.grammar or ""

@@ -16,6 +16,7 @@ from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
 
 _LOWEST_TEMPERATURE = 1e-4  # below it, the scores could overflow
+_NEGLIGIBLE = 25.0  # a token so far below the best is a ten-billionth as likely
 
 Logits = torch.Tensor | Floats
 
@@ -102,7 +103,7 @@ class Sampler:
             cause = "The model's scores are not numbers, so its weights may be damaged."
             raise RequestError(ErrorCode.ENGINE_ERROR, cause)
         if settings.temperature:
-            token = self._drawn(torch.as_tensor(logits).float()[None] / settings.temperature)
+            token = self._drawn(torch.as_tensor(logits).float() / settings.temperature)
         self._counts[token] += 1
         return token
 
@@ -120,6 +121,11 @@ class Sampler:
     def _drawn(self, scores: torch.Tensor) -> int:
         if self._generator is None and (seed := self._settings.seed) is not None:
             self._generator = torch.Generator(scores.device).manual_seed(seed % 2**64)
+        # To sort a whole vocabulary would take a tenth as long as the model's pass.
+        tokens = (scores >= scores.max() - _NEGLIGIBLE).nonzero()[:, 0]
+        scores = scores[None, tokens]
         for warper in self._warpers:
             scores = warper(None, scores)
-        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._generator))
+        totals = scores[0].double().softmax(-1).cumsum(-1)
+        drawn = torch.rand(1, generator=self._generator, device=scores.device) * totals[-1]
+        return int(tokens[torch.searchsorted(totals, drawn, right=True)])

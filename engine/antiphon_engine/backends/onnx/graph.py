@@ -70,7 +70,8 @@ class Graph:
 
         x = self.op("MatMul", self.op("Reshape", x, [-1, len(turn)]), turn)
         x = self.op("Reshape", x, [1, -1, width])
-        reach = self.op("Add", self.op("ReduceMax", self.op("Abs", x), [-1]), np.float32(1e-12))
+        # Pooling is vectorised for any number of rows, and ReduceMax is not.
+        reach = self.op("Add", self.op("GlobalMaxPool", self.op("Abs", x)), np.float32(1e-12))
         step, zero = np.float32(1 / 127), np.uint8(128)
         x = self.op("QuantizeLinear", self.op("Div", x, reach), step, zero)
         y = self.op("Mul", self.op("MatMulIntegerToFloat", x, int8, step, scales, zero), reach)

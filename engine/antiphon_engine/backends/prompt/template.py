@@ -119,7 +119,7 @@ class Prompter:
         self, messages: Sequence[PromptMessage], decode_options: DecodeOptions = UNCONSTRAINED
     ) -> str:
         """Return the start of any prompt that adds to the opening, or else to the last message."""
-        if decode_options.opening:
+        if decode_options.opening or decode_options.is_whole:
             return self.render(messages, decode_options)
         last = PromptMessage(messages[-1].role, [*messages[-1].parts, _UNFINISHED])
         prompt = self.render([*messages[:-1], last], decode_options)

@@ -4,17 +4,20 @@ import itertools
 import os
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 
 from antiphon_engine.backends.llm.int8 import llama
+from antiphon_engine.backends.llm.int8.array_pool import ArrayPool
 from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.onnx import graph_cache
-from antiphon_engine.interfaces import PUBLIC_SALT, PromptMessage
+from antiphon_engine.interfaces import PUBLIC_SALT, DecodeOptions, PromptMessage
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.process.options import ModelOptions
 from tests.engine.backends.llm.test_other_models import text_model
+from tests.support.waiting import until
 
 UNSALTED = itertools.repeat("")
 RULES = PromptMessage("system", ["Answer in one word. " * 20])
@@ -53,6 +56,32 @@ async def test_any_salt_may_use_the_public_prefix_and_none_adds_to_it(load):
     assert public == 6 * BLOCK
     assert (await reply(model, "A secret. " * 20, "two"))[0] == public
     assert (await reply(model, "A secret. " * 20, "one"))[0] > public + 40
+
+
+async def test_a_reply_starts_from_a_prompt_that_was_read_whole_with_no_further_pass(load):
+    model, asked = load(), [RULES, PromptMessage("user", ["Why?"])]
+    _, words = await reply(model, "Why?", "one")
+    chat, control = model.open(), JobControl(SessionLock(), 0)
+    await chat.prefill(asked, control, DecodeOptions(is_whole=True))
+    model.read = None
+    _, *tokens = [each async for each in chat.generate(asked, 8, control)]
+    assert "".join(token.text for token in tokens) == words
+
+
+async def test_what_an_ended_cache_leaves_in_its_memory_changes_no_reply(load):
+    model = load()
+    words = await reply(model, "Why?", "one")
+    await until(lambda: model.network._memory._spare)
+    (spare,) = model.network._memory._spare
+    spare.fill(float("nan"))
+    assert await reply(model, "Why?", "two") == words and not np.isnan(spare).all()
+
+
+def test_spare_memory_keeps_to_its_budget():
+    pool, (old, new, huge) = ArrayPool(60), (np.ones(size, np.float32) for size in (8, 9, 16))
+    for each in (old, new, huge):
+        pool.give_back(each)
+    assert [pool.take(each.shape) is each for each in (old, huge, new, new)] == [0, 0, 1, 0]
 
 
 def test_the_prefix_cache_keeps_to_its_budget_and_loses_the_ends_of_old_prompts_first():

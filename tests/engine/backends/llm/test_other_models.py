@@ -153,7 +153,8 @@ def test_the_rest_of_the_llama_family_takes_the_int8_path(tmp_path, kind, more):
     for piece in (tokens[:500], tokens[500:-1]):
         served.network.forward([(cache, served.network.embed(piece))])
         cache.keys += piece
-    [logits] = served.decode([(cache, tokens[-1])])
+    last = served.network.forward([(cache, served.network.embed(tokens[-1:]))])
+    [logits] = served.network.logits(last)
     expected = model(torch.tensor([tokens])).logits[0, -1]
     assert torch.cosine_similarity(expected, torch.tensor(logits), dim=0) > 0.99
     assert 0.95 < torch.tensor(logits).norm() / expected.norm() < 1.05

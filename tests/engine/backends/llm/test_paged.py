@@ -228,6 +228,7 @@ async def test_with_little_memory_idle_contexts_give_way_and_are_read_again(serv
     monkeypatch.setattr(hardware, "free_bytes", lambda _: 900_000)
     model = serve("qwen3")
     assert (model.pool.pages, model.prompter.window) == (4, 4 * PAGE)
+    model.prefixes = None  # or nothing would need reading again
     contexts = [[PromptMessage("user", [word * 200])] for word in ("cat", "dog")]
     chats = [model.open(), model.open()]
     for turn in range(4):

@@ -31,6 +31,8 @@ from antiphon_engine.util import Floats
 
 _CHEAP_ROWS = 6  # past so many, a pass is bound by arithmetic, and a guess costs what it may save
 _MOST_GUESSES = 4
+_REPLY_ROOM = 96  # tokens
+_AWAITED_BATCH = 3  # prompts that users wait for share a pass, and no gate joins them
 _SHORTEST_STEP_SECONDS, _LONGEST_STEP_SECONDS = 0.01, 0.25
 
 
@@ -128,11 +130,14 @@ class Int8Runner(SharingRunner):
         self._drafter = Drafter(model.draft) if model.draft else None
         # Guesses that have been read into the cache past its keys, each with the logits after it.
         self._ahead: deque[tuple[int, Floats]] = deque()
+        # The last position that was read, its key and its state. A reply may start from there.
+        self._last_read: tuple[int, Key, Floats] | None = None
 
     def export(self, start: int) -> torch.Tensor:
         return self.cache.block(start).half()
 
     def restore(self, keys: Sequence[Key], blocks: Sequence[torch.Tensor]) -> None:
+        self._last_read = None
         self._model.network.reserve(self.cache, len(self.keys) + len(keys))
         for index, block in enumerate(blocks):
             self.cache.block(len(self.keys) + index * BLOCK).copy_(block)
@@ -141,12 +146,26 @@ class Int8Runner(SharingRunner):
     def prepare(self, prompt: Prompt) -> Work[None]:
         for picture in prompt.pictures.values():
             yield from self._model.encode(picture)
+        # Room for a short reply too, so that the cache seldom grows while someone waits.
+        size = len(prompt.keys)
+        self._model.network.reserve(self.cache, size + min(size // 4, _REPLY_ROOM))
 
     def keep(self, count: int) -> None:
         del self.keys[count:]
         self._ahead.clear()
 
     def extend(self, prompt: Prompt, stop: int, batch: int, control: JobControl) -> Work[Any]:
+        start, keys = len(self.keys), prompt.keys[len(self.keys) : stop]
+        last, self._last_read = self._last_read, None
+        if last and (start, keys) == (last[0], [last[1]]):
+            self.keys += keys
+            state = last[2]
+        else:
+            state = yield from self._read(prompt, stop, batch, control)
+        self._last_read = stop - 1, keys[-1], state
+        return state
+
+    def _read(self, prompt: Prompt, stop: int, batch: int, control: JobControl) -> Work[Any]:
         start, network = len(self.keys), self._model.network
         rows = network.embed(prompt.tokens(start, stop))
         for at, picture in prompt.pictures.items():
@@ -154,9 +173,8 @@ class Int8Runner(SharingRunner):
             if (low := max(start, at)) < (high := min(stop, at + len(own))):
                 rows[low - start : high - start] = own[low - at : high - at]
         if batch > 1 or not control.takes_spare_time:
-            return (
-                yield Batched(self._model.read, (self.cache, rows, prompt.keys[start:stop]), batch)
-            )
+            work = self.cache, rows, prompt.keys[start:stop]
+            return (yield Batched(self._model.read, work, batch if batch > 1 else _AWAITED_BATCH))
         # A waiting user may arrive at any moment, and a large model's pass is long.
         step_ends = _step_end(control)
         for hidden in network.layers([(self.cache, rows)]):

@@ -1,5 +1,6 @@
 """The Llama family's decoder runs here as onnxruntime graphs, with 8-bit weights."""
 
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from onnx import TensorProto
 from onnxruntime import OrtValue
 
 from antiphon_engine.backends.llm.int8 import vision
+from antiphon_engine.backends.llm.int8.array_pool import ArrayPool
 from antiphon_engine.backends.llm.local_chat import Key
 from antiphon_engine.backends.llm.prefix_cache import BLOCK
 from antiphon_engine.backends.onnx.graph import Graph
@@ -20,6 +22,7 @@ from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.util import Floats
 
 _CACHE_BLOCK = 512  # tokens
+_SPARE_TOKENS = 3_072  # so much of the memory of ended caches is kept for new ones
 _SHORT_CACHE = 256  # one for a single question takes less
 
 
@@ -43,10 +46,16 @@ class KvCache:
         self.keys: list[Key] = []
         self.memory: Floats = np.zeros((0, 0, 0, 0, 0, 0), np.float32)
         self.bindings: list[onnxruntime.IOBinding] = []
+        self._give_back: Callable[[], object] = lambda: None
 
     @property
     def room(self) -> int:
         return int(self.memory.shape[4])
+
+    def hold(self, memory: Floats, pool: ArrayPool) -> None:
+        """Take this memory for as long as the cache lives, and give back what it had."""
+        self._give_back()
+        self.memory, self._give_back = memory, weakref.finalize(self, pool.give_back, memory)
 
     def block(self, start: int) -> torch.Tensor:
         return torch.from_numpy(self.memory[..., start : start + BLOCK, :])
@@ -82,6 +91,8 @@ class Int8Llama:
         self._layers = len(model.layers)
         self._kv_heads = config.num_key_value_heads
         self._head_size = _head_size(config)
+        token_bytes = self._layers * 2 * self._kv_heads * self._head_size * 4
+        self._memory = ArrayPool(_SPARE_TOKENS * token_bytes)
         layers = list(model.layers)
         # Some layers of SmolLM3 have no positions.
         rotary = [bool(getattr(layer.self_attn, "use_rope", True)) for layer in layers]
@@ -159,10 +170,11 @@ class Int8Llama:
             return
         block = _CACHE_BLOCK if tokens > _SHORT_CACHE else _SHORT_CACHE // 2
         room = -(-tokens // block) * block
-        memory = np.zeros((self._layers, 2, 1, self._kv_heads, room, self._head_size), np.float32)
+        memory = self._memory.take((self._layers, 2, 1, self._kv_heads, room, self._head_size))
         if kept := len(cache.keys):
             memory[..., :kept, :] = cache.memory[..., :kept, :]
-        cache.memory, cache.bindings = memory, [self._bind(*each) for each in enumerate(memory)]
+        cache.hold(memory, self._memory)
+        cache.bindings = [self._bind(*each) for each in enumerate(memory)]
 
     def _bind(self, layer: int, memory: Floats) -> onnxruntime.IOBinding:
         binding, outputs = self._attention[layer].io_binding(), self._outputs[layer][1:]
