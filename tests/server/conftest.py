@@ -12,7 +12,8 @@ def app():
 
 @pytest.fixture(scope="package")
 def default_server(app):
-    with running("serve", "--port=0", f"--allow-origin={app.url}") as server:
+    # A slow machine would admit fewer calls than some tests make.
+    with running("serve", "--port=0", f"--allow-origin={app.url}", "--engine-sessions=5") as server:
         yield server.wait_ready()
         assert "Traceback" not in server.errors(), server.errors()
 

@@ -5,10 +5,8 @@ import re
 
 import openai
 import pytest
-import torch
 
 from antiphon_client.internal.files import read_audio
-from antiphon_engine.backends.onnx.runtime import THREADS
 from tests.support.media import b64, noise, silence, speech
 from tests.support.servers import calling, check_event, words_of
 
@@ -239,12 +237,6 @@ async def test_speech_over_a_reply_ends_it_and_unheard_words_are_dropped(server)
         kept = (await call.until("conversation.item.retrieved"))["item"]["content"][0]["transcript"]
         assert words_of(response).startswith(kept) and kept != words_of(response)
         assert not call.of("output_audio.delta")
-
-
-def test_it_has_room_for_five_calls_on_two_cores(server):
-    if torch.cuda.is_available():
-        pytest.skip("is for a CPU")
-    assert sum(server.metric("antiphon_engine_room").values()) == min(16, 5 * THREADS // 2)
 
 
 async def test_calls_dropped_at_random_moments_leave_nothing_and_harm_no_other(server):

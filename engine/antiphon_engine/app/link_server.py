@@ -15,6 +15,7 @@ import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
+from antiphon_engine.app.capacity import CapacityMeter
 from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
 from antiphon_engine.scheduling.scheduler import NOTE_MAX_WAIT, Scheduler, SessionTasks
 from antiphon_engine.session.jobs import preload
@@ -49,9 +50,10 @@ class EngineServer:
         scheduler: Scheduler,
         info: link.EngineInfo,
         diffuser: Diffuser | None = None,
+        meter: CapacityMeter | None = None,
     ) -> None:
         self._socket, self._scheduler, self._info = socket, scheduler, info
-        self._models, self._diffuser = models, diffuser
+        self._models, self._diffuser, self._meter = models, diffuser, meter
         self._gateways: dict[bytes, _Gateway] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._leaves_at: float | None = None
@@ -64,10 +66,22 @@ class EngineServer:
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            reader = tasks.create_task(self._read())
+            loops = [tasks.create_task(self._read())]
+            if self._meter:
+                loops.append(tasks.create_task(self._meter.run(self._is_idle, self._admit)))
             await self._supervise()
-            reader.cancel()
+            for loop in loops:
+                loop.cancel()
         await self._preloads.close()
+
+    def _is_idle(self) -> bool:
+        in_use = any(gateway.sessions for gateway in self._gateways.values())
+        return not (in_use or self._scheduler.task_count)
+
+    def _admit(self, calls: int) -> None:
+        if calls != self._info.capacity:
+            _log.info("By the cost of a turn here, the calls that it admits are now %d", calls)
+            self._info = msgspec.structs.replace(self._info, capacity=calls)
 
     async def _read(self) -> None:
         while True:
@@ -109,6 +123,8 @@ class EngineServer:
 
     def _pass_on(self, gateway: _Gateway, command: link.SessionCommand) -> None:
         if isinstance(command, link.Open):
+            if self._meter:
+                self._meter.give_way()
             self._close(gateway, command.session)
             gateway.sessions[command.session] = Session(
                 command.session,

@@ -7,12 +7,13 @@ import signal
 from collections.abc import Callable
 from contextlib import nullcontext
 
+from antiphon_engine.app.capacity import CapacityMeter
 from antiphon_engine.app.link_server import EngineServer, bound_socket
 from antiphon_engine.app.warm_up import warm_up, warm_up_drawing
-from antiphon_engine.backends.common.hardware import capacity, with_preset
+from antiphon_engine.backends.common.hardware import calls_in_memory, capacity, with_preset
 from antiphon_engine.backends.remote.chat import RemoteModel
-from antiphon_engine.interfaces import Diffuser, Models
-from antiphon_engine.scheduling.scheduler import Scheduler
+from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
+from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
 from antiphon_protocol import link
 from antiphon_protocol.process.launch import Launch
 from antiphon_protocol.process.options import EngineOptions
@@ -38,12 +39,28 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
             if models:
                 await warm_up(models, scheduler)
             info = _describe(options, models, diffuser)
-            server = EngineServer(socket, models, scheduler, info, diffuser)
+            server = EngineServer(
+                socket, models, scheduler, info, diffuser, _meter(options, models, scheduler)
+            )
             signal.signal(signal.SIGTERM, lambda *_: server.leave(options.drain_timeout))
             on_warm()
             await server.serve()
         finally:
             scheduler.stop()
+
+
+def _meter(
+    options: EngineOptions, models: Models | None, scheduler: Scheduler
+) -> CapacityMeter | None:
+    """Returns a meter if the CPU is what limits calls. A paid server is not used to measure."""
+    if not models or options.engine_sessions or options.asr_url or options.tts_url:
+        return None
+    if getattr(language := models.language, "device", None) != "cpu":
+        return None
+    history_bytes = language.history_tokens * getattr(language, "cache_bytes_a_token", 1)
+    weights = models.weight_count
+    most = max(capacity(options, weights), calls_in_memory(history_bytes, weights))
+    return CapacityMeter(models, SessionTasks(scheduler, cache_salt=PUBLIC_SALT), most)
 
 
 def _describe(

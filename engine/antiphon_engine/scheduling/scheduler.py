@@ -60,6 +60,7 @@ class JobControl:
     cancelled: bool = False
     served: float = field(default_factory=time.monotonic)
     spent: float = 0.0  # seconds of its steps since its last output
+    worked: float = 0.0  # and of all its steps
     cache_salt: str = ""  # its session's, for any cache that sessions share
     instructions_salt: str = ""  # if given, it is used for a prompt's instructions and tools
 
@@ -188,6 +189,10 @@ class Scheduler:
     def task_count(self) -> int:
         return len(self._tasks)
 
+    @property
+    def has_awaited_work(self) -> bool:
+        return any(task.control.deadline is not None for task in self._tasks.copy())
+
     def running_step(self) -> tuple[float, float, list[str]]:
         """Returns the age, the limit and the sessions of the step that is nearest to its limit."""
         now = time.monotonic()
@@ -212,6 +217,7 @@ class Scheduler:
             del self._running[device]
             share = (time.monotonic() - began) / len(batch)
             for task in batch:
+                task.control.worked += share
                 task.control.spent = 0.0 if task.gave_output else task.control.spent + share
             if (control := batch[0].control).deadline is not None and not control.takes_spare_time:
                 spare_from = time.monotonic() + HANDOVER_SECONDS

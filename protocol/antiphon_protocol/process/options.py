@@ -122,7 +122,7 @@ class ModelOptions(Struct, kw_only=True):
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
     engine_sessions: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        about("how many calls one engine holds (default: by its hardware)"),
+        about("how many calls one engine holds (default: by what a turn costs it)"),
     ] = None
 
     backend: Annotated[

@@ -35,7 +35,7 @@ def with_preset(options: _Options, engines: int = 1) -> _Options:
 
 
 def capacity(options: ModelOptions, weights: int = 0) -> int:
-    """Returns how many calls an engine holds. One too many slows every other, so it errs low."""
+    """Estimates how many calls an engine holds. One too many slows every other, so it errs low."""
     if options.engine_sessions:
         return options.engine_sessions
     if options.remote_url or (options.device != "cpu" and torch.cuda.is_available()):
@@ -43,6 +43,12 @@ def capacity(options: ModelOptions, weights: int = 0) -> int:
     is_large = weights > LARGE_MODEL_WEIGHTS
     each = limits.LARGE_MODEL_CALLS_A_CORE if is_large else limits.CALLS_A_CORE
     return min(limits.CALLS, int(each * THREADS))
+
+
+def calls_in_memory(history_bytes: int, weights: int) -> int:
+    """Returns how many calls' histories fit. A large model's tools take a second cache."""
+    each = history_bytes * (1.5 if weights > LARGE_MODEL_WEIGHTS else 1)
+    return min(limits.CALLS, int(memory_bytes() * _CACHES_SHARE / each))
 
 
 def memory_bytes() -> int:
@@ -71,7 +77,7 @@ def history_tokens(options: ModelOptions, config: Any, window: int, device: str)
     if device == "cpu":
         # A large model admits fewer calls than this, but a call with tools may have two caches.
         share = memory_bytes() * _CACHES_SHARE / capacity(options)
-        most = min(most, max(_LEAST_HISTORY_TOKENS, int(share / _cache_bytes_a_token(config))))
+        most = min(most, max(_LEAST_HISTORY_TOKENS, int(share / cache_bytes_a_token(config))))
     return min(most, window * 3 // 4)
 
 
@@ -113,7 +119,7 @@ class GraphRecorder:
         return replay
 
 
-def _cache_bytes_a_token(config: Any) -> int:
+def cache_bytes_a_token(config: Any) -> int:
     """Sizes a token's keys and values in float32. A model with no attention counts as one head."""
     heads = getattr(config, "num_attention_heads", 1)
     width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 1) // heads

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from antiphon_engine.backends.common.hardware import cache_bytes_a_token
 from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.llm.sampler import Logits, Sampler, chance_of, masked, sampling_params
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
@@ -30,6 +31,7 @@ from antiphon_engine.util import shared_prefix
 from antiphon_protocol.process.options import ModelOptions
 
 _T = TypeVar("_T")
+_WORTH_A_PASS = 8  # tokens; on a busy device, fewer wait for the pass that the reply makes anyway
 Work = Generator[Batched | None, Any, _T]  # scheduler steps that return a value, and send none
 Render = Callable[[Sequence[PromptMessage]], str]
 
@@ -150,6 +152,7 @@ class LocalModel(ABC):
     def __post_init__(self) -> None:
         self.device: str = self.network.requires_grad_(False).device.type
         self.weight_count: int = sum(weight.numel() for weight in self.network.parameters())
+        self.cache_bytes_a_token = cache_bytes_a_token(self.network.config.get_text_config())
         self.sees = self.processor is not None
         self.window: int | None = self.prompter.window
         self.prefill_slice = self.gate_slice = 32 if self.device == "cpu" else self.gpu_slice
@@ -233,7 +236,9 @@ class LocalChat:
         model.prompter.room_after(size := len(prompt.keys))
         with self.runner.in_use():
             kept = self._shared_prefix(prompt, size, control)
-            yield from self._read(prompt, kept, size, control)
+            is_crowded = control.deadline is None and model.scheduler.has_awaited_work
+            if not (is_crowded and size - kept < _WORTH_A_PASS):
+                yield from self._read(prompt, kept, size, control)
 
     def _generate(
         self,

@@ -68,7 +68,7 @@ class GraphCache:
 
         def wait() -> list[InferenceSession]:
             label = f"Loading {one_line(self._model)}"
-            names = tqdm(builds, label, leave=False, disable=None, unit="layer")
+            names = tqdm(builds, label, leave=False, disable=None, unit="layer")  # type: ignore[no-untyped-call]
             return [opening[n].result() or open_graph(self._built(n, builds[n])) for n in names]
 
         return wait
