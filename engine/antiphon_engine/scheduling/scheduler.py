@@ -70,6 +70,10 @@ class JobControl:
         return self.deadline is None or self.spent > _FAIR_SECONDS
 
     @property
+    def is_awaited(self) -> bool:
+        return self.deadline is not None and self.deadline < time.monotonic() + _AWAITED_SECONDS
+
+    @property
     def due(self) -> float:
         if self.deadline is None:
             return self.served + self.max_wait
@@ -221,7 +225,7 @@ class Scheduler:
                 task.control.spent = 0.0 if task.gave_output else task.control.spent + share
             if (control := batch[0].control).deadline is not None and not control.takes_spare_time:
                 spare_from = time.monotonic() + HANDOVER_SECONDS
-                if control.deadline < spare_from + _AWAITED_SECONDS:
+                if control.is_awaited:
                     self.expect_urgent()
             self._release(batch, ends)
             if any(task.gave_output for task in batch):

@@ -63,9 +63,10 @@ _IN_MARKUP = re.compile(rf"(?:{_LINE_START}\|[^\n]*|<(?:{_TAGS})(?: [\w-]+=[^<>]
 class PhraseSplitter:
     """The splitter cuts text into phrases that, joined, are exactly that text."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_written: bool = False) -> None:
+        """Text that `is_written` already keeps no one waiting, so its first phrase is not short."""
         self._text = ""
-        self._spoken = 0
+        self._spoken = _LONGEST_CHARS if is_written else 0
         self._unread = 0  # the gaps before this have been tried, and need not be again
         self._hurried_end = 0
 

@@ -138,7 +138,7 @@ class ReplyStream:
         resampler: Resampler,
         control: JobControl,
     ) -> None:
-        splitter = PhraseSplitter()
+        splitter = PhraseSplitter(is_written=self._request.script is not None)
         async for text in texts:
             left = math.inf if self._runs_dry is None else self._runs_dry - time.monotonic()
             for phrase in splitter.feed(text, hurry=left < _HURRY_SECONDS):

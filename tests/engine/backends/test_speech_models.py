@@ -156,5 +156,5 @@ def test_piper_in_chunks_makes_the_same_sound_as_piper_whole():
     style = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, normalize_audio=False)
     [expected] = library.synthesize(text, style)
     chunks = list(ours.vocode(ours.plan(expected.phonemes, 1.0, noise=0)))
-    assert len(chunks) > 3
+    assert len(chunks) >= 3
     np.testing.assert_allclose(np.concatenate(chunks), expected.audio_float_array, atol=1e-3)

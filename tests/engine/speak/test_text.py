@@ -36,6 +36,11 @@ def test_an_opening_of_plain_words_does_not_wait_for_the_next_token(text, phrase
     assert PhraseSplitter().feed(text) == phrases
 
 
+def test_text_that_is_written_already_is_spoken_in_sentences():
+    splitter = PhraseSplitter(is_written=True)
+    assert splitter.feed("Well, the sky is blue today. It") == ["Well, the sky is blue today."]
+
+
 def test_in_a_hurry_the_whole_words_so_far_are_a_phrase():
     splitter = PhraseSplitter()
     assert splitter.feed("The sky is because air sca") == ["The sky is"]

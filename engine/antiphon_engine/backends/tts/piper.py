@@ -20,8 +20,8 @@ from antiphon_engine.text.signs import audible
 from antiphon_engine.util import Floats
 
 # In latent frames, of about 12 ms each.
-_FIRST_STRETCH, _LONGEST_STRETCH = 32, 192
-_CHUNK = 32  # its activations fit the processor's cache
+_FIRST_STRETCH, _LONGEST_STRETCH = 32, 384
+_CHUNK = 96  # a longer step would keep another caller waiting
 _WIDE_MARGIN = 14  # how far the vocoder's convolutions reach to each side
 _MARGIN = 2  # and those after its first stage
 
@@ -46,16 +46,18 @@ class Piper:
         self.language: str = family or config.espeak_voice.split("-")[0]
 
     def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
-        return self._scheduler.stream(self._speak(phrase, speed), control)
+        return self._scheduler.stream(self._speak(phrase, speed, control), control)
 
-    def _speak(self, phrase: str, speed: float) -> Steps[Sound]:
+    def _speak(self, phrase: str, speed: float, control: JobControl) -> Steps[Sound]:
         phonemes = self._phonemes(audible(phrase, self._phonemes))
         if not phonemes:
             return
         latents = self.plan(phonemes, speed)
         yield None
         length = latents.shape[2] * self._voice.config.hop_length
-        yield from sounds(phrase, speed, self.vocode(latents), length, self.rate)
+        # Each stretch repeats the work of its margins, so it is short only if someone waits.
+        chunks = self.vocode(latents, _FIRST_STRETCH if control.is_awaited else _LONGEST_STRETCH)
+        yield from sounds(phrase, speed, chunks, length, self.rate)
 
     def _phonemes(self, text: str) -> list[str]:
         return [each for sentence in self._voice.phonemize(text) for each in sentence]
@@ -72,9 +74,9 @@ class Piper:
         latents: Floats = self._planner.run(None, feed | self._speaker)[0]
         return latents
 
-    def vocode(self, latents: Floats) -> Iterator[Floats]:
+    def vocode(self, latents: Floats, size: int = _FIRST_STRETCH) -> Iterator[Floats]:
         """Yields sound in chunks. The first stage sees far and costs little, so it takes more."""
-        start, size = 0, _FIRST_STRETCH
+        start = 0
         while start < latents.shape[2]:
             lead = min(start, _WIDE_MARGIN)
             stretch = latents[:, :, start - lead : start + size + _WIDE_MARGIN]
