@@ -48,7 +48,8 @@ def run(flags: list[str]) -> None:
     parser.add_argument("--preset", choices=["cpu", "small"], default="cpu")
     given, flags = parser.parse_known_args(flags)
     models = ModelOptions(preset=given.preset)
-    with own_server(f"--preset={given.preset}", *flags) as own:
+    # With a stated number of calls, the engine measures nothing while the other is being timed.
+    with own_server(f"--preset={given.preset}", "--max-sessions=4", *flags) as own:
         report.row("", "Antiphon, the other, and how many times as fast Antiphon is")
         if "transcription" in given.parts:
             with others.whisper_server(models.asr) as theirs:
@@ -100,6 +101,13 @@ def _speech(urls: _Urls) -> None:
     def seconds(url: str, text: str) -> float:
         return _post(url, "audio/speech", json={"input": text, "response_format": "pcm"})
 
+    def first_seconds(url: str, text: str) -> float:
+        began, body = time.monotonic(), {"input": text, "response_format": "pcm"}
+        with _CLIENT.stream("POST", f"{url}/v1/audio/speech", json=body) as response:
+            first, *_ = (time.monotonic() for _ in response.raise_for_status().iter_bytes())
+        return first - began
+
+    _compare("The first sound of a sentence", urls, _QUESTIONS * 2, first_seconds)
     _compare("Speaking a sentence", urls, _QUESTIONS * 2, seconds)
     long = " ".join([*_QUESTIONS, *_TOOL_REQUESTS] * 8)
     _compare(f"Speaking {len(long)} characters", urls, [_QUESTIONS[0], long], seconds)
@@ -123,10 +131,15 @@ def _chat(urls: _Urls, *, has_one_model: bool) -> None:
         turns = [[_picture(scene[0]), asked] for scene in scenery.scenes()[:5]]
         _compare("A turn with a picture", urls, turns, partial(answer_seconds, max_tokens=12))
     else:
-        tools = [{"type": "function", "function": tool} for tool in TOOLS]
-        _compare(
-            "A turn that calls a tool", urls, _TOOL_REQUESTS, partial(answer_seconds, tools=tools)
-        )
+        _compare("A turn that calls a tool", urls, _TOOL_REQUESTS, _call_seconds)
+
+
+def _call_seconds(url: str, request: str) -> float:
+    body = _body(request) | {"tools": [{"type": "function", "function": tool} for tool in TOOLS]}
+    response = _CLIENT.post(f"{url}/v1/chat/completions", json=body).raise_for_status()
+    if not (message := response.json()["choices"][0]["message"]).get("tool_calls"):
+        print(f"  {url} gave no call, but {message['content']!r}")
+    return response.elapsed.total_seconds()
 
 
 def _picture(jpeg: bytes) -> dict[str, Any]:

@@ -14,7 +14,8 @@ model = WhisperModel(sys.argv[1], "cpu", compute_type="int8", cpu_threads=os.cpu
 @app.post("/v1/audio/transcriptions")
 def transcribe(file: UploadFile) -> dict[str, str]:
     # It is greedy and skips silence, as Antiphon does.
-    segments, _ = model.transcribe(file.file, language="en", beam_size=1, vad_filter=True)
+    how = {"beam_size": 1, "temperature": 0, "without_timestamps": True, "vad_filter": True}
+    segments, _ = model.transcribe(file.file, language="en", **how)
     return {"text": "".join(segment.text for segment in segments)}
 
 

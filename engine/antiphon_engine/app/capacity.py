@@ -35,14 +35,15 @@ _TRANSCRIPTIONS, _REPLY_TOKENS, _REPLY_SECONDS = 3, 40, 8.0
 _WORK_SECONDS = 10.0
 # Other programs only ever slow a measurement, so the least of the latest ones counts.
 _FIRST_ROUNDS, _KEPT_ROUNDS = 3, 6
-_IDLE_SECONDS, _REST_SECONDS = 2.0, 600.0
+_IDLE_SECONDS, _DOUBT_SECONDS, _REST_SECONDS = 2.0, 20.0, 600.0
 
 
 class CapacityMeter:
     """The meter times a turn now and then, while the engine has nothing else to do."""
 
-    def __init__(self, models: Models, tasks: SessionTasks, most: int) -> None:
-        self._models, self._tasks, self._most = models, tasks, most
+    def __init__(self, models: Models, tasks: SessionTasks, estimate: int, most: int) -> None:
+        self._models, self._tasks = models, tasks
+        self._estimate, self._most = estimate, max(estimate, most)
         self._costs = deque[float](maxlen=_KEPT_ROUNDS)
         self._job: SessionTask[float] | None = None
 
@@ -62,9 +63,13 @@ class CapacityMeter:
                 _log.warning("Cannot measure how many calls this engine holds: %r", error)
                 return
             self._costs.append(job.task.result())
-            if len(self._costs) >= _FIRST_ROUNDS:
-                report(max(1, min(self._most, round(_WORK_SECONDS / min(self._costs)))))
-                await asyncio.sleep(_REST_SECONDS)
+            if len(self._costs) < _FIRST_ROUNDS:
+                continue
+            calls = max(1, min(self._most, round(_WORK_SECONDS / min(self._costs))))
+            # Another engine may still be loading, so it takes longer to be sure of a low figure.
+            if is_sure := calls >= self._estimate or len(self._costs) == _KEPT_ROUNDS:
+                report(calls)
+            await asyncio.sleep(_REST_SECONDS if is_sure else _DOUBT_SECONDS)
 
     def give_way(self) -> None:
         """Drops the measurement that is under way, since a session has opened."""

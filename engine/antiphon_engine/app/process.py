@@ -59,8 +59,8 @@ def _meter(
         return None
     history_bytes = language.history_tokens * getattr(language, "cache_bytes_a_token", 1)
     weights = models.weight_count
-    most = max(capacity(options, weights), calls_in_memory(history_bytes, weights))
-    return CapacityMeter(models, SessionTasks(scheduler, cache_salt=PUBLIC_SALT), most)
+    estimate, most = capacity(options, weights), calls_in_memory(history_bytes, weights)
+    return CapacityMeter(models, SessionTasks(scheduler, cache_salt=PUBLIC_SALT), estimate, most)
 
 
 def _describe(

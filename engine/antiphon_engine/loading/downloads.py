@@ -6,8 +6,6 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from huggingface_hub.errors import CachedRepoTreeNotFoundError, EntryNotFoundError
-
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hardware import with_preset
 from antiphon_engine.backends.common.load_errors import loading
@@ -36,12 +34,13 @@ def without_hub_if_downloaded(plan: ModelPlan) -> Iterator[None]:
         try:
             for model in models:
                 fetch(model, with_code=False)
-        except (OSError, ValueError, CachedRepoTreeNotFoundError, EntryNotFoundError):
+        except Exception:  # a load reports what matters, and any HTTP library may raise here
             return False
         return True
 
-    # Only its own code knows what a pipeline, or a model that comes with code, will ask for.
-    if plan.options.trust_remote_code or plan.in_role("diffusion model"):
+    # What vLLM, a pipeline or a model's own code will ask for is not known here.
+    has_own_loader = any(model.backend in ("vllm", "diffusers") for model in models)
+    if has_own_loader or plan.options.trust_remote_code:
         yield
         return
     with hub.offline():

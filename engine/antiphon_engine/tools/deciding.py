@@ -7,7 +7,7 @@ own, where the dialogue is one request, and speaks in another, where results are
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from antiphon_engine.context import latest_words, uses_in, with_instruction
@@ -73,9 +73,13 @@ class DecidingCaller(BaseCaller):
     @asynccontextmanager
     async def _reading(self, reply: ReplyBudget, is_wanted: bool) -> AsyncIterator[None]:
         """Read the prompt of a reply with no call, in the same pass as the decision's."""
-        reads = [self.chat.prefill(reply.messages, reply.control, _WHOLE)] if is_wanted else []
-        # A fault here is met again, and reported, if the reply is made.
-        reading = asyncio.gather(*reads, return_exceptions=True)
+
+        async def read() -> None:
+            with suppress(Exception):  # it is met again, and reported, if the reply is made
+                if is_wanted:
+                    await self.chat.prefill(reply.messages, reply.control, _WHOLE)
+
+        reading = asyncio.create_task(read())
         try:
             yield
         finally:
@@ -95,7 +99,10 @@ class DecidingCaller(BaseCaller):
         )
         writer = CallWriter(draft, self._syntax, _offer(toolbox))
         decision = _Decision(draft, writer, messages, toolbox, made, self._consent)
-        is_plain = not (toolbox.required or uses_in(messages[-1:]))
+        # In spare time no pass is shared, so a call would only wait for a prompt that it never uses.
+        is_plain = not (
+            toolbox.required or uses_in(messages[-1:]) or reply.control.takes_spare_time
+        )
         async with self._reading(reply, is_plain), aclosing(decision.calls()) as calls:
             async for call in calls:
                 spent = min(len(draft.tokens), reply.left)

@@ -49,13 +49,14 @@ class Priced:
 @pytest.fixture
 async def start(scheduler, monkeypatch):
     monkeypatch.setattr(capacity, "_IDLE_SECONDS", 0.001)
+    monkeypatch.setattr(capacity, "_DOUBT_SECONDS", 0.001)
     tasks = []
 
     def start(priced, most=16, is_idle=lambda: True):
         models = SimpleNamespace(
             voices=SimpleNamespace(all=[priced]), transcriber=priced, language=priced
         )
-        meter, reports = capacity.CapacityMeter(models, SessionTasks(scheduler), most), []
+        meter, reports = capacity.CapacityMeter(models, SessionTasks(scheduler), 3, most), []
         tasks.append(asyncio.create_task(meter.run(is_idle, reports.append)))
         return meter, reports
 
@@ -71,7 +72,7 @@ async def start(scheduler, monkeypatch):
 async def test_a_faster_machine_admits_more_and_a_busy_moment_does_not_count(
     start, token_seconds, most, calls
 ):
-    _, reports = start(Priced(token_seconds, (9, 1, 9)), most)
+    _, reports = start(Priced(token_seconds, (99, 99, 1, 99, 99, 99)), most)
     await until(lambda: reports)
     assert reports == [calls]
 

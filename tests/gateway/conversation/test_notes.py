@@ -16,7 +16,7 @@ def test_a_responses_instructions_follow_the_conversation_for_that_response_only
     call.send("response.create", response={"instructions": "You are Tessa.\nGreet the caller."})
     system, user = call.last(link.Generate).request.context
     assert system.parts == ("You are Tessa.",)
-    assert user.parts[0].text.endswith("user: Greet the caller.]")
+    assert user.parts[0].text.endswith("user: Greet the caller. Add nothing more.]")
     call.answer("Hello.")
     ask(call, "Hi.")
     assert call.context() == [("assistant", "Hello."), ("user", "Hi.")]
