@@ -122,7 +122,9 @@ def test_a_picture_stays_and_a_camera_is_turned_off(evaluate, tmp_path):
 def test_a_greeting_has_its_own_instructions_and_a_case_may_have_too(evaluate):
     turns = ['greet = "Welcome them."', 'text = "Recite.", expect.all = ["table"]']
     greeting, recited = evaluate(case(*turns)).replies
-    assert greeting.endswith(": Welcome them.]") and recited == "You serve table 12."
+    assert (
+        greeting.endswith(": Welcome them. Add nothing more.]") and recited == "You serve table 12."
+    )
     assert evaluate(case(*turns, more='instructions = "Be brief."')).replies[1] == "Be brief."
 
 
@@ -224,7 +226,9 @@ def test_a_turn_is_timed_to_its_first_output(evaluate):
 
 def test_a_pause_comes_before_its_turn_and_is_not_part_of_its_time(evaluate):
     began = time.monotonic()
-    first, second = evaluate(case('text = "One."', 'text = "Two.", pause = 1.5')).turns
+    first, second = evaluate(
+        case('text = "One."', 'text = "Two.", pause = 1.5, expect.all = ["two"]')
+    ).turns
     assert time.monotonic() - began >= 1.5 > second["first_output_seconds"]
     assert second["input_tokens"] >= first["input_tokens"] >= 0
 

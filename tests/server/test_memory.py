@@ -23,11 +23,11 @@ async def test_a_handbook_that_cannot_fit_fails_its_response_and_the_next_works(
     async with calling(server) as call:
         item = {"type": "message", "role": role, "content": content}
         await call.send("conversation.item.create", item=item)
-        await call.write("What does the handbook say about refunds?")
+        await call.write("What is the capital of France?")
         await call.send("response.create")
         error = (await call.response())["status_details"]["error"]
         assert error["code"] == "context_length_exceeded"
-        assert "Paris" in await call.ask("Never mind that. What is the capital of France?")
+        assert "Paris" in await call.ask("What is the capital of France?")
 
 
 @pytest.mark.slow

@@ -184,8 +184,8 @@ async def test_the_servers_instructions_are_read_for_a_caller_who_shares_nothing
 
 
 async def test_a_secrets_prompt_is_shared_but_nothing_that_its_user_says_or_sets(server):
-    async def cached(instructions, words, **changes):
-        body = {"session": {"type": "realtime", "instructions": instructions}}
+    async def cached(minted, words, **changes):
+        body = {"session": {"type": "realtime", "instructions": minted}}
         secret = server.post("/v1/realtime/client_secrets", body).json()["value"]
         async with calling(
             server, additional_headers={"Authorization": f"Bearer {secret}"}

@@ -99,7 +99,7 @@ class DecidingCaller(BaseCaller):
         )
         writer = CallWriter(draft, self._syntax, _offer(toolbox))
         decision = _Decision(draft, writer, messages, toolbox, made, self._consent)
-        # In spare time no pass is shared, so a call would only wait for a prompt that it never uses.
+        # In spare time no pass is shared, so a call would wait for a prompt that it never uses.
         is_plain = not (
             toolbox.required or uses_in(messages[-1:]) or reply.control.takes_spare_time
         )
