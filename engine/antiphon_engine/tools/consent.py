@@ -10,6 +10,10 @@ from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.link import Tool
 
 _RULE = "Do your instructions tell you to ask for my confirmation before you act? Answer yes or no."
+_NO_RULE = (
+    "Do your instructions tell you to act straight away, without asking for my confirmation? "
+    "Answer yes or no."
+)
 _LOOKUP = (
     "Does this function only look up information, without booking, sending or changing anything? "
     "Answer yes or no."
@@ -20,6 +24,7 @@ _OUTPUT_CHARS = 300
 _FEW_TOOLS = 6
 # Each lies between the chances that were measured for a true yes and a true no.
 _RULE_CHANCE, _LOOKUP_CHANCE, _AGREEMENT_CHANCE = 0.55, 0.8, 0.45
+_RULE_MARGIN = 0.3
 _LONGEST_AGREEMENT_CHARS = 200
 
 
@@ -46,9 +51,15 @@ class Consent:
         if (instructions := messages[0]).role != "system":
             return False
         if instructions != self._instructions:
-            self._has_rule = await self._ask(_RULE, control, instructions) >= _RULE_CHANCE
+            self._has_rule = await self._demands_a_yes(instructions, control)
             self._instructions = instructions
         return self._has_rule and not await self.only_looks_up(tool, control)
+
+    async def _demands_a_yes(self, instructions: PromptMessage, control: JobControl) -> bool:
+        """Any mention of confirming sways one question, so the opposite is asked too."""
+        if (chance := await self._ask(_RULE, control, instructions)) < _RULE_CHANCE:
+            return False
+        return chance - await self._ask(_NO_RULE, control, instructions) >= _RULE_MARGIN
 
     async def only_looks_up(self, tool: Tool, control: JobControl) -> bool:
         if tool not in self._lookups:

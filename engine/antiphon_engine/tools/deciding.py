@@ -6,6 +6,7 @@ own, where the dialogue is one request, and speaks in another, where results are
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -173,6 +174,8 @@ class _Decision:
                 is_doubtful = bool(rank) and not await self._is_worth_a_look(tool, chance)
                 if is_doubtful and not (is_follow_up and self._may_complete(tool)):
                     continue
+                if not is_doubtful and (lookup := await self._prerequisite(tool)):
+                    return lookup
                 if call := await self._attempt(
                     tool, chance, is_first=not rank, is_doubtful=is_doubtful
                 ):
@@ -193,6 +196,19 @@ class _Decision:
             yield rank, tool, chance
             if left < _LEAST_CHANCE:
                 return
+
+    async def _prerequisite(self, tool: Tool) -> tuple[Tool, FunctionCall] | None:
+        """Return a lookup not yet made, which this tool's parameters name as their source."""
+        for other in self.toolbox.tools:
+            is_named = other is not tool and _names(tool, other)
+            if (
+                is_named
+                and not _was_called(other, self.messages)
+                and await self.consent.only_looks_up(other, self.draft.control)
+                and (call := await self._attempt(other, 1.0, is_first=False, is_doubtful=False))
+            ):
+                return other, call
+        return None
 
     async def _is_worth_a_look(self, tool: Tool, chance: float) -> bool:
         """A needless lookup costs a moment, and one that is not made costs the answer."""
@@ -247,6 +263,15 @@ class _Decision:
     def _may_complete(self, tool: Tool) -> bool:
         needs_several = len(json.loads(tool.parameters).get("required") or ()) > 1
         return needs_several and not _was_called(tool, self.messages)
+
+
+def _names(tool: Tool, other: Tool) -> bool:
+    schema = json.loads(tool.parameters)
+    required = [(schema.get("properties") or {}).get(key) for key in schema.get("required") or ()]
+    described = " ".join(
+        str(each.get("description", "")) for each in required if isinstance(each, dict)
+    )
+    return other.name in re.findall(r"[\w-]+", described)
 
 
 def _was_called(tool: Tool, messages: Sequence[PromptMessage]) -> bool:

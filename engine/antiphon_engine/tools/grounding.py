@@ -31,6 +31,8 @@ _JSON_TOKEN = re.compile(
     r'\s*("(?:[^"\\]|\\.)*"|[-\d][\d.eE+-]*(?=[\s,\]}])|true|false|null|[][{}:,])'
 )
 _DEEPEST_SCHEMA = 16
+_LONG_NUMBER_DIGITS = 5  # a shorter one, such as a time, may match an example by chance
+_PLACEHOLDER = re.compile(r"\[([^\W\d][^][]*)\]")
 _DIGITS = {num2words(digit): str(digit) for digit in range(10)} | {"oh": "0"}
 _LARGER = [*map(num2words, [*range(10, 20), *range(20, 100, 10)]), "hundred", "thousand"]
 _DIGIT = re.compile(rf"\b(?:(double|triple) )?({'|'.join(_DIGITS)})\b", re.IGNORECASE)
@@ -90,6 +92,17 @@ class Evidence:
         outputs = (_unescaped(use.output or "") for use in uses_in(messages))
         self.told = Words(itertools.chain(theirs, seen, outputs))  # by the user, a tool or the eyes
         self._named = Words(part for _, part in parts)
+        own = (p for role, p in parts if role == "assistant" and isinstance(p, str))
+        self._blanks = Words(_PLACEHOLDER.findall(" ".join(own)))
+
+    def is_sample(self, value: object, declaration: Words) -> bool:
+        """Say whether a value is only a tool's example of a number, or a blank such as "[Name]".
+
+        A model is sure of whatever it copies, so its chance tells nothing here.
+        """
+        is_long_number = sum(map(str.isdigit, str(value))) >= _LONG_NUMBER_DIGITS
+        is_copied = self._blanks.quote(value) or (is_long_number and declaration.quote(value))
+        return is_copied and not self.told.quote(value)
 
     def supports(self, leaf: Leaf) -> bool:
         value, chance = leaf.value, leaf.chance
@@ -117,6 +130,7 @@ class ArgumentCheck:
 
     def __init__(self, tool: Tool, evidence: Evidence) -> None:
         self._root, self._evidence = json.loads(tool.parameters), evidence
+        self._declaration = Words([tool.description, tool.parameters])
 
     def missing(self, tokens: Sequence[Token]) -> str | None:
         """Describe the first required value so far that nobody has given."""
@@ -158,7 +172,9 @@ class ArgumentCheck:
                 schemas = [branch for each in inner for branch in self._branches(each)]
             is_required = optional is None
             if not any(_offers(each, leaf.value, is_required=is_required) for each in schemas) and (
-                leaf.value is None or not self._evidence.supports(leaf)
+                leaf.value is None
+                or not self._evidence.supports(leaf)
+                or self._evidence.is_sample(leaf.value, self._declaration)
             ):
                 yield leaf, optional, schemas
 

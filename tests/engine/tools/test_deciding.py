@@ -29,7 +29,7 @@ BOOKED = PromptMessage("assistant", [ToolUse("a", "book", json.dumps(BOOKING), "
 class Model:
     """It gives each name a chance, and speaks by repeating the end of its prompt."""
 
-    call_syntax = _TAGGED
+    call_syntax, acts_at_once = _TAGGED, 0.1
 
     def __init__(self, must_confirm=False, who="Ann", **chances):
         self.chances, self.who, self.must_confirm, self.request = chances, who, must_confirm, None
@@ -57,6 +57,8 @@ class Model:
 
     async def score_choice(self, messages, yes, no, control):
         question = messages[-1].parts[0]
+        if "straight away" in question:
+            return self.acts_at_once
         if "instructions" in question:
             return float(self.must_confirm)
         return float(question.endswith(("find.", "Reply: Yes.", "Result: Busy")))
@@ -79,6 +81,25 @@ async def test_the_decision_reads_the_instructions_and_the_dialogue_as_one_reque
     system, request = model.request
     assert system.parts[0] == "Take bookings."
     assert request.parts == ["User: Friday.", "Assistant: Who for?", "User: Ann. Assistant: Done."]
+
+
+async def test_instructions_that_only_mention_confirming_demand_no_yes():
+    model = Model(must_confirm=0.6, book=1.0)
+    assert not (await reply(model, dialogue("Friday, for Ann.")))[1]
+    model.acts_at_once = 0.5
+    assert (await reply(model, dialogue("Friday, for Ann.")))[1] == [("book", BOOKING)]
+
+
+async def test_a_lookup_that_a_parameter_names_is_made_first_and_once():
+    schema = {"properties": {"who": {"description": "As find gave it"}}, "required": ["who"]}
+    tools = Toolbox((tool("find", "day"), Tool("book", "It can book.", json.dumps(schema))))
+    said = dialogue("Friday, for Ann.")
+    _, calls = await written(open_caller(Model(book=1.0)), tools, said)
+    assert calls == [("find", {"day": "Friday"})]
+    said.append(PromptMessage("assistant", [ToolUse("a", "find", '{"day": "Friday"}', "Ann")]))
+    assert (await written(open_caller(Model(book=1.0)), tools, said))[1] == [
+        ("book", {"who": "Ann"})
+    ]
 
 
 async def test_a_missing_argument_is_asked_for():

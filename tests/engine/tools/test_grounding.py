@@ -142,3 +142,20 @@ def test_a_required_choice_that_nobody_made_is_asked_for(chance, missing):
     schema = {"properties": {"day": {"enum": ["Monday", "Friday"]}}, "required": ["day"]}
     check = ArgumentCheck(Tool("book", "", json.dumps(schema)), Evidence(DIALOGUE))
     assert check.missing(written('{"day": ', ('"Friday"', chance), "}")) == missing
+
+
+@pytest.mark.parametrize(
+    ("said", "value", "stands"),
+    [
+        ("Hello.", "555-0100", False),
+        ("It's 555 0100.", "555-0100", True),
+        ("Hello.", "First Name Last Name", False),
+        ("Seven in the evening.", "19:00", True),
+    ],
+)
+def test_an_example_or_a_blank_is_no_value_however_sure_the_model_is(said, value, stands):
+    schema = {"properties": {"x": {"description": "Such as 555-0100 or 19:00"}}, "required": ["x"]}
+    asked = PromptMessage("assistant", ["Hi [First Name] [Last Name]. Is it like 555-0100?"])
+    evidence = Evidence([asked, PromptMessage("user", [said])])
+    missing = ArgumentCheck(Tool("f", "", json.dumps(schema)), evidence).missing
+    assert (missing(written(json.dumps({"x": value}))) is None) == stands
