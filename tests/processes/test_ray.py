@@ -89,6 +89,7 @@ async def scenario(cluster):
 
 def test_calls_spread_over_two_nodes_and_survive_the_loss_of_one():
     if IS_CUT_OFF:
+        os.environ.update(PARROT)  # for the nodes' engines, since conftest has cleared it
         with two_nodes() as cluster:
             asyncio.run(scenario(cluster))
         return
