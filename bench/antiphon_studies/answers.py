@@ -34,6 +34,7 @@ def run(flags: list[str]) -> None:
     parser.add_argument("--sets", nargs="+", choices=_SETS, default=_SETS)
     parser.add_argument("--url", help="a server that is running already")
     parser.add_argument("--results", type=Path, help="a folder for each set's replies")
+    parser.add_argument("--reply-tokens", type=int, help="a cap, for a model that may never stop")
     given, flags = parser.parse_known_args(flags)
     with contextlib.ExitStack() as stack:
         server = Server(given.url or stack.enter_context(own_server(*flags)).url)
@@ -41,6 +42,8 @@ def run(flags: list[str]) -> None:
             path = str(_CASES / given.half / f"{name}.toml")
             is_held_out = given.half == "held-out"
             cases = bfcl.cases(held_out=is_held_out) if name == "bfcl" else script.load(path)
+            for case in cases if given.reply_tokens else ():
+                case.session = merged(case.session, {"max_output_tokens": given.reply_tokens})
             for case in cases if name == "memory" else ():
                 case.session = merged(case.session, _SHORT_HISTORY)
                 for turn in case.turns:
