@@ -149,7 +149,9 @@ async def test_guesses_save_passes_and_change_no_token(
 
     async def written():
         passes.clear()
-        asked, options = [PromptMessage("user", [question])], DecodeOptions(decoding=decoding)
+        # A sampled reply may not repeat the words at all, unless it has begun to.
+        options = DecodeOptions(opening="" if draft else " the quick brown", decoding=decoding)
+        asked = [PromptMessage("user", [question])]
         outputs = served.open().generate(asked, 32, JobControl(SessionLock(), 0), options)
         return [each async for each in outputs][1:], len(passes)
 
