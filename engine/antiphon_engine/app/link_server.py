@@ -74,9 +74,12 @@ class EngineServer:
                 loop.cancel()
         await self._preloads.close()
 
+    @property
+    def _is_empty(self) -> bool:
+        return not any(gateway.sessions for gateway in self._gateways.values())
+
     def _is_idle(self) -> bool:
-        in_use = any(gateway.sessions for gateway in self._gateways.values())
-        return not (in_use or self._scheduler.task_count)
+        return self._is_empty and not self._scheduler.task_count
 
     def _admit(self, calls: int) -> None:
         if calls != self._info.capacity:
@@ -197,8 +200,7 @@ class EngineServer:
             if age > limit + _HUNG_GRACE_SECONDS:
                 _log.error("Ending, to be started again: a step has run for %.0f s", age)
                 os._exit(1)  # a thread cannot be stopped
-            is_empty = not any(gateway.sessions for gateway in self._gateways.values())
-            if leaves_at is not None and (is_empty or time.monotonic() >= leaves_at):
+            if leaves_at is not None and (self._is_empty or time.monotonic() >= leaves_at):
                 return
 
 

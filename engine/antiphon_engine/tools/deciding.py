@@ -8,7 +8,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from antiphon_engine.context import latest_words, uses_in, with_instruction
@@ -72,13 +72,12 @@ class DecidingCaller(BaseCaller):
         return with_instruction(told, prose.abilities(toolbox.tools)) if toolbox else told
 
     @asynccontextmanager
-    async def _reading(self, reply: ReplyBudget, is_wanted: bool) -> AsyncIterator[None]:
+    async def _reading(self, reply: ReplyBudget) -> AsyncIterator[None]:
         """Read the prompt of a reply with no call, in the same pass as the decision's."""
 
         async def read() -> None:
             with suppress(Exception):  # it is met again, and reported, if the reply is made
-                if is_wanted:
-                    await self.chat.prefill(reply.messages, reply.control, _WHOLE)
+                await self.chat.prefill(reply.messages, reply.control, _WHOLE)
 
         reading = asyncio.create_task(read())
         try:
@@ -104,7 +103,8 @@ class DecidingCaller(BaseCaller):
         is_plain = not (
             toolbox.required or uses_in(messages[-1:]) or reply.control.takes_spare_time
         )
-        async with self._reading(reply, is_plain), aclosing(decision.calls()) as calls:
+        reading = self._reading(reply) if is_plain else nullcontext()
+        async with reading, aclosing(decision.calls()) as calls:
             async for call in calls:
                 spent = min(len(draft.tokens), reply.left)
                 reply.left, reply.cut_short = reply.left - spent, spent < len(draft.tokens)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 from onnxruntime import OrtValue
 
+from antiphon_engine.backends.common.hardware import cache_bytes_a_token
 from antiphon_engine.backends.llm.int8 import vision
 from antiphon_engine.backends.llm.int8.array_pool import ArrayPool
 from antiphon_engine.backends.llm.local_chat import Key
@@ -91,8 +92,7 @@ class Int8Llama:
         self._layers = len(model.layers)
         self._kv_heads = config.num_key_value_heads
         self._head_size = _head_size(config)
-        token_bytes = self._layers * 2 * self._kv_heads * self._head_size * 4
-        self._memory = ArrayPool(_SPARE_TOKENS * token_bytes)
+        self._memory = ArrayPool(_SPARE_TOKENS * cache_bytes_a_token(config))
         layers = list(model.layers)
         # Some layers of SmolLM3 have no positions.
         rotary = [bool(getattr(layer.self_attn, "use_rope", True)) for layer in layers]
