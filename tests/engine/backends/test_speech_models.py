@@ -150,11 +150,11 @@ async def test_a_short_window_that_loops_is_done_again_on_the_full_one(scheduler
 def test_piper_in_chunks_makes_the_same_sound_as_piper_whole():
     file, text = (
         voice_file(ModelOptions(preset="small").voice[0]),
-        "Spiders have eight legs, and most have eight eyes.",
+        "Spiders have eight legs, and most have eight eyes, though few of them can see very far.",
     )
     library, ours = piper.PiperVoice.load(file), Piper(file, None)
     style = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, normalize_audio=False)
     [expected] = library.synthesize(text, style)
     chunks = list(ours.vocode(ours.plan(expected.phonemes, 1.0, noise=0)))
-    assert len(chunks) >= 3
+    assert len(chunks) > 3
     np.testing.assert_allclose(np.concatenate(chunks), expected.audio_float_array, atol=1e-3)
