@@ -1,5 +1,7 @@
-"""The encodings that sound may have on a socket. All are mono."""
+"""The encodings that sound may have on a socket, all mono, and how channels become one."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -21,6 +23,9 @@ OPENAI_VOICES = (
     *("echo", "shimmer", "verse", "nova", "onyx", "fable"),
 )
 _WIDTHS = {"audio/pcm": 2, "audio/pcmu": 1, "audio/pcma": 1, "audio/pcm_f32le": 4}
+_CORRELATED = 0.4
+MIX_SECONDS = 0.25  # how often the channels are weighed again
+MIX_FADE_SECONDS = 0.005  # from the old weights to the new, so that there is no click
 
 
 class AudioFormat(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,3 +51,28 @@ class AudioFormat(Struct, frozen=True, forbid_unknown_fields=True):
 
     def seconds(self, size: int) -> float:
         return size / self.width / self.hertz
+
+
+def mix_weights(covariance: Sequence[Sequence[float]], before: Sequence[float]) -> list[float]:
+    """Returns each channel's weight in a mono mix in which none cancels another.
+
+    A channel that opposes an earlier one is inverted; one that is like no other keeps its sign
+    from `before`. The mix is as loud as the loudest channel, however many are silent.
+    """
+    levels = [math.sqrt(row[at]) for at, row in enumerate(covariance)]
+    signs: list[float] = []
+    for at, row in enumerate(covariance):
+        likeness = (
+            sign * row[other] / (levels[at] * levels[other] or 1)
+            for other, sign in enumerate(signs)
+        )
+        closest = max(likeness, key=abs, default=0.0)
+        signs.append(math.copysign(1, closest if abs(closest) > _CORRELATED else before[at]))
+    power = sum(
+        sign * other * each
+        for sign, row in zip(signs, covariance, strict=True)
+        for other, each in zip(signs, row, strict=True)
+    )
+    if power <= 0:
+        return list(before)
+    return [sign * min(1.0, max(levels) / math.sqrt(power)) for sign in signs]

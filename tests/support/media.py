@@ -90,3 +90,33 @@ def sound_in(data):
     with av.open(io.BytesIO(data)) as file:
         seconds = sum(frame.samples / frame.sample_rate for frame in file.decode(audio=0))
         return file.format.name, seconds
+
+
+def channels_file(samples, layout):
+    """A WAV file of 16-bit [samples, channels]."""
+    file = io.BytesIO()
+    with av.open(file, "w", "wav") as output:
+        stream = output.add_stream("pcm_s16le", rate=24_000, layout=layout)
+        frame = av.AudioFrame.from_ndarray(samples.astype("<i2").reshape(1, -1), "s16", layout)
+        frame.sample_rate = 24_000
+        output.mux(stream.encode(frame))
+    return file.getvalue()
+
+
+def placed_file(timed, container="mp4", codec="aac", *, video=False):
+    """`timed` has each stretch of sound under its second. The file has no packets between them."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        stream = output.add_stream(codec, rate=48_000, layout="mono")
+        if video:
+            pictures = output.add_stream("libx264", rate=1, width=32, height=32, pix_fmt="yuv420p")
+            output.mux(pictures.encode(av.VideoFrame.from_image(Image.new("RGB", (32, 32)))))
+            output.mux(pictures.encode(None))
+        for second, pcm in timed.items():
+            with av.open(io.BytesIO(sound_file(pcm, "nut", codec, 48_000))) as part:
+                for packet in part.demux():
+                    if packet.size:
+                        packet.pts = packet.dts = packet.pts + round(second / packet.time_base)
+                        packet.stream = stream
+                        output.mux(packet)
+    return file.getvalue()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from antiphon_engine.util import Floats
-from antiphon_protocol.audio import Encoding
+from antiphon_protocol.audio import MIX_FADE_SECONDS, MIX_SECONDS, Encoding, mix_weights
 
 _LAWS = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
 
@@ -52,6 +52,30 @@ class Resampler:
     def _through(self, frame: av.AudioFrame | None) -> Floats:
         pieces = [each.to_ndarray()[0] for each in self._filter.resample(frame)]
         return np.concatenate([np.zeros(0, np.float32), *pieces], dtype=np.float32)
+
+
+class Downmixer:
+    """A downmixer makes one stream's channels into one, without letting them cancel out."""
+
+    def __init__(self, rate: int) -> None:
+        self._block, self._fade = round(MIX_SECONDS * rate), round(MIX_FADE_SECONDS * rate)
+        self._weights: list[float] = []
+
+    def mix(self, samples: NDArray[Any]) -> Floats:
+        """Takes [samples, channels]."""
+        samples = np.nan_to_num(samples)
+        if (channels := samples.shape[1]) == 1:
+            return samples[:, 0]
+        if len(self._weights) != channels:
+            self._weights = [1 / channels] * channels
+        mixed = []
+        for block in np.split(samples, range(self._block, len(samples), self._block)):
+            before = self._weights
+            self._weights = mix_weights(np.cov(block.T, bias=True).tolist(), before)
+            old, new = block @ before, block @ self._weights
+            mixed.append(old + (new - old) * np.minimum(np.arange(len(block)) / self._fade, 1))
+        mono: Floats = np.concatenate(mixed, dtype=np.float32).clip(-1, 1)
+        return mono
 
 
 async def at_speed(

@@ -10,6 +10,7 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from antiphon_protocol.audio import MIX_FADE_SECONDS, MIX_SECONDS, mix_weights
 from antiphon_protocol.errors import CommandError
 
 RATE = 24_000
@@ -38,12 +39,26 @@ def _opened(path: str, **how: Any) -> Iterator[av.container.InputContainer]:
 
 
 def read_audio(path: str, **how: object) -> bytes:
-    resampler = av.AudioResampler("s16", "mono", RATE)
+    resampler = av.AudioResampler("s16", None, RATE, frame_size=round(MIX_SECONDS * RATE))
     with _using(path, "read"), _opened(path, **how) as file:
         if not file.streams.audio:
             raise ValueError("it has no sound")
         frames = itertools.chain(file.decode(audio=0), [None])
-        return b"".join(out.to_ndarray().tobytes() for f in frames for out in resampler.resample(f))
+        return b"".join(_mono(block for frame in frames for block in resampler.resample(frame)))
+
+
+def _mono(blocks: Iterable[av.AudioFrame]) -> Iterator[bytes]:
+    """Mixes the channels as the server does, so that they cannot cancel out."""
+    weights: list[float] = []
+    for block in blocks:
+        samples = block.to_ndarray().reshape(block.samples, -1)
+        if (channels := samples.shape[1]) > 1:
+            before = weights or [1 / channels] * channels
+            weights = mix_weights(np.cov(samples.T, bias=True).tolist(), before)
+            old, new = samples @ before, samples @ weights
+            fade = np.minimum(np.arange(len(samples)) / (MIX_FADE_SECONDS * RATE), 1)
+            samples = (old + (new - old) * fade).round().clip(-32_768, 32_767)
+        yield samples.astype("<i2").tobytes()
 
 
 def read_frames(path: str) -> list[bytes]:
