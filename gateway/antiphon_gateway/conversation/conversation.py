@@ -14,6 +14,7 @@ from msgspec import UNSET
 
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
+from antiphon_gateway.conversation.input.containers import ContainerFilter
 from antiphon_gateway.conversation.input.events import EventQueue
 from antiphon_gateway.conversation.input.media import Frame, Media
 from antiphon_gateway.conversation.input.turns import Turns
@@ -61,6 +62,7 @@ class Conversation:
         self._queue = EventQueue(out)
         self._history = history = History(out)
         self._audio = AudioReplayBuffer()
+        self._containers = ContainerFilter()
         self._media = media = Media(out, self._queue)
         self._video = VideoController(out, self._queue, media)
         self._mcp = McpTools(out, history, self._policy.mcp_servers)
@@ -262,6 +264,7 @@ class Conversation:
             require_language(engine)
         if grant := self._policy.grant:
             grant.check(event)
+        event = self._containers.screen(event, heard)
         match event:
             case client.AudioAppend():
                 self._hear(event.audio, heard)
