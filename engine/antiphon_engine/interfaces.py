@@ -14,7 +14,15 @@ from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.util import Floats, Pixels
 from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.items import Role
-from antiphon_protocol.link import DiffusionInfo, GateFrame, GateInfo, GateRequest, Tool, ToolUse
+from antiphon_protocol.link import (
+    DiffusionInfo,
+    GateFrame,
+    GateInfo,
+    GateRequest,
+    TimedText,
+    Tool,
+    ToolUse,
+)
 from antiphon_protocol.sampling import Sampling
 
 HEARING_RATE = 16_000
@@ -39,6 +47,8 @@ class Segment:
     is_glimpse: bool = False  # cut off in mid-speech, and wanted sooner rather than better
     surely_speech: bool = False  # by the voice detector
     temperature: float = 0.0
+    translate: bool = False  # into English
+    wants_times: bool = False  # of a segment with no opening
 
 
 @dataclass(frozen=True)
@@ -50,10 +60,12 @@ class Heard:
     confidence: float = 0.0  # the mean log probability of its tokens
     no_speech: float = 0.0
     failure: str | None = None  # its cause, for the client
+    timed: Sequence[TimedText] = ()  # its tokens or words, if times were wanted and are known
 
 
 class Transcriber(Protocol):
     languages: list[str]
+    translates: bool
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard: ...
 

@@ -16,6 +16,7 @@ VERSION = 2
 # A frame or a clip is from a camera, and is dropped if it shows no change.
 Shown = Literal["picture", "video", "mask", "frame", "clip"]
 Container = Literal["mp3", "opus", "aac", "flac"]
+WordTimes = Literal["none", "estimated", "exact"]
 
 
 class Ping(Struct, tag=True):
@@ -62,6 +63,7 @@ class EngineInfo(Struct):
     diffusion: DiffusionInfo | None = None
     only_draws: bool = False
     window: int | None = None  # the longest prompt and reply, in tokens, where that is known
+    translates: bool = False  # speech into English text
 
 
 class Status(Struct, tag=True):
@@ -309,6 +311,9 @@ class Transcribe(WithMedia):
     languages: tuple[str, ...] = ()
     prompt: str = ""
     temperature: float = 0.0
+    translate: bool = False  # into English
+    # Where a recogniser gives no times, "estimated" goes by the words' lengths, and "exact" fails.
+    word_times: WordTimes = "none"
 
 
 class Compress(WithMedia):
@@ -480,6 +485,12 @@ class GateScores(JobReport):
     delegated: str | None = None
 
 
+class TimedText(Struct, frozen=True, array_like=True):
+    text: str  # with any space before it
+    start: float  # in seconds
+    end: float
+
+
 class Passage(JobReport):
     start: float  # in seconds
     end: float
@@ -487,6 +498,7 @@ class Passage(JobReport):
     language: str | None = None
     confidence: float = 0.0
     no_speech: float = 0.0
+    words: list[TimedText] = []  # if they were asked for; joined, they are the text
 
 
 class ChunkDrawn(JobReport):

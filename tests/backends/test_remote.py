@@ -13,6 +13,7 @@ from tests.support.model_server import (
     SPEECH,
     STALL,
     TRANSCRIPTIONS,
+    TRANSLATIONS,
     call_piece,
     delta,
     model_server,
@@ -294,3 +295,43 @@ def test_a_transcriptions_hints_reach_the_recogniser(pair, upstream):
     # The server says that it heard English.
     assert b"\r\nde\r\n" in sent(languages=["de", "fr"])
     assert b'name="language"' not in sent(languages=["de", "en"])
+
+
+def upload(pair, route, **fields):
+    file = sound_file(silence(2) + speech("Good morning, everyone."))
+    return pair[0].post(route, files={"file": file}, data=fields)
+
+
+WORD_TIMES = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+
+
+def test_word_times_are_asked_of_the_recogniser_only_when_wanted(pair, upstream):
+    words = [{"word": "Good", "start": 0.25, "end": 0.5}, {"word": "day", "start": 0.75, "end": 1}]
+    upstream.next_answers((200, {"text": "Good day!", "words": words}), path=TRANSCRIPTIONS)
+    answer = upload(pair, TRANSCRIPTIONS, **WORD_TIMES).json()
+    start = answer["segments"][0]["start"]
+    assert start > 1 and answer["words"] == [
+        {"word": each["word"]}
+        | {edge: pytest.approx(start + each[edge], abs=0.002) for edge in ("start", "end")}
+        for each in words
+    ]
+    upload(pair, TRANSCRIPTIONS, response_format="verbose_json")
+    timed, plain = upstream.bodies(TRANSCRIPTIONS)
+    assert b'granularities[]"\r\n\r\nword' in timed and b"granularities" not in plain
+
+
+def test_a_recogniser_with_no_word_times_still_gives_subtitles(pair, upstream):
+    upstream.answer = lambda _, body: (400, {}) if b"granularities" in body else None
+    assert upload(pair, TRANSCRIPTIONS, response_format="srt").text.endswith("\nGood morning.\n\n")
+    refused = upload(pair, TRANSCRIPTIONS, **WORD_TIMES)
+    assert (refused.status_code, refused.json()["error"]["param"]) == (
+        400,
+        "timestamp_granularities",
+    )
+
+
+def test_a_translation_is_the_recognisers_own(pair, upstream):
+    upstream.next_answers((200, {"text": "Hello, all."}), path=TRANSLATIONS)
+    assert upload(pair, TRANSLATIONS).json()["text"] == "Hello, all."
+    assert not upstream.bodies(TRANSCRIPTIONS)
+    assert "does not translate" in upload(pair, TRANSLATIONS).json()["error"]["message"]

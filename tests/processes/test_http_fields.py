@@ -23,6 +23,7 @@ USUAL = {
     "speech": ("/v1/audio/speech", {"input": "Hello", "response_format": "pcm"}),
     "images": ("/v1/images/generations", {"prompt": "A cat"}),
     "transcription": ("/v1/audio/transcriptions", {}),
+    "translation": ("/v1/audio/translations", {}),
 }
 AGENTS_SDK = (
     "You will receive partial sentences. Do not complete the sentence just read out the text."
@@ -68,6 +69,7 @@ FIELDS = {
         "known_speaker_names[]": ([], ["Ada"]),
         "chunking_strategy[threshold]": ("0.5", "0.9"),
         "temperature": ("0", "3"),
+        "timestamp_granularities[]": (["segment"], ["word"]),
     },
 }
 
@@ -76,7 +78,7 @@ FIELDS = {
 def post():
     def post(route, fields):
         path, usual = USUAL[route]
-        if route == "transcription":
+        if route in ("transcription", "translation"):
             return server.post(path, data=fields, files={"file": sound_file(tone(0.5))})
         return server.post(path, usual | fields)
 
@@ -125,6 +127,12 @@ def test_instructions_are_accepted_for_a_model_that_has_none_at_openai(post):
 def test_subtitles_are_not_streamed_as_plain_text(post):
     answer = post("transcription", {"stream": "true", "response_format": "srt"})
     assert answer.json()["error"]["param"] == "response_format"
+
+
+def test_a_recogniser_that_cannot_translate_says_so(post):
+    answer = post("translation", {})
+    assert (answer.status_code, answer.json()["error"]["code"]) == (404, "model_not_loaded")
+    assert "not trained to translate" in answer.text and "--asr" in answer.text
 
 
 def test_a_negative_prompt_is_refused_for_a_pipeline_that_takes_none():

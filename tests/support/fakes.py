@@ -53,6 +53,7 @@ class FakeModels:
     """The language model is on one device, and listening and talking are on another."""
 
     sees, history_tokens, rate, languages = True, 1000, 24_000, ("en",)
+    translates = False
     language, call_syntax, window = "en", None, None
 
     def __init__(self, scheduler, watch=None, reply="One two. Three four five. Six."):

@@ -13,6 +13,7 @@ CUT = "cut"  # close the connection
 CHAT, SPEECH, TRANSCRIPTIONS = (
     f"/v1/{each}" for each in ("chat/completions", "audio/speech", "audio/transcriptions")
 )
+TRANSLATIONS = "/v1/audio/translations"
 
 
 def delta(finish_reason=None, **fields):

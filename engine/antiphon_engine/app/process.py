@@ -78,4 +78,5 @@ def _describe(
         diffusion=diffuser.info if diffuser else None,
         only_draws=models is None,
         window=language.window if language else None,
+        translates=models.transcriber.translates if models else False,
     )

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from antiphon_engine.interfaces import HEARING_RATE, Models, Segment
 from antiphon_engine.listen.segmenter import SAMPLES_A_MS, Segmenter, SpeechEdge
-from antiphon_engine.media.sound_files import decode_sound
+from antiphon_engine.listen.word_times import timed_words
+from antiphon_engine.media.sound_files import decode_on_clock
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.util import Floats
 from antiphon_protocol import link
+from antiphon_protocol.errors import ErrorCode, RequestError
 
 _TAIL = 150 * SAMPLES_A_MS  # kept after a pause begins, for a last soft consonant
 
@@ -22,44 +24,62 @@ async def transcribe_file(
 ) -> None:
     """Reports a passage for each segment as it is decoded, so that length costs no memory."""
     segmenter = Segmenter(models.detector.open())
-    batches = _file_segments(segmenter, decode_sound(command.data, HEARING_RATE))
+    batches = _file_segments(segmenter, decode_on_clock(command.data, HEARING_RATE))
     session, job, language = command.session, command.job, models.voices.all[0].language
+    end = 0
     while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-        for start, speech in batch:
+        end, segments = batch
+        for start, speech in segments:
             segment = replace(
                 speech,
                 languages=command.languages,
                 likely_language=language,
                 prompt=command.prompt,
                 temperature=command.temperature,
+                translate=command.translate,
+                wants_times=command.word_times != "none",
             )
             if (heard := await models.transcriber.transcribe(segment, control)).text:
                 language = heard.language or language
                 since, until = start / HEARING_RATE, (start + len(segment.audio)) / HEARING_RATE
                 facts = heard.text, language, heard.confidence, heard.no_speech
-                report(link.Passage(session, job, since, until, *facts))
-    seconds = segmenter.audio.end / HEARING_RATE
+                if command.word_times == "exact" and not heard.timed:
+                    message = "The speech recogniser does not time words."
+                    raise RequestError(ErrorCode.INVALID_VALUE, message)
+                words = []
+                if segment.wants_times:
+                    words = await asyncio.to_thread(
+                        timed_words, heard.text, heard.timed, since, until
+                    )
+                report(link.Passage(session, job, since, until, *facts, words))
+    seconds = end / HEARING_RATE
     report(link.Passage(session, job, seconds, seconds, ""))
 
 
 def _file_segments(
-    segmenter: Segmenter, pieces: Iterable[Floats]
-) -> Iterator[list[tuple[int, Segment]]]:
-    """Yields for each piece the segments that end in it, each with its start."""
-    for piece in pieces:
+    segmenter: Segmenter, pieces: Iterable[tuple[int, Floats]]
+) -> Iterator[tuple[int, list[tuple[int, Segment]]]]:
+    """Yields each piece's end, and the segments that end in it with their starts.
+
+    These are on the file's clock, which is ahead of the segmenter's by the silence left out.
+    """
+    ahead = 0
+    for at, piece in pieces:
+        ahead = at - segmenter.audio.end
         segmenter.audio.append(piece)
         ended = []
         while segmenter.can_step:
             segmenter.step()
             if segmenter.paused_at and segmenter.is_break(segmenter.scored):
                 end = min(segmenter.scored, segmenter.paused_at + _TAIL)
-                ended.append((segmenter.start, segmenter.read(end)))
+                ended.append((ahead + segmenter.start, segmenter.read(end)))
                 segmenter.reset(end)
             elif segmenter.is_full:
-                ended.append((segmenter.start, segmenter.cut()))
-        yield ended
+                ended.append((ahead + segmenter.start, segmenter.cut()))
+        yield at + len(piece), ended
     if segmenter.voice_end is not None:
-        yield [(segmenter.start, segmenter.read(segmenter.paused_at or segmenter.audio.end))]
+        last = segmenter.read(segmenter.paused_at or segmenter.audio.end)
+        yield ahead + segmenter.audio.end, [(ahead + segmenter.start, last)]
 
 
 def recording_segments(

@@ -223,4 +223,8 @@ def load_transcriber(plan: ModelPlan, scheduler: Scheduler) -> Transcriber:
     processor = transformers.WhisperProcessor.from_pretrained(asr.name)
     require_vocabulary(processor.tokenizer)
     network = Int8Whisper(model) if asr.backend == "int8" else TorchWhisper(model.to(device))
-    return Whisper(network, processor, model.generation_config, scheduler, device)
+    # The models with a cut-down decoder, large-v3-turbo and Distil-Whisper, were trained only to
+    # transcribe. They keep the token for translation, and take no notice of it.
+    translates = model.config.decoder_layers >= model.config.encoder_layers
+    generation = model.generation_config
+    return Whisper(network, processor, generation, scheduler, device, translates=translates)

@@ -1,6 +1,5 @@
-"""Serves `/v1/audio/transcriptions`."""
+"""Serves `/v1/audio/transcriptions` and `/v1/audio/translations`."""
 
-import html
 import zlib
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
@@ -8,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse, Response
 
+from antiphon_gateway.api import subtitles
 from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.engine_requests import require_language
@@ -20,9 +20,11 @@ from antiphon_gateway.web.sse import event_stream
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 
+_GRANULARITIES = "timestamp_granularities"
+_AROUND_WORDS = ' .,;:!?…¿¡"“”„«»()—–。、，！？；：「」『』؟،।'  # OpenAI's words come without these
 # Fields with the only values that are served, which are what happens without them.
 _FIXED: dict[str, tuple[set[str], str]] = {
-    "timestamp_granularities": ({"segment"}, "Only segments are timed"),
+    _GRANULARITIES: ({"segment", "word"}, "Expected segment or word"),
     "include": (set(), "Log probabilities are not served"),
     "known_speaker_names": (set(), "Speakers are not told apart"),
     "known_speaker_references": (set(), "Speakers are not told apart"),
@@ -41,13 +43,22 @@ class _Fields(Struct):
     temperature: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
-async def transcribe(limiter: RequestLimiter, request: BufferedRequest) -> Response:
+async def transcribe(
+    limiter: RequestLimiter, request: BufferedRequest, *, translate: bool = False
+) -> Response:
     require_language(limiter.engine(TALKER))
+    if translate and not limiter.engine(TALKER).translates:
+        message = (
+            "The speech recogniser was not trained to translate. Give --asr a multilingual "
+            "Whisper that is not turbo or distilled, such as openai/whisper-large-v3."
+        )
+        raise RequestError(ErrorCode.MODEL_NOT_LOADED, message)
     form = await read_form(request)
     fields = form.fields(_Fields)
     if "file" not in form.files:
         raise RequestError(ErrorCode.MISSING_PARAMETER, "file: Upload a sound file.", "file")
     _refuse_unserved(form, fields)
+    wants_words = _wants_words(form, fields, translate)
     languages: tuple[str, ...] = ()
     for param in ("language", "languages"):
         codes = engine_requests.language_codes(name[:35] for name in form.texts.get(param, ()))
@@ -57,24 +68,30 @@ async def transcribe(limiter: RequestLimiter, request: BufferedRequest) -> Respo
 
     await limiter.admit(request)
     jobs, file = limiter.jobs(request, TALKER), form.files["file"][-1]
-    heard = passages(jobs, file, "file", languages, prompt, fields.temperature)
+    has_cues = fields.response_format in ("srt", "vtt")
+    times: link.WordTimes = "exact" if wants_words else "estimated" if has_cues else "none"
+    hints = languages, prompt, fields.temperature
+    heard = passages(jobs, file, "file", *hints, translate=translate, word_times=times)
     if fields.stream:
         return await event_stream(_events(heard), ends_with_done=True)
+    if has_cues:
+        cues = [cue async for passage in heard for cue in subtitles.cues(passage.words)]
+        return PlainTextResponse(subtitles.written(cues, fields.response_format))
     *spoken, end = [passage async for passage in heard]
     text = " ".join(passage.text for passage in spoken)
     if fields.response_format == "text":
         return PlainTextResponse(f"{text}\n")
-    if fields.response_format in ("srt", "vtt"):
-        return PlainTextResponse(_subtitles(spoken, fields.response_format))
-    answer = {"text": text, "usage": {"type": "duration", "seconds": round(end.end, 3)}}
+    answer: Json = {"text": text, "usage": {"type": "duration", "seconds": round(end.end, 3)}}
     if fields.response_format == "verbose_json":
         longest = max(spoken, key=lambda passage: len(passage.text), default=end)
         answer |= {
-            "task": "transcribe",
-            "language": longest.language or next(iter(languages), ""),
+            "task": "translate" if translate else "transcribe",
+            "language": "english" if translate else longest.language or next(iter(languages), ""),
+            "duration": round(end.end, 3),
+            "segments": [_segment(at, each, fields.temperature) for at, each in enumerate(spoken)],
         }
-        segments = [_segment(at, each, fields.temperature) for at, each in enumerate(spoken)]
-        return json_response({**answer, "duration": round(end.end, 3), "segments": segments})
+    if wants_words:
+        answer["words"] = [_word(word) for passage in spoken for word in passage.words]
     return json_response(answer)
 
 
@@ -88,6 +105,18 @@ def _refuse_unserved(form: Form, fields: _Fields) -> None:
         raise RequestError(ErrorCode.INVALID_VALUE, message, "response_format")
 
 
+def _wants_words(form: Form, fields: _Fields, translate: bool) -> bool:
+    if "word" not in form.texts.get(_GRANULARITIES, ()):
+        return False
+    if translate:
+        cause = "The words of a translation are not timed"
+    elif fields.response_format != "verbose_json":
+        cause = "Timed words need the response_format verbose_json"
+    else:
+        return True
+    raise RequestError(ErrorCode.INVALID_VALUE, f"{_GRANULARITIES}: {cause}.", _GRANULARITIES)
+
+
 async def passages(
     jobs: EngineJobs,
     data: bytes,
@@ -95,9 +124,13 @@ async def passages(
     languages: tuple[str, ...] = (),
     prompt: str = "",
     temperature: float = 0.0,
+    *,
+    translate: bool = False,
+    word_times: link.WordTimes = "none",
 ) -> AsyncIterator[link.Passage]:
     job = jobs.new_job()
-    jobs.send(link.Transcribe(jobs.id, job, languages, prompt, temperature, data=data))
+    asked = languages, prompt, temperature, translate, word_times
+    jobs.send(link.Transcribe(jobs.id, job, *asked, data=data))
     try:
         async for report in jobs.reports(job):
             if isinstance(report, link.Passage):
@@ -105,6 +138,9 @@ async def passages(
     except RequestError as error:
         if error.code in (ErrorCode.INVALID_MEDIA, ErrorCode.TOO_LARGE):
             raise RequestError(error.code, f"{param}: {error.message}", param) from None
+        if error.code is ErrorCode.INVALID_VALUE and word_times == "exact":
+            message = f"{_GRANULARITIES}: {error.message}"
+            raise RequestError(error.code, message, _GRANULARITIES) from None
         raise
 
 
@@ -133,17 +169,6 @@ def _segment(index: int, passage: link.Passage, temperature: float) -> Json:
     }
 
 
-def _subtitles(spoken: list[link.Passage], format: str) -> str:
-    def time(seconds: float) -> str:
-        whole, ms = divmod(round(seconds * 1000), 1000)
-        mark = "," if format == "srt" else "."
-        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{ms:03}"
-
-    cues = ["WEBVTT\n\n"] if format == "vtt" else []
-    for number, each in enumerate(spoken, start=1):
-        span, text = f"{time(each.start)} --> {time(each.end)}", " ".join(each.text.split())
-        if format == "srt":
-            cues.append(f"{number}\n{span}\n{text}\n\n")
-        else:
-            cues.append(f"{span}\n{html.escape(text, quote=False)}\n\n")
-    return "".join(cues)
+def _word(word: link.TimedText) -> Json:
+    text = word.text.strip(_AROUND_WORDS)
+    return {"word": text, "start": round(word.start, 3), "end": round(word.end, 3)}

@@ -101,6 +101,7 @@ def create_app(
         Middleware(AuthMiddleware, options, secrets, {route.path for route in open_routes}),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
+    translate = partial(transcriptions.transcribe, translate=True)
     routes = [
         *open_routes,
         *monitor_routes(services, registry, limiter),
@@ -109,6 +110,7 @@ def create_app(
         Route("/v1/audio/voices", voices),
         post("/v1/audio/speech", partial(speech.speak, limiter)),
         post("/v1/audio/transcriptions", partial(transcriptions.transcribe, limiter), large),
+        post("/v1/audio/translations", partial(translate, limiter), large),
         post("/v1/images/generations", partial(images.generate, limiter)),
         post("/v1/images/edits", partial(images.edit, limiter), large),
         WebSocketRoute("/v1/realtime/video", sockets.video),

@@ -9,17 +9,19 @@ import abc
 import math
 import re
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon_engine.backends.asr.alignment import timed_tokens, token_edges
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment
 from antiphon_engine.scheduling.scheduler import Batched, JobControl, Scheduler, Steps
 from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats, is_looping
+from antiphon_protocol.link import TimedText
 
 _FRAME_SAMPLES = 320
 FULL_FRAMES = 1_500
@@ -46,6 +48,9 @@ class Decoder(Protocol):
 
     def drop(self, count: int) -> None:
         """Forgets the last so many tokens."""
+
+    def cross_attention(self, tokens: list[int]) -> Floats:
+        """Reads the next tokens, and returns the weights: [alignment heads, tokens, frames]."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class Attempt:
     no_speech: float
     closure: float
     looped: bool
+    timed: Sequence[TimedText] = ()
 
     @property
     def is_doubtful(self) -> bool:
@@ -109,6 +115,8 @@ class Whisper:
         generation: Any,
         scheduler: Scheduler,
         device: str,
+        *,
+        translates: bool = True,
     ) -> None:
         self._network, self._scheduler, self._device = network, scheduler, device
         self._features, self._tokenizer = processor.feature_extractor, processor.tokenizer
@@ -116,6 +124,7 @@ class Whisper:
         known = getattr(generation, "lang_to_id", None) or {}
         self._language_tokens = {name.strip("<|>"): token for name, token in known.items()}
         self.languages = list(self._language_tokens) or ["en"]
+        self.translates = translates and bool(known) and "translate" in generation.task_to_id
         self._stops = [ids[0] for stop in SENTENCE_STOPS if len(ids := self._encode(stop)) == 1]
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
@@ -134,7 +143,7 @@ class Whisper:
         text = cleaned(attempt.text, _SOUND_EFFECT, attempt.no_speech, suspect, segment.opening)
         clear = attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM
         facts = attempt.language, attempt.closure, clear, attempt.confidence, attempt.no_speech
-        yield Heard(text, *facts) if text else Heard(segment.opening)
+        yield Heard(text, *facts, timed=attempt.timed) if text else Heard(segment.opening)
 
     def attempt(self, segment: Segment, window: Window) -> Generator[Batched | None, Any, Attempt]:
         mel = self._features(segment.audio, sampling_rate=HEARING_RATE, max_length=window.samples)
@@ -150,7 +159,8 @@ class Whisper:
         language, task = "en", []
         if self._language_tokens:
             language = self._language(first, segment)
-            task = [self._language_tokens[language], generation.task_to_id["transcribe"]]
+            verb = "translate" if segment.translate else "transcribe"
+            task = [self._language_tokens[language], generation.task_to_id[verb]]
         opening = self._encode(f" {segment.opening}") if segment.opening else []
         given = [*task, generation.no_timestamps_token_id, *opening]
         expected = 16 + round(len(segment.audio) / HEARING_RATE * _TOKENS_A_SECOND)
@@ -192,7 +202,14 @@ class Whisper:
                 (logits,) = decode([token])
         kept = tokens[:loop_end] if looped else tokens
         text = self._tokenizer.decode(kept, clean_up_tokenization_spaces=False)
-        return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped)
+        timed: list[TimedText] = []
+        if segment.wants_times and kept:
+            # A token is timed by the attention that chose it, so the one before is read again too.
+            decode.drop(1 + len(tokens) + len(ahead))
+            again = [given[-1], *kept]
+            edges = yield from token_edges(decode.cross_attention, again, len(segment.audio))
+            timed = timed_tokens(self._tokenizer, kept, edges, segment.audio)
+        return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped, timed)
 
     def _language(self, logits: Floats, segment: Segment) -> str:
         """Picks the language. The shorter the speech, the more it takes to change it."""

@@ -8,6 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import TensorProto
 
+from antiphon_engine.backends.asr.alignment import alignment_heads
 from antiphon_engine.backends.asr.whisper import Decoder, Window
 from antiphon_engine.backends.onnx.encoder import encoder_layer, feed_forward, run_in_steps
 from antiphon_engine.backends.onnx.graph import Graph
@@ -25,6 +26,7 @@ class Int8Whisper:
             activation = config.activation_function
             self._stages += encoder_layer(layer.self_attn, layer, norms, activation, biased=True)
         self._embeddings = model.model.decoder.embed_tokens.weight.detach().half().numpy()
+        self._alignment_heads = alignment_heads(model)
         self._memory = self._build_memory(model)
         self._decoder = self._build_decoder(model)
 
@@ -37,7 +39,7 @@ class Int8Whisper:
             bias=_bias(window, len(window.rows)),
         )
         memory = self._memory.run(None, {"x": encoded})
-        return _Transcript(self._decoder, self._embeddings, memory, window)
+        return _Transcript(self._decoder, self._embeddings, memory, window, self._alignment_heads)
 
     def _build_memory(self, model: Any) -> onnxruntime.InferenceSession:
         """Builds the graph that makes every layer's cross-attention keys and values, once."""
@@ -58,7 +60,7 @@ class Int8Whisper:
         positions = graph.input("positions", TensorProto.INT64)
         placed = graph.op("Gather", decoder.embed_positions.weight, positions)
         x = graph.op("Add", graph.input("embedded"), placed)
-        bias, presents = graph.input("bias"), []
+        bias, presents, queries = graph.input("bias"), [], []
         for index, layer in enumerate(decoder.layers):
             past = [graph.input(f"past{2 * index + half}") for half in (0, 1)]
             own, normed = layer.self_attn, graph.layer_norm(x, layer.self_attn_layer_norm)
@@ -75,7 +77,7 @@ class Int8Whisper:
 
             memory = [graph.input(f"memory{2 * index + half}") for half in (0, 1)]
             cross, normed = layer.encoder_attn, graph.layer_norm(x, layer.encoder_attn_layer_norm)
-            query = graph.linear(normed, cross.q_proj)
+            queries.append(query := graph.linear(normed, cross.q_proj))
             mixed = graph.op(
                 "MultiHeadAttention", query, *memory, "", "", bias, num_heads=self._heads
             )
@@ -83,7 +85,8 @@ class Int8Whisper:
             activation = model.config.activation_function
             x = feed_forward(graph, x, layer.final_layer_norm, layer, activation)
         logits = graph.linear(graph.layer_norm(x, decoder.layer_norm), model.proj_out)
-        return graph.open(logits, *presents)
+        # The queries are computed anyway, and are fetched only to time words.
+        return graph.open(logits, *presents, *queries)
 
 
 class _Transcript:
@@ -93,12 +96,29 @@ class _Transcript:
         embeddings: NDArray[np.float16],
         memory: list[Floats],
         window: Window,
+        heads: list[tuple[int, int]],
     ) -> None:
         self._graph, self._embeddings, self._window = graph, embeddings, window
         self._memory = {f"memory{index}": array for index, array in enumerate(memory)}
         self._past = [array[:, :, :0] for array in memory]
+        self._heads, self._outputs = heads, [each.name for each in graph.get_outputs()]
 
     def __call__(self, tokens: list[int]) -> Floats:
+        return self._read(tokens, self._outputs[: 1 + len(self._past)])[0]
+
+    def cross_attention(self, tokens: list[int]) -> Floats:
+        queries, scores = self._read(tokens, self._outputs)[1:], []
+        for layer, head in self._heads:
+            keys = self._memory[f"memory{2 * layer}"][0, head]
+            query = queries[layer].reshape(len(tokens), -1, keys.shape[1])[:, head]
+            # Unlike `@`, this wakes no BLAS threads, which would spin beside the graphs' own.
+            scores.append(np.einsum("td,fd->tf", query, keys) / keys.shape[1] ** 0.5)
+        biased = np.stack(scores) + self._window.bias
+        weights = np.exp(biased - biased.max(axis=-1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+    def _read(self, tokens: list[int], outputs: list[str]) -> list[Floats]:
+        """Keeps the new keys and values, and returns the other outputs."""
         start = self._past[0].shape[2]
         feed = self._memory | {f"past{index}": array for index, array in enumerate(self._past)}
         new = {
@@ -106,9 +126,9 @@ class _Transcript:
             "embedded": self._embeddings[None, tokens].astype(np.float32),
             "positions": np.arange(start, start + len(tokens), dtype=np.int64),
         }
-        logits, *self._past = self._graph.run(None, feed | new)
-        rows: Floats = logits[0]
-        return rows
+        logits, *rest = self._graph.run(outputs, feed | new)
+        self._past, queries = rest[: len(self._past)], rest[len(self._past) :]
+        return [each[0] for each in (logits, *queries)]
 
     def drop(self, count: int) -> None:
         self._past = [array[:, :, : array.shape[2] - count] for array in self._past]

@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import gelu, pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
+from antiphon_engine.backends.asr.alignment import alignment_heads
 from antiphon_engine.backends.asr.whisper import Decoder, SharedDecoder, Window
 from antiphon_engine.scheduling.scheduler import LARGEST_BATCH, Batched
 from antiphon_engine.util import Floats
@@ -23,6 +24,7 @@ class TorchWhisper:
         self._model = model.requires_grad_(False)
         batched = model.device.type != "cpu" if batched is None else batched
         self.most = LARGEST_BATCH if batched else 1
+        self._alignment_heads = alignment_heads(model)
         layers = list(model.model.encoder.layers)
         # Windows that are at different layers cannot share a step, so a batch takes all in one.
         stages = [layers] if batched else [[layer] for layer in layers]
@@ -41,8 +43,26 @@ class TorchWhisper:
         heard = [_keys_and_values(layer.encoder_attn, x) for layer in model.model.decoder.layers]
         return _Transcript(self, torch.stack(heard, dim=1), bias)
 
-    def decode(self, batch: Sequence[tuple["_Transcript", list[int]]]) -> list[Floats]:
-        """Extends each transcript by the same number of tokens, and returns their logits."""
+    def cross_attention(self, transcript: "_Transcript", tokens: list[int]) -> Floats:
+        inputs: list[torch.Tensor] = []
+        self.decode([(transcript, tokens)], inputs)
+        scores = []
+        for layer, head in self._alignment_heads:
+            attention = self._model.model.decoder.layers[layer].encoder_attn
+            own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
+            query, keys = attention.q_proj(inputs[layer][0]), transcript.heard[:, layer, 0]
+            scores.append(query[:, own].float() @ keys[:, own].float().T / attention.head_dim**0.5)
+        return (torch.stack(scores) + transcript.bias).softmax(-1).cpu().numpy()
+
+    def decode(
+        self,
+        batch: Sequence[tuple["_Transcript", list[int]]],
+        cross_inputs: list[torch.Tensor] | None = None,
+    ) -> list[Floats]:
+        """Extends each transcript by the same number of tokens, and returns their logits.
+
+        The input of each layer's cross-attention is added to `cross_inputs`, if that is given.
+        """
         model, decoder = self._model, self._model.model.decoder
         transcripts = [transcript for transcript, _ in batch]
         tokens = torch.tensor([tokens for _, tokens in batch], device=model.device)
@@ -61,9 +81,10 @@ class TorchWhisper:
             normed = layer.self_attn_layer_norm(x)
             written[:, :, at][new] = _keys_and_values(layer.self_attn, normed)
             x = x + _attend(layer.self_attn, normed, written[:, :, at], earlier)
-            x = x + _attend(
-                layer.encoder_attn, layer.encoder_attn_layer_norm(x), heard[:, :, at], bias
-            )
+            normed = layer.encoder_attn_layer_norm(x)
+            if cross_inputs is not None:
+                cross_inputs.append(normed)
+            x = x + _attend(layer.encoder_attn, normed, heard[:, :, at], bias)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         logits = model.proj_out(decoder.layer_norm(x)).float().cpu().numpy()
         for transcript, row, length in zip(transcripts, written, lengths, strict=True):
@@ -82,6 +103,9 @@ class _Transcript(SharedDecoder):
 
     def drop(self, count: int) -> None:
         self.written = self.written[: len(self.written) - count]
+
+    def cross_attention(self, tokens: list[int]) -> Floats:
+        return self._network.cross_attention(self, tokens)
 
     def step(self, token: int) -> Batched:
         return Batched(self._network.decode, (self, [token]), self._network.most)

@@ -88,15 +88,23 @@ class Completion(Struct):
         return {each.token: each.logprob for each in likeliest if each.logprob is not None}
 
 
+class TranscribedWord(Struct):
+    word: str = ""
+    start: float | None = None
+    end: float | None = None
+
+
 class TranscribedSegment(Struct):
     avg_logprob: float | None = None
     no_speech_prob: float | None = None
+    words: list[TranscribedWord] | None = None  # where whisper.cpp puts them
 
 
 class Transcription(Struct):
     text: str
     language: str | None = None
     segments: list[TranscribedSegment] | None = None
+    words: list[TranscribedWord] | None = None
 
 
 class VoiceList(Struct):

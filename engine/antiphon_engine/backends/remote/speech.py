@@ -16,7 +16,7 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 from antiphon_engine.backends.asr.whisper import cleaned
 from antiphon_engine.backends.remote.messages import as_text
 from antiphon_engine.backends.remote.shapes import Transcription
-from antiphon_engine.backends.remote.upstream import Upstream
+from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
 from antiphon_engine.interfaces import HEARING_RATE, Heard, Segment, Sound
 from antiphon_engine.media.pcm import to_bytes
 from antiphon_engine.media.sound_files import decode_sound
@@ -24,7 +24,8 @@ from antiphon_engine.scheduling.pauses import resumed
 from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_engine.text.signs import SENTENCE_STOPS
 from antiphon_engine.util import Floats
-from antiphon_protocol.errors import RequestError
+from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import TimedText
 
 _NOT_WORDS = re.compile(r"\[[^\]]*]|^\s*\([^)]*\)\s*$|[♪♫]")
 # A server does not say how sure it was of a stop. This is enough to end a statement's turn.
@@ -33,6 +34,7 @@ _CLOSURE = 0.85
 
 class RemoteTranscriber:
     route = "/audio/transcriptions"
+    translates = True  # as far as is known until the server is asked
 
     def __init__(self, upstream: Upstream, model: str, response_format: str) -> None:
         self._upstream = upstream
@@ -40,18 +42,19 @@ class RemoteTranscriber:
         self.languages = list(LANGUAGES)
 
     def request(self, segment: Segment) -> dict[str, Any]:
-        fields = dict(self._fields)
+        fields: dict[str, Any] = dict(self._fields)
         if len(segment.languages) == 1:
             fields["language"] = segment.languages[0]
         if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
             fields["prompt"] = as_text(segment.prompt)
         if segment.temperature:
             fields["temperature"] = str(segment.temperature)
+        if self._asks_for_times(segment):
+            fields["timestamp_granularities[]"] = ["word", "segment"]
         return {"data": fields, "files": {"file": ("speech.wav", _wav(segment.audio), "audio/wav")}}
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
-        data = await self._upstream.post(self.route, **self.request(segment))
-        answer = self._upstream.decoded(data, Transcription)
+        answer = self._upstream.decoded(await self._post(segment), Transcription)
         passages = answer.segments or []
         no_speech = min((each.no_speech_prob or 0.0 for each in passages), default=0.0)
         confidence = statistics.fmean([each.avg_logprob or 0.0 for each in passages] or [0.0])
@@ -60,13 +63,37 @@ class RemoteTranscriber:
         text = _beginning_with(segment.opening, text)
         name = (answer.language or "").lower()  # OpenAI gives a name, and others a code
         language = name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
+        if segment.translate:  # a server may name the language of its text, and not the speaker's
+            language = None
         # A server takes one language or none, so of several it is told one only if it strays.
         if language and len(allowed := segment.languages) > 1 and language not in allowed:
             likely = segment.likely_language
             likeliest = likely if likely in allowed else allowed[0]
             return await self.transcribe(replace(segment, languages=[likeliest]), control)
         closure = _CLOSURE if text.endswith(tuple(SENTENCE_STOPS)) else 0.0
-        return Heard(text, language, closure, True, confidence, no_speech)
+        words = answer.words or [word for each in passages for word in each.words or ()]
+        timed = [
+            TimedText(each.word, each.start, each.end)
+            for each in words
+            if each.start is not None and each.end is not None
+        ]
+        return Heard(text, language, closure, True, confidence, no_speech, timed=timed)
+
+    def _asks_for_times(self, segment: Segment) -> bool:
+        is_verbose = self._fields["response_format"] == "verbose_json"
+        return segment.wants_times and is_verbose and not segment.translate
+
+    async def _post(self, segment: Segment) -> bytes:
+        route = "/audio/translations" if segment.translate else self.route
+        try:
+            return await self._upstream.post(route, **self.request(segment))
+        except UpstreamError as error:
+            if segment.translate and error.status in (404, 405, 501):
+                message = f"The server at --asr-url does not translate. {error.message}"
+                raise RequestError(ErrorCode.MODEL_NOT_LOADED, message) from None
+            if self._asks_for_times(segment) and error.status in (400, 422, 501):
+                return await self._post(replace(segment, wants_times=False))
+            raise
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ _MOST_BYTES = 32 << 20  # of one answer
 _CAUSE_CHARS = 300
 _IDLE_SECONDS = 600.0  # that a connection is kept, so that a turn does not wait for a handshake
 _CONNECT_SECONDS = 10.0
-_ROUTE = re.compile(r"/(?:chat/completions|models|audio/(?:speech|transcriptions))$")
+_ROUTE = re.compile(r"/(?:chat/completions|models|audio/(?:speech|transcriptions|translations))$")
 _VERSION = re.compile(r"/v\d\w*(?:/|$)")
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.IGNORECASE)
 
