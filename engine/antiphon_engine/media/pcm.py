@@ -65,7 +65,7 @@ class Downmixer:
         """Takes [samples, channels]."""
         samples = np.nan_to_num(samples)
         if (channels := samples.shape[1]) == 1:
-            return samples[:, 0]
+            return np.asarray(samples[:, 0], np.float32)
         if len(self._weights) != channels:
             self._weights = [1 / channels] * channels
         mixed = []
