@@ -17,6 +17,7 @@ MEDIA_TYPES = {
     "flac": "audio/flac",
 }
 _UNKNOWN_SIZE = 0xFFFFFFFF
+_SILENCE_SECONDS = 0.25
 
 
 class SoundFile:
@@ -30,6 +31,8 @@ class SoundFile:
     async def add(self, pcm: bytes, *, last: bool) -> bytes:
         is_first, self._begun = not self._begun, True
         whole, format = is_first and last, self._format
+        if whole and not pcm:  # players refuse a file that has no samples
+            pcm = bytes(2 * round(_SILENCE_SECONDS * self._rate))
         if format == "wav" and is_first:
             return wav_header(self._rate, len(pcm) if whole else None) + pcm
         if format == "wav" or format == "pcm":
