@@ -278,6 +278,7 @@ class Sound:
 class Voice(Protocol):
     rate: int
     language: str
+    region: str  # of its accent, such as "GB"; empty if it is not known
 
     def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]: ...
 

@@ -7,6 +7,8 @@ import sys
 import pytest
 from PIL import Image
 
+from antiphon_engine.media.pcm import from_bytes
+from antiphon_engine.media.sound_files import decode_sound
 from antiphon_protocol import limits
 from tests.faults.samples import PICTURES, scene, sound, video
 from tests.support.media import b64, encoded, silence
@@ -51,6 +53,27 @@ def test_a_chat_takes_ordinary_files_as_base64_or_data_urls(server, head):
     assert reply.status_code == 200, reply.text
     assert (
         reply.json()["choices"][0]["message"]["content"] == "picture picture A tone of 1 seconds."
+    )
+
+
+@pytest.mark.parametrize("streamed", [{}, {"stream_format": "audio"}])
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
+def test_nothing_to_say_gives_a_short_silent_file(server, format, streamed):
+    body = {"input": "😀🎉", "response_format": format} | streamed
+    data = server.post("/v1/audio/speech", body).raise_for_status().content
+    pieces = [from_bytes(data, "audio/pcm")] if format == "pcm" else [*decode_sound(data, 24_000)]
+    assert 0.2 < sum(map(len, pieces)) / 24_000 < 0.5
+    assert max(abs(each).max() for each in pieces) < 0.001
+
+
+@pytest.mark.parametrize("streamed", [{}, {"stream_format": "audio"}, {"stream_format": "sse"}])
+def test_a_text_that_no_voice_can_read_is_refused(server, streamed):
+    reply = server.post("/v1/audio/speech", {"input": "今日は3月です。"} | streamed)
+    error = reply.json()["error"]
+    assert (reply.status_code, error["code"], error["param"]) == (
+        400,
+        "unsupported_language",
+        "input",
     )
 
 

@@ -54,7 +54,7 @@ class FakeModels:
 
     sees, history_tokens, rate, languages = True, 1000, 24_000, ("en",)
     translates = False
-    language, call_syntax, window = "en", None, None
+    language, region, call_syntax, window = "en", "US", None, None
 
     def __init__(self, scheduler, watch=None, reply="One two. Three four five. Six."):
         self.scheduler, self.watch, self.reply = scheduler, watch or Watch(), reply

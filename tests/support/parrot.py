@@ -37,7 +37,8 @@ def tone(seconds):
 
 class Parrot:
     sees, history_tokens, rate, languages = True, 100_000, 24_000, ("en",)
-    language, call_syntax, window, translates = "en", None, None, False
+    language, region, call_syntax, window = "en", "US", None, None
+    translates = False
     info, reads_clips, most_pixels = GateInfo(0.5), False, None
 
     def __init__(self, scheduler):

@@ -18,11 +18,13 @@ class Captions:
 
     def __init__(self, speed: float) -> None:
         self._speed, self._text = speed, ""
+        self._said = ""  # the same text, with spaces in place of what is not spoken
         self._begun = self._ended = False
         self._lead = 0.0  # seconds by which the sound is ahead of the words given
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str, *, is_spoken: bool = True) -> None:
         self._text += text
+        self._said += text if is_spoken else " " * len(text)
 
     def end(self) -> None:
         self._ended = True
@@ -31,19 +33,19 @@ class Captions:
         """Returns the words that begin in the next `seconds`, and about how long they last."""
         self._lead += seconds
         end, lasting = 0, 0.0
-        for word in _WORD.finditer(self._text):
+        for word in _WORD.finditer(self._said.rstrip()):
             # The last word may not be whole yet, but the first sound must have some text.
             is_whole = self._ended or word.end() < len(self._text)
             if lasting >= self._lead or (self._begun and not is_whole):
                 break
             end, self._begun = word.end(), True
             lasting += _seconds(word[0].strip()) / self._speed
-        words, self._text = self._text[:end], self._text[end:]
+        words, self._text, self._said = self._text[:end], self._text[end:], self._said[end:]
         self._lead -= lasting
         return words, lasting
 
     def flush(self) -> str:
-        rest, self._text = self._text, ""
+        rest, self._text, self._said = self._text, "", ""
         return rest
 
 

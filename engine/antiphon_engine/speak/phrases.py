@@ -8,7 +8,7 @@ import html
 import re
 import unicodedata
 
-from antiphon_engine.text import english, signs
+from antiphon_engine.text import codes, english, signs
 
 _FIRST_CHARS = 10
 _LONGEST_CHARS = 240
@@ -24,7 +24,6 @@ _MARKUP = re.compile(
     rf"""(?P<sign> (?<=\S\ )[*\#](?=[\ .,?]|$) | \A\ [*\#](?=[\ .,?]|$) | \*(?=\d+\#|\.[a-z])
           | (?i:(?<=dial\ )|(?<=press\ ))\*(?=\d)
           | {_STAR}\*(?=[a-zA-Z\d(]) | (?<=[^\W_])_(?=[^\W_]) | (?<=[a-zA-Z:])\\(?=\w) )
-      | ```\w*                     # a code fence, with its language
       | </?(?:{_TAGS})(?:\s+[\w-]+=[^<>]*)?\s?/?> | </\w+>
       | <(?P<word>[a-zA-Z][^\s<>]+)>  # a placeholder, or an address
       | (?<=\])\(\S*\)             # a link's address
@@ -117,11 +116,21 @@ def speakable(phrase: str, language: str = "") -> str:
     text = _MARKUP.sub(_unmarked, _POWER.sub(r"\1^", _SMILEY.sub(" ", text)))
     text = signs.respelt(re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text))
     text = signs.tidied("".join(filter(_is_said, text)))
-    if not any(character.isalnum() or signs.is_sign(character) for character in text):
+    if not has_speech(text):
         return ""
+    return written_out(text, language) if language else text
+
+
+def has_speech(text: str) -> bool:
+    return any(character.isalnum() or signs.is_sign(character) for character in text)
+
+
+def written_out(text: str, language: str, region: str = "", earlier: str = "") -> str:
+    """Returns text that has no markup as a voice should get it, after the `earlier` words."""
+    text = codes.spelt_out(text, earlier)
     if language == "en":
-        return english.written_out(text)
-    return signs.written_out(text, language) if language else text
+        return english.written_out(text, region)
+    return signs.written_out(text, language)
 
 
 def _unmarked(found: re.Match[str]) -> str:

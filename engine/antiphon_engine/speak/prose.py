@@ -9,8 +9,8 @@ _MARK = re.compile(
     r"|\s*\n\s*(?P<number>\d{1,2})[.)][ \t]+"
     r"|(?P<stars>\*\*)"
 )
-_MAY_BE_A_MARK = re.compile(r"[\s\d.)*•#`-]*$")
-_FENCE = "```"
+_MAY_BE_A_MARK = re.compile(r"[\s\d.)*•#`~-]*$")
+_FENCE = re.compile("```|~~~")
 
 
 class ListFilter:
@@ -39,7 +39,7 @@ class ListFilter:
         return self._plain(text)
 
     def _plain(self, text: str) -> str:
-        self._has_code = self._has_code or _FENCE in text
+        self._has_code = self._has_code or bool(_FENCE.search(text))
         if not self._has_code:
             text = _MARK.sub(self._replaced, self._last + text)[len(self._last) :]
         self._last = text[-1:] or self._last

@@ -1,6 +1,5 @@
 """Generates one reply from a context, and streams its words and their sound."""
 
-import math
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -10,6 +9,7 @@ from antiphon_engine.interfaces import (
     Chat,
     DecodeOptions,
     FunctionCall,
+    Note,
     Output,
     PromptMessage,
     PromptRead,
@@ -21,7 +21,9 @@ from antiphon_engine.interfaces import (
 from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.scheduler import JobControl, SessionTasks
 from antiphon_engine.speak.captions import Captions
-from antiphon_engine.speak.phrases import PhraseSplitter, speakable
+from antiphon_engine.speak.fences import FenceSplitter, Passage
+from antiphon_engine.speak.narration import Narrator, Utterance
+from antiphon_engine.speak.phrases import PhraseSplitter
 from antiphon_engine.speak.prose import ListFilter
 from antiphon_engine.tools.caller import ToolCaller
 from antiphon_engine.tools.writing import ReplyBudget
@@ -46,7 +48,9 @@ class ReplyStream:
         self._request, self._address = command.request, (command.session, command.job)
         speech = command.request.speech
         self._voice = voices.choose(speech.voice, speech.language) if speech else voices.all[0]
-        self._tasks, self._report = tasks, report
+        self._voices, self._tasks, self._report = voices, tasks, report
+        # A call's scripted words, such as an alert, still reach its transcript if none is said.
+        self._must_be_read = command.request.script if command.purpose == "request" else None
         self._credit = limits.OUTPUT_CREDIT_BYTES
         self._milestones = [time.monotonic()]  # start, first token, first phrase
         self._runs_dry: float | None = None  # when the listener will have played all there is
@@ -70,7 +74,8 @@ class ReplyStream:
                 chat = caller.chat if request.script is None else None
                 await self._follow(voice, texts, chat, speech, resampler, control)
             else:
-                await self._speak_phrases(texts, speech, resampler, control)
+                narrator = Narrator(voice, self._voices.all, _question(messages))
+                await self._speak_phrases(narrator, texts, speech, resampler, control)
         self._sound(resampler.flush(), speech, control)
 
     def add_credit(self, size: int, control: JobControl) -> None:
@@ -112,11 +117,12 @@ class ReplyStream:
         captions = Captions(speech.speed)
 
         async def noted() -> AsyncGenerator[str]:
-            async for text in texts:
-                if text:
-                    self._reach(2)
-                    captions.feed(text)
-                yield text
+            async with aclosing(_passages(texts)) as tokens:
+                async for passages in tokens:
+                    for text, is_code in passages:
+                        self._reach(2)
+                        captions.feed(text, is_spoken=not is_code)
+                    yield "".join(text for text, is_code in passages if not is_code)
             captions.end()
 
         async with (
@@ -133,33 +139,55 @@ class ReplyStream:
 
     async def _speak_phrases(
         self,
+        narrator: Narrator,
         texts: AsyncIterator[str],
         speech: link.Speech,
         resampler: Resampler,
         control: JobControl,
     ) -> None:
+        if self._must_be_read and not narrator.can_read(self._must_be_read):
+            message = "input: No voice reads this writing system; load one with --voice."
+            raise RequestError(ErrorCode.UNSUPPORTED_LANGUAGE, message)
         splitter = PhraseSplitter(is_written=self._request.script is not None)
-        async for text in texts:
-            left = math.inf if self._runs_dry is None else self._runs_dry - time.monotonic()
-            for phrase in splitter.feed(text, hurry=left < _HURRY_SECONDS):
-                await self._speak(phrase, speech, resampler, control)
-        for phrase in splitter.flush():
-            await self._speak(phrase, speech, resampler, control)
+
+        async def speak(phrases: list[str]) -> None:
+            for phrase in phrases:
+                for utterance in narrator.read(phrase):
+                    await self._speak(utterance, speech, resampler, control)
+
+        async with aclosing(_passages(texts)) as tokens:
+            async for passages in tokens:
+                # A token with no text is fed too, since the words so far may be due.
+                for text, is_code in passages or [Passage("", is_code=False)]:
+                    if is_code:
+                        await speak(splitter.flush())
+                        self._words(text, 0)
+                    else:
+                        await speak(splitter.feed(text, hurry=self._is_running_dry()))
+        await speak(splitter.flush())
+
+    def _is_running_dry(self) -> bool:
+        return self._runs_dry is not None and self._runs_dry - time.monotonic() < _HURRY_SECONDS
 
     async def _speak(
-        self, phrase: str, speech: link.Speech, resampler: Resampler, control: JobControl
+        self, utterance: Utterance, speech: link.Speech, resampler: Resampler, control: JobControl
     ) -> None:
         self._reach(2)
-        announced = False
-        if words := speakable(phrase, self._voice.language):
-            async with aclosing(self._voice.speak(words, speech.speed, control)) as sounds:
+        unannounced, words, voice = utterance
+        # Another voice's sound is brought to the rate of the reply's own.
+        bridge = Resampler(voice.rate, self._voice.rate) if voice.rate != self._voice.rate else None
+        if words:
+            async with aclosing(voice.speak(words, speech.speed, control)) as sounds:
                 async for sound in sounds:
-                    if not announced:
-                        self._words(phrase, round(sound.phrase_seconds * 1000))
-                        announced = True
-                    self._sound(resampler.convert(sound.samples), speech, control)
-        if not announced:
-            self._words(phrase, 0)
+                    if unannounced:
+                        self._words(unannounced, round(sound.phrase_seconds * 1000))
+                        unannounced = ""
+                    samples = bridge.convert(sound.samples) if bridge else sound.samples
+                    self._sound(resampler.convert(samples), speech, control)
+        if bridge:
+            self._sound(resampler.convert(bridge.flush()), speech, control)
+        if unannounced:
+            self._words(unannounced, 0)
 
     def _prompted(self, read: PromptRead) -> None:
         counts = read.tokens, read.picture_tokens, read.cached_tokens, read.cached_picture_tokens
@@ -190,6 +218,22 @@ class ReplyStream:
     def _reach(self, milestone: int) -> None:
         if len(self._milestones) == milestone:
             self._milestones.append(time.monotonic())
+
+
+async def _passages(texts: AsyncIterator[str]) -> AsyncGenerator[list[Passage]]:
+    """Yields the prose and the code of each token."""
+    fences = FenceSplitter()
+    async for text in texts:
+        yield fences.feed(text)
+    if rest := fences.flush():
+        yield rest
+
+
+def _question(messages: Sequence[PromptMessage]) -> str:
+    """Returns the user's last words."""
+    parts = [part for message in messages if message.role == "user" for part in message.parts]
+    said = [part for part in parts if isinstance(part, str) and not isinstance(part, Note)]
+    return said[-1] if said else ""
 
 
 async def _until_stop(

@@ -4,7 +4,9 @@ Plain numbers and ordinals are left to the voice, which reads them well.
 """
 
 import calendar
+import functools
 import re
+import unicodedata
 
 from num2words import num2words
 
@@ -16,6 +18,7 @@ _MONTHS = (
     *("September", "October", "November", "December"),
 )
 MONTH = "|".join([*_MONTHS, *(rf"{name[:3]}\.?" for name in _MONTHS if name != "May"), r"Sept\.?"])
+_MONTH_FIRST_REGIONS = ("", "US", "CA", "PH")
 ABBREVIATIONS = {
     "Mr": "Mister",
     "Mrs": "Missus",
@@ -105,8 +108,9 @@ _ALONE = r"(?<![\w.,/:-])"  # not inside a longer number or name
 _ENDED = r"(?![\w/]|[.,:-]\d)"
 
 
-def written_out(text: str) -> str:
-    return signs.written_out(text, "en", _RULES)
+def written_out(text: str, region: str = "") -> str:
+    rules = _MONTH_FIRST_RULES if region in _MONTH_FIRST_REGIONS else _DAY_FIRST_RULES
+    return signs.written_out(text, "en", rules)
 
 
 def _money(found: re.Match[str]) -> str:
@@ -120,17 +124,22 @@ def _money(found: re.Match[str]) -> str:
     return " and ".join([*said, *([f"{cents} {small if cents == 1 else smalls}"] if cents else [])])
 
 
-def _date(month: int, day: str, year: str | None) -> str:
-    said = f"{_MONTHS[month - 1]} {num2words(int(day), to='ordinal')}"
-    return f"{said}, {_year(year)}" if year else said
-
-
-def _slashed_date(found: re.Match[str]) -> str:
-    """Reads a date month first, unless that cannot be."""
-    first, second = int(found[1]), int(found[2])
-    month, day = (first, second) if first <= 12 else (second, first)
-    real = month <= 12 and day <= calendar.monthrange(2000, month)[1]
-    return _date(month, str(day), found[3]) if real else found[0]
+def _date(found: re.Match[str], *, day_first: bool) -> str:
+    """Reads a date in the voice's order, unless only the other order gives a month."""
+    parts = found.groupdict()
+    if "month" in parts:
+        month = int(parts["month"]) if parts["month"].isdigit() else _month(parts["month"])
+        day = int(parts["day"])
+    else:
+        month, day = int(parts["first"]), int(parts["second"])
+        if month > 12 or (day_first and day <= 12):
+            month, day = day, month
+        if month > 12 or day > calendar.monthrange(2000, month)[1]:
+            return found[0]
+    name, ordinal = _MONTHS[month - 1], num2words(day, to="ordinal")
+    article = "" if found.string[: found.start()].lower().endswith("the ") else "the "
+    said = f"{article}{ordinal} of {name}" if day_first else f"{name} {ordinal}"
+    return f"{said}, {_year(year)}" if (year := parts.get("year")) else said
 
 
 def _month(name: str) -> int:
@@ -138,7 +147,8 @@ def _month(name: str) -> int:
 
 
 def _year(digits: str) -> str:
-    return str(num2words(int(digits), to="year"))
+    said = str(num2words(int(digits), to="year"))
+    return f"oh {said}" if digits.startswith("0") else said
 
 
 def _time(found: re.Match[str]) -> str:
@@ -154,10 +164,6 @@ def _measure(found: re.Match[str]) -> str:
     return f"{found[1]} {unit if found[1] == '1' else plural} {rest}".rstrip()
 
 
-def _digits(found: re.Match[str]) -> str:
-    return ", ".join(" ".join(group) for group in re.findall(r"\d+", found[0]))
-
-
 def _street(found: re.Match[str]) -> str:
     return f"{found[1]}Street{'' if found['end'] is None else '.'}"
 
@@ -170,9 +176,8 @@ UNIT = _one_of(_UNITS)
 _SIGN = rf"(?P<sign>[{''.join(_MONEY)}])"
 _SCALE = r"(?P<scale> (?:thousand|million|billion|trillion)\b|(?:bn|[kKmMBT])\b)?"
 _HALF_DAY = r" ?([aApP])\.?[mM]\b(?:\.(?!\s*$|\s+[A-Z]))?"
-_REWRITES: signs.Rewrites = [
-    (rf"{_ALONE}(?:\+\d{{1,3}}[ -]|1-)?(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}\b", _digits),
-    (rf"{_ALONE}(?:\d{{3}}|\d{{5}})-(?!\d\d00)\d{{4}}{_ENDED}", _digits),  # but 500-1000 is a range
+_BEFORE_DATES: signs.Rewrites = [
+    ("[\u1e00-\u1eff]", lambda found: unicodedata.normalize("NFD", found[0])[0]),  # as in Nguyễn
     (r"(\d:\d\d|\d ?[aApP]\.?[mM]\.?) ?[-–] ?(?=\d\d?(?::\d\d| ?[aApP]\.?[mM]\b))", r"\1 to "),
     (rf"\b({_DAY_OF_MONTH}) ?[-–] ?(?={_DAY_OF_MONTH})", r"\1 to "),
     (r"(?<=\d) (?=[<>] \d)", " is "),
@@ -182,19 +187,8 @@ _REWRITES: signs.Rewrites = [
     (r"""\b(\d)['’′] ?(\d\d?)(?:["”″]|'')""", r"\1 ft \2 inches"),
     (r"(?<=\d) 1/2\b(?!/)", " and a half"),
     (r"\b([A-G])#", r"\1 sharp"),
-    (
-        rf"{_ALONE}({_YEAR})-(0[1-9]|1[0-2])-({_DAY}){_ENDED}",
-        lambda found: _date(int(found[2]), found[3], found[1]),
-    ),
-    (rf"{_ALONE}({_DAY})/({_DAY})/({_YEAR}){_ENDED}", _slashed_date),
-    (
-        rf"\b({MONTH}) ({_DAY})(?:st|nd|rd|th)?(?:,? ({_YEAR}))?{_ENDED}",
-        lambda found: _date(_month(found[1]), found[2], found[3]),
-    ),
-    (
-        rf"{_ALONE}({_DAY})(?:st|nd|rd|th)? ({MONTH})(?:,? ({_YEAR}){_ENDED}|\b)",
-        lambda found: _date(_month(found[2]), found[1], found[3]),
-    ),
+]
+_AFTER_DATES: signs.Rewrites = [
     (rf"{_ALONE}({_YEAR})[-–]({_YEAR}){_ENDED}", lambda f: f"{_year(f[1])} to {_year(f[2])}"),
     *signs.READINGS,
     (rf"{_ALONE}(\d\d?)(?::([0-5]\d))?{_HALF_DAY}", _time),
@@ -217,4 +211,23 @@ _REWRITES: signs.Rewrites = [
     (rf"\b({_one_of(ABBREVIATIONS)})\.", lambda found: ABBREVIATIONS[found[1]]),
     (r"\betc\b(?:\.(?=,| [a-z]))?", "et cetera"),
 ]
-_RULES = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]
+_DAY_AND_MONTH = rf"(?P<first>{_DAY})(?P<mark>[-/.])(?P<second>{_DAY})"
+_DATES = [
+    rf"{_ALONE}(?P<year>{_YEAR})([-/.])(?P<month>0?[1-9]|1[0-2])\2(?P<day>{_DAY}){_ENDED}",
+    # With a short year, only slashes make a date: 1.2.10 is a version.
+    rf"{_ALONE}{_DAY_AND_MONTH}(?P=mark)(?P<year>{_YEAR}|(?<=/)\d\d){_ENDED}",
+    # With no year, a date needs a word such as "on" or "Monday" to tell it from a fraction.
+    rf"(?:(?<=\b[Oo]n )|(?<=\bdue )|(?<=\buntil )|(?<=[nsri]day )|(?<=[nsri]day, ))(?=\d+/)"
+    rf"(?!24/7|[1-3]/[2-4] (?!at\b)){_DAY_AND_MONTH}{_ENDED}(?! (?:of|inch|{UNIT})\b)",
+    rf"\b(?P<month>{MONTH}) (?P<day>{_DAY})(?:st|nd|rd|th)?(?:,? (?P<year>{_YEAR}))?{_ENDED}",
+    rf"{_ALONE}(?P<day>{_DAY})(?:st|nd|rd|th)? (?P<month>{MONTH})"
+    rf"(?:,? (?P<year>{_YEAR}){_ENDED}|\b)",
+]
+
+
+def _rules(*, day_first: bool) -> signs.Rules:
+    dates = [(pattern, functools.partial(_date, day_first=day_first)) for pattern in _DATES]
+    return [(re.compile(each), read) for each, read in [*_BEFORE_DATES, *dates, *_AFTER_DATES]]
+
+
+_MONTH_FIRST_RULES, _DAY_FIRST_RULES = _rules(day_first=False), _rules(day_first=True)

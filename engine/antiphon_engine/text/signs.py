@@ -57,6 +57,7 @@ _SPELLING = re.compile("|".join(map(re.escape, sorted(_SPELLINGS, key=len, rever
 # Signs that have a plainer form in Unicode's own tables.
 _VARIANT = re.compile(
     r"(?P<power>[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+)|(?P<part>[¼-¾⅐-⅞])|[℃℉＃-＆＊＋－／＜-＞＠＾～]"
+    r"|[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff]"  # wide or styled letters
 )
 
 _CURRENCY = "[$€£¥₹]"

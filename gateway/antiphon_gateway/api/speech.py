@@ -132,7 +132,7 @@ async def _sounds(jobs: EngineJobs, text: str, speech: link.Speech) -> AsyncIter
                 jobs.send(link.Credit(jobs.id, job, len(report.data)))
     except RequestError as error:
         if error.code is ErrorCode.UNSUPPORTED_LANGUAGE:
-            error.param = "language"
+            error.param = error.message.partition(":")[0]  # "language" or "input"
         raise
 
 

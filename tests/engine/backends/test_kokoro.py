@@ -75,6 +75,12 @@ async def test_a_phrase_too_long_for_the_graph_loses_nothing(tmp_path, scheduler
     assert not len(await spoken(voice, "…"))
 
 
+def test_a_voices_name_tells_its_country(tmp_path):
+    folder = tone_voices(tmp_path, {"af_tone": 0.5, "bm_tone": 0.5}) / "voices"
+    voices = [Kokoro(kokoro_files(str(file)), None) for file in sorted(folder.glob("*.bin"))]
+    assert [voice.region for voice in voices] == ["US", "GB"]
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [("af_short", "rows of 256"), ("af_none", "No such file"), ("jf_alpha", "must start with")],

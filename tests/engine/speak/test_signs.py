@@ -94,7 +94,7 @@ SENTENCES = [
     "Use ⟦a-z¦a dash z⟧ for seat ⟦14-c¦14 dash c⟧.",
     "Call 1-800-FLOWERS now.",
     "Open ⟦9-5¦9 dash 5⟧ is 8 hours.",
-    "Your code is ⟦123-456¦123 dash 456⟧.",
+    "It was marked ⟦123-456¦123 dash 456⟧.",
     "As ⟦shown¹¦shown 1⟧ earlier.",
     "He lived (⟦1564 - 1616¦1564 to 1616⟧).",
     # Markup

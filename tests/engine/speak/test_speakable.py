@@ -79,7 +79,7 @@ def test_saint_is_told_from_street():
 def test_markup_and_emoji_are_not_spoken():
     text = (
         "# Plan 👩🏽‍🚀\n\n1. **Mix** it ❤️\n- [x] See [the map](https://a.b/c)\n"
-        "> ~~Old~~ <b>news</b>\n---\n```python\nrun\n```\n| A | B |\n|---|---|\nDone"
+        "> ~~Old~~ <b>news</b>\n---\n`run`\n| A | B |\n|---|---|\nDone"
     )
     assert " ".join(said(text)) == "Plan 1. Mix it See the map Old news run A B Done"
 

@@ -39,6 +39,7 @@ class Speakers(Voices):
 class Speaker:
     rate = 24_000
     language = "en"  # each speaks all the checkpoint's languages; this is only the likeliest
+    region = ""
 
     def __init__(self, model: OmniModel, sampler: CodeSampler, speaker: int) -> None:
         self._model, self._sampler, self._speaker = model, sampler, speaker

@@ -104,6 +104,7 @@ class RemoteVoice:
     name: str
     rate: int = 24_000
     language: str = ""  # not known, so the server spells out numbers itself
+    region: str = ""
     route = "/audio/speech"
 
     def request(self, phrase: str, speed: float) -> dict[str, Any]:

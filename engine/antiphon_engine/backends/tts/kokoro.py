@@ -13,7 +13,7 @@ import onnx
 
 from antiphon_engine.backends.common.hub import KokoroFiles
 from antiphon_engine.backends.onnx.runtime import StagedGraph
-from antiphon_engine.backends.tts.piper import espeak_phonemes
+from antiphon_engine.backends.tts.piper import espeak_phonemes, espeak_region
 from antiphon_engine.backends.tts.voices import sounds
 from antiphon_engine.interfaces import Sound
 from antiphon_engine.scheduling.scheduler import JobControl, Scheduler, Steps
@@ -48,6 +48,7 @@ class Kokoro:
         self._symbols = json.loads(files.tokenizer.read_bytes())["model"]["vocab"]
         self._graph, self._scheduler, self._accent = _open(files.graph), scheduler, files.accent
         self.language = files.accent.split("-")[0]
+        self.region = espeak_region(files.accent)
 
     def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
         return self._scheduler.stream(self._speak(phrase, speed), control)

@@ -42,8 +42,9 @@ class Piper:
         self._scheduler = scheduler
         self.rate: int = config.sample_rate
         # espeak's own code is not always the usual one: Chinese is "cmn".
-        family = settings.get("language", {}).get("family")
-        self.language: str = family or config.espeak_voice.split("-")[0]
+        locale = settings.get("language", {})
+        self.language: str = locale.get("family") or config.espeak_voice.split("-")[0]
+        self.region: str = locale.get("region") or espeak_region(config.espeak_voice)
 
     def speak(self, phrase: str, speed: float, control: JobControl) -> AsyncGenerator[Sound]:
         return self._scheduler.stream(self._speak(phrase, speed, control), control)
@@ -101,6 +102,11 @@ def _input(graph: InferenceSession) -> str:
 def espeak_phonemes(text: str, accent: str) -> str:
     """Returns espeak's phonemes. Its state is the process's, so call it only on Piper's worker."""
     return " ".join("".join(sentence) for sentence in _espeak().phonemize(accent, text))
+
+
+def espeak_region(accent: str) -> str:
+    """Returns the country of one of espeak's accents. Its plain "en" is British."""
+    return "GB" if accent == "en" else accent.partition("-")[2][:2].upper()
 
 
 _espeak = functools.cache(EspeakPhonemizer)
