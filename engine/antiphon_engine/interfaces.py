@@ -5,7 +5,7 @@ Every call does its work under the `JobControl` that it is given.
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, runtime_checkable
 
 from PIL.Image import Image
@@ -61,6 +61,7 @@ class Heard:
     no_speech: float = 0.0
     failure: str | None = None  # its cause, for the client
     timed: Sequence[TimedText] = ()  # its tokens or words, if times were wanted and are known
+    first_words: Mapping[str, float] = field(default_factory=dict)  # the likeliest, with chances
 
 
 class Transcriber(Protocol):
@@ -68,6 +69,22 @@ class Transcriber(Protocol):
     translates: bool
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard: ...
+
+
+class TurnModel(Protocol):
+    async def chance_of_end(self, audio: Floats, control: JobControl) -> float:
+        """Return the chance, by its sound, that a turn is over at the end of `audio`."""
+
+
+class TurnReader(Protocol):
+    """A turn reader is one session's use of a turn text model, and serves one job at a time."""
+
+    async def chance_of_end(self, asked: str, words: str, control: JobControl) -> float:
+        """Return the chance that English `words` are the whole answer to `asked`."""
+
+
+class TurnTextModel(Protocol):
+    def open(self) -> TurnReader: ...
 
 
 @dataclass(eq=False)
@@ -335,6 +352,8 @@ class Models:
     hears: bool = False  # the language model takes the sound of a `Spoken`
     vision: LanguageModel | None = None  # if there is one, it is shown every picture instead
     hears_ahead: bool = False  # a turn is transcribed as it goes on, which a paid server is spared
+    turn_model: TurnModel | None = None
+    turn_text_model: TurnTextModel | None = None
 
     @property
     def weight_count(self) -> int:

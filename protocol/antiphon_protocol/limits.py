@@ -37,6 +37,7 @@ KEPT_SPEECH_BYTES = 4 * MIB  # not yet transcribed, for a new engine to hear
 KEPT_SPEECH_RUNS = 1_024  # of one format each
 HEARD_SECONDS, HEARD_TURNS = 300, 64  # of sound held for a model that hears
 HEARD_TURN_SECONDS = 120
+ECHO_REFERENCE_SECONDS = 300  # of replies that have been sent, and have yet to play
 HELD_INPUT_BYTES = 16 * MIB
 HELD_INPUT_EVENTS = 20_000
 UNREAD_ANSWERS = 8  # client events answered before the client must read

@@ -168,6 +168,7 @@ class Request(Struct, frozen=True):
     decoding: Decoding = MODELS_OWN
     as_prose: bool = False  # a list in the reply is made into sentences
     by_vision_model: bool = False  # where the engine has one beside its chat model
+    said: str = ""  # the start of this same reply, which was heard before a noise cut it off
 
 
 class GateFrame(Struct, frozen=True):
@@ -230,10 +231,30 @@ class Listen(Addressed):
     languages: tuple[str, ...] = ()  # those that may be spoken; empty for any
     prompt: str = ""
     live: bool = False  # report words while they are spoken
+    reduces_noise: bool = False
+    one_speaker: bool = False  # speech far below the caller's level is not listened to
 
 
 class Audio(WithMedia):
     format: AudioFormat = AudioFormat()
+
+
+class Playing(Addressed, kw_only=True):
+    """Sound that the client has just been sent, and that its microphone may pick up."""
+
+    format: AudioFormat
+    follows: bool  # the client's player still has earlier sound to play
+    data: bytes = b""
+
+
+class PlayingStopped(Addressed):
+    """The client should have dropped the sound that it had not played."""
+
+
+class Asked(Addressed):
+    """The end of the assistant's latest words, which say what kind of answer to expect."""
+
+    text: str
 
 
 class RequestPartial(Addressed):
@@ -409,7 +430,7 @@ class Transcript(Addressed):
     quiet_ms: int = 0
     transcribe_ms: int = 0
     language: str | None = None
-    clear: bool = True  # false if the words are a guess
+    is_backchannel: bool = False  # such as "mm-hm", or no words at all
     sound: str | None = None  # its id, if the engine holds it for a model that hears
 
 
@@ -419,7 +440,7 @@ class Partial(Addressed):
     text: str
     settled: str
     spoken_ms: int
-    clear: bool = True
+    is_backchannel: bool = False  # as far as it goes
 
 
 class MediaRead(Addressed):
@@ -521,7 +542,10 @@ class Ended(JobReport):
     message: str = ""
 
 
-InputCommand = Listen | Audio | RequestPartial | Commit | Clear | Recording | Show | Sync
+_OwnSpeech = Playing | PlayingStopped | Asked
+InputCommand = (
+    Listen | Audio | _OwnSpeech | RequestPartial | Commit | Clear | Recording | Show | Sync
+)
 DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
 _ModelCommand = Prefill | DropStandby | Generate | RunGate | Transcribe
 JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit

@@ -52,6 +52,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
         if not heard.text and _is_clear_speech(samples, voice, models):
             raise CommandError("The speech recogniser loaded, but hears no words in clear speech.")
 
+        await _warm_turn_models(models)
         words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
         context = (link.ContextMessage("user", (link.PictureRef("frame"), words)),)
         if models.vision:  # each is tried alone, since a look costs the chat model long prompts
@@ -76,6 +77,19 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
                 raise CommandError("The gate loaded, but its score for a frame is not a number.")
     finally:
         await session.close()
+
+
+async def _warm_turn_models(models: Models) -> None:
+    control, chances = JobControl(SessionLock(), time.monotonic()), []
+    try:
+        if by_sound := models.turn_model:
+            chances.append(await by_sound.chance_of_end(np.zeros(1, np.float32), control))
+        if by_words := models.turn_text_model:
+            chances.append(await by_words.open().chance_of_end("", "Hello.", control))
+    except Exception as error:
+        raise CommandError(f"A turn model loaded, but does not run: {error}") from error
+    if not all(0 <= chance <= 1 for chance in chances):
+        raise CommandError("A turn model loaded, but its answer is not a chance from 0 to 1.")
 
 
 async def _run_job(

@@ -1,59 +1,56 @@
-"""Decides for `semantic_vad` how much silence ends a turn, given the words before it."""
+"""Decides for `semantic_vad` how much silence ends a turn.
 
-import re
-from typing import NamedTuple
+It joins three signals: the turn model's view of the sound, the recogniser's chance of a final
+stop, and the text model's chance that the words are a whole answer. The longer the odds against
+an end, the longer the wait.
+"""
 
-from antiphon_engine.interfaces import Heard
+import logging
+import math
+
+from antiphon_engine.interfaces import Heard, Models
+from antiphon_engine.scheduling.scheduler import JobControl
+from antiphon_engine.util import Floats
 from antiphon_protocol.session import Eagerness
 
+_log = logging.getLogger(__name__)
 
-class _Waits(NamedTuple):
-    question: int
-    statement: int
-    unsure: int
-    unfinished: int
-
-
-_WAITS = {
-    "high": _Waits(200, 350, 600, 2_000),
-    "medium": _Waits(300, 500, 1_000, 4_000),
-    "low": _Waits(500, 800, 1_500, 8_000),
-}
-# The recogniser puts a stop after most things. How sure it was of that stop says more.
-_SURE_QUESTION, _SURE_STATEMENT = 0.88, 0.8
-
-_TRAILS_OFF = re.compile(r"(?:\.\.\.|[…,，、:;—–-])\W*$")
-_FILLER = re.compile(r"u+[hm]+|e+r+m*|a+h+m*|e+u+h+|äh+m*|hm+|mm+")
-_NEVER_LAST = re.compile(
-    "the|an?|my|your|our|their|its|of|and|but|or|because|if|than|unless|whether|although"
-    "|into|onto|i|i'm|i'd|i'll|we're|basically"
-)
-_LAST_IN_QUESTIONS = re.compile("to|for|from|with|about|at|by|as|is|are|was|were|like")
-_OPENERS = ("so", "well", "then", "also", "actually", "when")
-_ASKS = re.compile(r"\b(?:wh(?:at|o|om|ere|ich|en|y)|how)\b")
+SHORTEST_MS = 200
+_WORDLESS_MS = 400
+# The multiple of the usual wait, and the longest wait, which is OpenAI's.
+_PACES = {"high": (0.6, 2_000), "medium": (1.0, 4_000), "low": (1.6, 8_000)}
+_BASE_MS, _MS_BY_SOUND, _MS_BY_WORDS = 400, 100, 180  # the last two for each unit of log odds
+_CLOSURE_POWER = 16  # a recogniser is fairly sure of a stop after almost anything
+_SURE_CLOSURE = 0.96  # the turn model could add little
+_UNREAD = 0.15  # stands for the text model's chance, where it has not read the words
 
 
-def silence_ms(heard: Heard | None, eagerness: Eagerness) -> int:
-    """Returns the silence that ends the turn: with nothing heard yet, the least it can be."""
-    waits = _WAITS.get(eagerness, _WAITS["medium"])
-    if heard is None:
-        return waits.question
-    if not (words := re.findall(r"[\w']+", heard.text.lower())):
-        return waits.statement
-    is_question = heard.text.endswith(("?", "？"))
-    last = words[-1] if heard.language in (None, "en") else ""
-    if (
-        _TRAILS_OFF.search(heard.text)
-        or _FILLER.fullmatch(words[-1])
-        or _NEVER_LAST.fullmatch(last)
-    ):
-        return waits.unfinished
-    if _LAST_IN_QUESTIONS.fullmatch(last) and not (
-        is_question and _ASKS.search(heard.text.lower())
-    ):
-        return waits.unsure if is_question else waits.unfinished
-    # "What" and a pause is written down as a question too.
-    if is_question and heard.closure >= _SURE_QUESTION and (len(words) > 2 or not last):
-        return waits.question
-    is_lone_word = len(words) == 1 and last and last not in _OPENERS
-    return waits.statement if is_lone_word or heard.closure >= _SURE_STATEMENT else waits.unsure
+class EndOfTurn:
+    def __init__(self, models: Models) -> None:
+        self._by_sound = models.turn_model
+        self._by_words = models.turn_text_model.open() if models.turn_text_model else None
+        self.asked = ""  # by the assistant
+
+    async def silence_ms(
+        self, audio: Floats, heard: Heard, eagerness: Eagerness, control: JobControl
+    ) -> int:
+        if not heard.text:
+            return _WORDLESS_MS
+        sound, words = 0.0, _UNREAD
+        try:
+            if self._by_words and heard.language in (None, "en"):
+                words = await self._by_words.chance_of_end(self.asked, heard.text, control)
+            if self._by_sound and heard.closure < _SURE_CLOSURE:
+                sound = await self._by_sound.chance_of_end(audio, control)
+        except Exception:  # the turn must still end
+            _log.exception("A turn model failed")
+        return wait_ms(sound, heard.closure, words, eagerness)
+
+
+def wait_ms(sound: float, closure: float, words: float, eagerness: Eagerness) -> int:
+    """Takes each signal's chance that the turn is over."""
+    either = min(max(1 - (1 - sound) * (1 - closure**_CLOSURE_POWER), 0.01), 0.99)
+    by_sound, by_words = math.log(either / (1 - either)), math.log(max(words, 1e-6))
+    usual = _BASE_MS - _MS_BY_SOUND * by_sound - _MS_BY_WORDS * by_words
+    multiple, longest = _PACES.get(eagerness, _PACES["medium"])
+    return round(min(max(multiple * max(usual, SHORTEST_MS), SHORTEST_MS), longest))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from antiphon_engine.interfaces import HEARING_RATE, VAD_WINDOW, Segment
+from antiphon_engine.listen.caller_level import CallerLevel
 from antiphon_engine.util import Floats
 from antiphon_protocol import limits
 
@@ -21,6 +22,8 @@ _ONSET = 2 * VAD_WINDOW  # one window alone is a click; a lone "no" is four or m
 _HYSTERESIS = 0.7  # speech goes on while the score keeps this share of the threshold
 # A final "t" or "s" scores as silence. If it can be heard, the silence is counted from after it.
 _TAIL = 5 * VAD_WINDOW
+# A caller's last syllables are soft. Soft speech that lasts for longer is somebody else's.
+_SOFT_ENDING, _USUAL_ENDING = 10 * VAD_WINDOW, 2 * VAD_WINDOW
 _RECENT_WINDOWS = 160
 _MUTED = 1e-9  # digital silence, which says nothing of the room
 _LEAD_IN = 300 * SAMPLES_A_MS  # heard before speech, whatever padding the client is told of
@@ -34,20 +37,32 @@ _BREAKS_MS = [(0, 1_500), (6_000, 150), (15_000, 0)]
 class AudioRingBuffer:
     """The buffer holds the most recent audio of a stream, addressed by offset."""
 
-    def __init__(self) -> None:
-        self._bytes = bytearray()
+    def __init__(self, kept: int = _KEPT) -> None:
+        self._bytes, self._kept = bytearray(), kept
         self.start = self.end = 0
 
     def append(self, samples: Floats) -> None:
         self._bytes += samples.tobytes()
         self.end += len(samples)
-        if (excess := self.end - self.start - _KEPT) > 0:
+        if (excess := self.end - self.start - self._kept) > 0:
             del self._bytes[: excess * _WIDTH]
             self.start += excess
 
     def read(self, start: int, end: int) -> Floats:
         first, last = (max(0, offset - self.start) * _WIDTH for offset in (start, end))
         return np.frombuffer(self._bytes[first:last], np.float32)
+
+    def read_padded(self, start: int, end: int) -> Floats:
+        """Reads with silence in the place of what the buffer does not hold."""
+        samples, held = np.zeros(end - start, np.float32), self.read(start, end)
+        at = max(0, self.start - start)
+        samples[at : at + len(held)] = held
+        return samples
+
+    def move_end(self, end: int) -> None:
+        """Drops what lies after `end`, or adds silence up to it."""
+        self._bytes = bytearray(self.read_padded(end - self._kept, end).tobytes())
+        self.start, self.end = end - self._kept, end
 
 
 class SpeechEdge(enum.Enum):
@@ -64,6 +79,8 @@ class Segmenter:
         self._score, self.audio = score, AudioRingBuffer()
         self.scored = 0  # the offset up to which windows have been scored
         self._sure_at = 0  # and that of the last window that was surely speech
+        self.caller: CallerLevel | None = None  # given, other people's talk counts as silence
+        self._near_at = 0  # the end of the last window that was as loud as the caller
         self._powers: deque[float] = deque(maxlen=_RECENT_WINDOWS)
         self.reset(0)
 
@@ -117,6 +134,8 @@ class Segmenter:
             self._powers.append(power)
         if (score := self._score(window)) >= SURE_SCORE:
             self._sure_at = end
+        if self._is_far(power, score, threshold):
+            score = power = 0.0
         if self.voice_end is None:
             self._run = self._run + VAD_WINDOW if score >= threshold else 0
             if self._run < _ONSET:
@@ -148,6 +167,20 @@ class Segmenter:
             at = start + int(energy.argmin()) * tenth + tenth // 2
         segment, self.start = self.read(at), at
         return segment
+
+    def _is_far(self, power: float, score: float, threshold: float) -> bool:
+        """Returns whether the last window is the speech of somebody far from the microphone."""
+        is_speech, is_sure = score >= threshold * _HYSTERESIS, score >= SURE_SCORE
+        if not self.caller or self.caller.is_near(power, is_speech=is_speech, is_sure=is_sure):
+            self._near_at = self.scored
+            return False
+        if not (is_speech and self.is_speaking):
+            return is_speech
+        if self.scored - self._near_at <= _SOFT_ENDING:
+            return False
+        self._sound_end = min(self._sound_end, self._near_at + _USUAL_ENDING)
+        self.voice_end = min(self.voice_end or 0, self._sound_end)
+        return True
 
     def _resume(self, paused_at: int) -> SpeechEdge:
         self.spoke_at = self.scored - VAD_WINDOW

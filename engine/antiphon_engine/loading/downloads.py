@@ -9,6 +9,7 @@ from pathlib import Path
 from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.common.hardware import with_preset
 from antiphon_engine.backends.common.load_errors import loading
+from antiphon_engine.backends.turn import smart_turn
 from antiphon_engine.loading.plan import ModelPlan, PlannedModel, plan_models
 from antiphon_protocol.process.options import ModelOptions
 
@@ -58,6 +59,8 @@ def fetch(model: PlannedModel, *, with_code: bool) -> object:
             file = hub.kokoro_files(name).styles if backend == "kokoro" else hub.voice_file(name)
             file.stat()
             return file
+        case "turn model", _:
+            return smart_turn.model_file(name)
         case "adapter", "diffusers":
             return hub.adapter_file(name)
         case "adapter", _:

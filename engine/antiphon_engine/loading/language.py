@@ -109,9 +109,8 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
     return kind(network, processor, prompter, history, scheduler, options)
 
 
-def add_draft(name: str, target: LanguageModel) -> None:
-    if not isinstance(target, int8.Int8Model):
-        raise ValueError("--model does not run on the int8 path, which alone can check guesses")
+def load_small_model(name: str) -> tuple[llama.Int8Llama, Any]:
+    """Return the network and the tokenizer of a draft model or a turn text model."""
     config = transformers.AutoConfig.from_pretrained(name)
     if config.get_text_config() is not config or not llama.is_supported(config):
         raise ValueError("expected a text model of the Llama family")
@@ -120,7 +119,13 @@ def add_draft(name: str, target: LanguageModel) -> None:
     graphs = GraphCache(name, llama.Int8Llama)
     network = llama.Int8Llama(model.model, model.lm_head, DRAFT_WINDOW, graphs)
     network.finish_loading()
-    target.draft = DraftModel(network, tokenizer, target.prompter.tokenizer)
+    return network, tokenizer
+
+
+def add_draft(name: str, target: LanguageModel) -> None:
+    if not isinstance(target, int8.Int8Model):
+        raise ValueError("--model does not run on the int8 path, which alone can check guesses")
+    target.draft = DraftModel(*load_small_model(name), target.prompter.tokenizer)
 
 
 def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:

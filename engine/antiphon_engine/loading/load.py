@@ -3,9 +3,11 @@
 import gc
 import importlib.util
 import logging
+from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -31,13 +33,16 @@ from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.backends.tts.piper import Piper
 from antiphon_engine.backends.tts.voices import Voices
-from antiphon_engine.interfaces import Diffuser, Models, Transcriber, Voice
+from antiphon_engine.backends.turn.smart_turn import SmartTurn, model_file
+from antiphon_engine.backends.turn.turn_text import TurnText
+from antiphon_engine.interfaces import Diffuser, LanguageModel, Models, Transcriber, Voice
 from antiphon_engine.loading.downloads import fetch, without_hub_if_downloaded
 from antiphon_engine.loading.language import (
     add_draft,
     choose_gate,
     load_config,
     load_language_model,
+    load_small_model,
 )
 from antiphon_engine.loading.plan import (
     ModelPlan,
@@ -50,11 +55,19 @@ from antiphon_engine.loading.plan import (
 )
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.process.options import ModelOptions
+from antiphon_protocol.process.options import TURN_MODEL, TURN_TEXT_MODEL, ModelOptions
 from antiphon_protocol.process.presets import PRESETS
 from antiphon_protocol.process.printable import one_line
 
 _log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+_CUTS_IN = "semantic_vad will cut in more often"
+_WITHOUT = {
+    "draft model": "Replies will be slower",
+    "turn model": _CUTS_IN,
+    "turn text model": _CUTS_IN,
+}
 
 
 def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None, Diffuser | None]:
@@ -120,15 +133,9 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
         voices = opening.result() if opening else None
     vision = eyes.load() if eyes else None
     language, seeing = language or chat.load(), eyes or chat
-    for draft in plan.in_role("draft model"):
-        try:
-            with loading(draft.role, draft.name):
-                add_draft(draft.name, language)
-            _announce(draft.role, draft.name, plan.device, draft.backend)
-        except CommandError as error:
-            if all(draft.name != preset.draft_model for preset in PRESETS.values()):
-                raise
-            _log.warning("Replies will be slower, with no draft model. %s", error)
+    drafts = {preset.draft_model for preset in PRESETS.values()}
+    _load_optional(plan, "draft model", drafts, partial(add_draft, target=language))
+    turn_model, turn_text_model = _load_turn_models(plan, language, scheduler)
     for loader, model in ((chat, language), (eyes, vision)):
         if loader and isinstance(model, Int8Model):
             with loading(loader.role, loader.options.model):
@@ -149,7 +156,44 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
         hears=chat.hears,
         vision=vision,
         hears_ahead=asr.backend != "remote",
+        turn_model=turn_model,
+        turn_text_model=turn_text_model,
     )
+
+
+def _load_turn_models(
+    plan: ModelPlan, language: LanguageModel, scheduler: Scheduler
+) -> tuple[SmartTurn | None, TurnText | None]:
+    def by_sound(name: str) -> SmartTurn:
+        return SmartTurn(model_file(name), scheduler)
+
+    def by_words(name: str) -> TurnText:
+        draft = language.draft if isinstance(language, Int8Model) else None
+        if draft and name == plan.options.draft_model:
+            return TurnText(draft.network, draft.tokenizer, scheduler)
+        return TurnText(*load_small_model(name), scheduler)
+
+    return (
+        _load_optional(plan, "turn model", {TURN_MODEL}, by_sound),
+        _load_optional(plan, "turn text model", {TURN_TEXT_MODEL}, by_words),
+    )
+
+
+def _load_optional(
+    plan: ModelPlan, role: ModelRole, defaults: set[str], load: Callable[[str], _T]
+) -> _T | None:
+    """Loads a model that calls can do without. Only one that the operator named must load."""
+    for model in plan.in_role(role):
+        try:
+            with loading(role, model.name):
+                loaded = load(model.name)
+            _announce(role, model.name, "cpu", model.backend)
+            return loaded
+        except CommandError as error:
+            if model.name not in defaults:
+                raise
+            _log.warning("%s, with no %s. %s", _WITHOUT[role], role, error)
+    return None
 
 
 class _LanguageLoader:

@@ -21,11 +21,13 @@ ModelRole = Literal[
     "vision model",
     "draft model",
     "speech recogniser",
+    "turn model",
+    "turn text model",
     "voice",
     "diffusion model",
     "adapter",
 ]
-Backend = Literal["torch", "vllm", "remote", "int8", "piper", "kokoro", "diffusers"]
+Backend = Literal["torch", "vllm", "remote", "int8", "onnx", "piper", "kokoro", "diffusers"]
 
 _DEFAULTS = ModelOptions()
 _OWN_OPTIONS: dict[Backend, tuple[str, ...]] = {
@@ -87,6 +89,10 @@ def plan_models(options: ModelOptions) -> ModelPlan:
             and models[-1].backend == "torch"
         ):
             add("draft model", options.draft_model, "int8")
+        if options.turn_model != "none":
+            add("turn model", options.turn_model, "onnx")
+        if options.turn_text_model != "none":
+            add("turn text model", options.turn_text_model, "int8")
         for entry in options.lora:
             add("adapter", entry, "vllm")
     return ModelPlan(options, device, models)

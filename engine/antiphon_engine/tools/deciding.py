@@ -60,12 +60,12 @@ class DecidingCaller(BaseCaller):
     async def prefill(
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
-        await self.chat.prefill(self._context(messages, toolbox), control)
+        await self.chat.prefill(self.context(messages, toolbox), control)
         if toolbox:
             await self._decider.prefill(_request(messages), control, DecodeOptions(_offer(toolbox)))
             await self._consent.prepare(messages, toolbox.tools, control)
 
-    def _context(
+    def context(
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
     ) -> list[PromptMessage]:
         told = prose.as_prose(messages, prose.results)

@@ -20,9 +20,9 @@ class UntrainedCaller(BaseCaller):
     ) -> None:
         if toolbox:
             await self._router.prefill(toolbox, control)
-        await self.chat.prefill(self._context(messages, toolbox), control)
+        await self.chat.prefill(self.context(messages, toolbox), control)
 
-    def _context(
+    def context(
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
     ) -> list[PromptMessage]:
         return prose.as_prose(messages, prose.information)

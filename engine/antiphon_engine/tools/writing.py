@@ -161,7 +161,7 @@ class BaseCaller(ABC):
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None, control: JobControl
     ) -> None:
         decode_options = DecodeOptions(toolbox.tools if toolbox else ())
-        await self.chat.prefill(self._context(messages, toolbox), control, decode_options)
+        await self.chat.prefill(self.context(messages, toolbox), control, decode_options)
 
     async def generate(
         self,
@@ -171,7 +171,7 @@ class BaseCaller(ABC):
         control: JobControl,
         decoding: Decoding = MODELS_OWN,
     ) -> AsyncGenerator[Output]:
-        context = self._context(messages, toolbox)
+        context = self.context(messages, toolbox)
         reply = ReplyBudget(self.chat, context, max_tokens, control, decoding)
         answered = False
         # A response's own instructions, after a tool's output, are no new turn of the user's.
@@ -189,7 +189,7 @@ class BaseCaller(ABC):
                 async for output in outputs:
                     yield output
 
-    def _context(
+    def context(
         self, messages: Sequence[PromptMessage], toolbox: Toolbox | None
     ) -> list[PromptMessage]:
         """Return what the model is shown. Templates want an output after every call."""

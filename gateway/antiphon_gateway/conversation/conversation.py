@@ -243,6 +243,7 @@ class Conversation:
         else:
             media.take_frames()
             responder.settle(settings, now)
+        self._turns.tell_question(settings)
         # The pictures of an item that is waiting for the engine are not in the history yet.
         if not self._queue.is_waiting:
             watched = watcher.pictures if watcher else ()

@@ -55,6 +55,7 @@ def is_http_url(url: str) -> bool:
         return False
 
 
+TURN_MODEL, TURN_TEXT_MODEL = "smart-turn-v3.2-cpu", "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAIN_SECONDS = 30.0
 DrainTimeout = Annotated[
     float, about("seconds that calls are given after SIGTERM", ge=0, le=86_400)
@@ -83,6 +84,12 @@ class ModelOptions(Struct, kw_only=True):
         str, unless("remote_url", "a small model whose guesses speed int8 up; or none")
     ] = ""
     asr: Annotated[str, about("a Whisper model: a hub name or a folder")] = ""
+    turn_model: Annotated[
+        str, about("for semantic_vad, a Smart Turn model: a name or an .onnx file; or none")
+    ] = TURN_MODEL
+    turn_text_model: Annotated[
+        str, about("for semantic_vad, a small Llama-family model that reads the words; or none")
+    ] = TURN_TEXT_MODEL
     voice: Annotated[
         list[str],
         about("Piper or Kokoro voices, by name or file; ALIAS=VOICE names one"),

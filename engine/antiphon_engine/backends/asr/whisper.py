@@ -32,6 +32,12 @@ _CLEAR = -0.65
 _LONGEST_HUM = 1.15 * HEARING_RATE  # with its lead-in; anything longer was words, however unclear
 _LIKELY_NO_SPEECH = 0.6
 _SURELY_NO_SPEECH = 0.85  # silence is written down, with confidence, as "you"
+# Whisper was trained to write "(coughs)" or "[door]", and its decoding forbids those brackets, so
+# it writes "Oh!" instead. The chance that it gave them tells such a sound from a word.
+_NOTE_MARKS = ("(", "[", "*", "♪", "♫")
+_POSSIBLE_NOTE, _NOTE_IN_GLIMPSE, _LIKELY_NOTE = 0.15, 0.25, 0.5
+_NOTE_OVER_WORD = 1.5
+_FIRST_WORDS = 12
 _TOKENS_A_SECOND = 15
 _POSITIONS = 447
 _PROMPT_TOKENS = 160
@@ -100,11 +106,23 @@ class Attempt:
     no_speech: float
     closure: float
     looped: bool
-    timed: Sequence[TimedText] = ()
+    timed: Sequence[TimedText]
+    note: float  # the chance that it would have begun with a note on a sound
+    first_words: dict[str, float]
 
     @property
     def is_doubtful(self) -> bool:
         return self.looped or self.confidence < _UNSURE
+
+    @property
+    def is_short(self) -> bool:
+        return len(set(re.findall(r"\w+", self.text.lower()))) <= 2
+
+    @property
+    def is_other_sound(self) -> bool:
+        if self.note < max(_POSSIBLE_NOTE, _NOTE_OVER_WORD * max(self.first_words.values())):
+            return False
+        return self.is_short or (self.is_doubtful and self.note >= _LIKELY_NOTE)
 
 
 class Whisper:
@@ -126,6 +144,11 @@ class Whisper:
         self.languages = list(self._language_tokens) or ["en"]
         self.translates = translates and bool(known) and "translate" in generation.task_to_id
         self._stops = [ids[0] for stop in SENTENCE_STOPS if len(ids := self._encode(stop)) == 1]
+        self._note_marks = [
+            token
+            for token in generation.suppress_tokens or ()
+            if self._tokenizer.decode(token).lstrip().startswith(_NOTE_MARKS)
+        ]
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
         steps = self._transcribe(segment)
@@ -135,6 +158,10 @@ class Whisper:
     def _transcribe(self, segment: Segment) -> Steps[Heard]:
         window = short_window(len(segment.audio))
         attempt = yield from self.attempt(segment, window)
+        unsure = segment.is_glimpse and attempt.note >= _NOTE_IN_GLIMPSE and attempt.is_short
+        if not segment.opening and (attempt.is_other_sound or unsure):
+            yield Heard("")
+            return
         may_retry = not segment.is_glimpse and len(window.rows) < FULL_FRAMES
         suspect = not segment.surely_speech  # Whisper often doubts a lone word that is really there
         if may_retry and attempt.is_doubtful and not _is_noise(attempt.no_speech, suspect):
@@ -143,7 +170,8 @@ class Whisper:
         text = cleaned(attempt.text, _SOUND_EFFECT, attempt.no_speech, suspect, segment.opening)
         clear = attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM
         facts = attempt.language, attempt.closure, clear, attempt.confidence, attempt.no_speech
-        yield Heard(text, *facts, timed=attempt.timed) if text else Heard(segment.opening)
+        heard = Heard(text, *facts, timed=attempt.timed, first_words=attempt.first_words)
+        yield heard if text else Heard(segment.opening)
 
     def attempt(self, segment: Segment, window: Window) -> Generator[Batched | None, Any, Attempt]:
         mel = self._features(segment.audio, sampling_rate=HEARING_RATE, max_length=window.samples)
@@ -171,6 +199,7 @@ class Whisper:
         ahead = deque(
             zip(guess, later, strict=True)
         )  # read already, and good while they are picked
+        note, first_words = self._first_token(logits[: end + 1])
         if not opening:
             logits[generation.begin_suppress_tokens or []] = -np.inf
 
@@ -209,7 +238,17 @@ class Whisper:
             again = [given[-1], *kept]
             edges = yield from token_edges(decode.cross_attention, again, len(segment.audio))
             timed = timed_tokens(self._tokenizer, kept, edges, segment.audio)
-        return Attempt(text, language, total / (len(tokens) + 1), no_speech, closure, looped, timed)
+        facts = total / (len(tokens) + 1), no_speech, closure, looped, timed
+        return Attempt(text, language, *facts, note, first_words)
+
+    def _first_token(self, logits: Floats) -> tuple[float, dict[str, float]]:
+        """Returns the chance of a note on a sound, and those of the likeliest words."""
+        chances = np.exp(logits - logits.max())
+        chances /= chances.sum()
+        note = float(chances[self._note_marks].sum())
+        chances[self._note_marks], chances[-1] = 0, 0
+        likeliest = np.argpartition(chances, -_FIRST_WORDS)[-_FIRST_WORDS:]
+        return note, {self._tokenizer.decode(each): float(chances[each]) for each in likeliest}
 
     def _language(self, logits: Floats, segment: Segment) -> str:
         """Picks the language. The shorter the speech, the more it takes to change it."""

@@ -52,12 +52,12 @@ def kokoro_files(voice: str) -> KokoroFiles:
         styles = Path(voice).absolute()
         styles.stat()  # before a download of 300 MB
     else:
-        styles = _fetch(_KOKORO, f"voices/{voice}.bin")
+        styles = fetch_file(_KOKORO, f"voices/{voice}.bin")
     # A file may lie in a copy of the whole repository.
     graph, tokenizer = (
         near
         if (near := styles.parent.parent / name).exists() and styles.parent.name == "voices"
-        else _fetch(_KOKORO, name)
+        else fetch_file(_KOKORO, name)
         for name in _KOKORO_PARTS
     )
     return KokoroFiles(styles, graph, tokenizer, _ACCENTS[letter])
@@ -73,8 +73,8 @@ def voice_file(voice: str) -> Path:
         )
     locale, speaker, quality = voice.split("-")
     name = f"{locale.split('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
-    _fetch(_PIPER_VOICES, f"{name}.json")
-    return _fetch(_PIPER_VOICES, name)
+    fetch_file(_PIPER_VOICES, f"{name}.json")
+    return fetch_file(_PIPER_VOICES, name)
 
 
 def is_pipeline(name: str) -> bool:
@@ -84,7 +84,7 @@ def is_pipeline(name: str) -> bool:
     try:
         if isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
             return False  # so that a start with no network does not wait for one
-        _fetch(name, _PIPELINE_INDEX)
+        fetch_file(name, _PIPELINE_INDEX)
     except (OSError, ValueError, HfHubHTTPError, EntryNotFoundError):
         return False  # if it is neither, loading it says why
     return True
@@ -143,7 +143,8 @@ def go_offline_if_cut_off(options: ModelOptions) -> None:
     adapters = [entry.rpartition("=")[2] for entry in options.diffusion_lora + options.lora]
     own = [not options.remote_url and options.model, not options.asr_url and options.asr]
     own.append(not options.vision_url and options.vision_model)
-    own.append(options.draft_model != "none" and options.draft_model)
+    helpers = options.draft_model, options.turn_model, options.turn_text_model
+    own += [name for name in helpers if name != "none"]
     names = [*own, options.diffusion, *adapters]
     if huggingface_hub.is_offline_mode() or all(Path(name).exists() for name in names if name):
         return
@@ -171,7 +172,7 @@ def _snapshot(repository: str, names: Iterable[str]) -> Path:
     return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
 
 
-def _fetch(repository: str, name: str) -> Path:
+def fetch_file(repository: str, name: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, name, local_files_only=True))
     except LocalEntryNotFoundError:

@@ -1,6 +1,5 @@
 """Makes events and items of the user's spoken turns, as the engine hears them."""
 
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,31 +17,11 @@ from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import InputAudio, Message
 from antiphon_protocol.session import SemanticVad, Session
 
-# The last three are how a recogniser may spell a hum: "mum", "MMA", or letter by letter.
-_HUM = r"[mh]+|[aeu]+[hm]+|h[ua]+[hm]*|o+h*|aha|and|[mh]+[aeiou]m+a?|mm\w*|[a-hj-z]"
-_ASSENT = (
-    r"ya[hy]|yea|yeah|yep|yup|ok|okay|right|alright|all right|sure|i see|got it|wow|cool|nice"
-    r"|great|true|exactly|really|interesting|that s right|go on|ja|oui|sí|si|嗯+|うん|はい"
-)
-_BACKCHANNEL = re.compile(rf"(?:(?:{_HUM}|{_ASSENT}) )*")
-_OBJECTIONS = {"no", "nope", "not", "stop", "wait", "hold", "hang", "sorry", "but", "what", "quiet"}
-_MOST_WORDS = 4
 _LONGEST_BACKCHANNEL_MS = 1_200
+_ASKED_CHARS = 400
 _ANSWER_SECONDS = 0.5  # this near to a reply's end, "yeah" answers it
 _NO_WORDS = link.Transcript("", -1, "", final=True)
 _LOST = link.Transcript("", -1, "", final=True, failure="The turn was lost with its engine.")
-
-
-def is_backchannel(words: str, *, clear: bool, unfinished: bool = False) -> bool:
-    """Tells a listener's "mm-hm", a cough or a short guess from an interruption."""
-    found = re.findall(r"\w+", words.lower())
-    if len(found) > _MOST_WORDS or _OBJECTIONS.intersection(found):
-        return False
-    # The last word of unfinished speech may be cut off.
-    tries = [found, found[:-1]] if unfinished else [found]
-    return (not clear and len(found) <= 2) or any(
-        _BACKCHANNEL.fullmatch("".join(f"{word[:12]} " for word in each)) for each in tries
-    )
 
 
 @dataclass
@@ -84,6 +63,7 @@ class Turns:
         self._commit_had_speech = False
         self.language: str | None = None
         self._on_words = on_words
+        self._asked = ""  # as the engine has been told
 
     @property
     def speaking(self) -> bool:
@@ -132,7 +112,7 @@ class Turns:
                 self.pause = self.last_heard = None
             case link.Partial() if turn and turn.held:
                 long = report.text and report.spoken_ms >= _LONGEST_BACKCHANNEL_MS
-                if long or not is_backchannel(report.text, clear=report.clear, unfinished=True):
+                if long or not report.is_backchannel:
                     return self._take_floor(turn, settings)
             case link.Partial() if turn:
                 turn.words = report.text.rpartition(" ")[0]  # the last may be cut off
@@ -144,6 +124,16 @@ class Turns:
                 turn = turn or _Turn(start_ms=self._kept_from(self._buffer_ms))
                 return self._ended(turn, report, settings)
         return False
+
+    def tell_question(self, settings: Session) -> None:
+        """Tells the engine the assistant's latest words, by which it judges the next pauses."""
+        last = self._history.live[-1] if self._history.live else None
+        if not isinstance(settings.audio.input.turn_detection, SemanticVad) or not last:
+            return
+        is_reply = last.role == "assistant" and last.is_final and not last.use
+        if is_reply and (asked := last.text[-_ASKED_CHARS:]) != self._asked:
+            self._asked = asked
+            self._out.command(link.Asked(self._out.session, asked))
 
     def expect_commit(self, wants_answer: bool | None) -> Callable[[], None]:
         """Returns what to do once the engine has taken a commit. GA's has no `wants_answer`."""
@@ -192,7 +182,7 @@ class Turns:
     def engine_lost(self, settings: Session) -> None:
         """Keeps the turns whose sound can be replayed to the next engine, and fails the others."""
         ended, kept_ms = [*self._untranscribed.values(), *self._replayed], self._audio.start_ms
-        self._untranscribed, self._replayed, self.pause = {}, deque(), None
+        self._untranscribed, self._replayed, self.pause, self._asked = {}, deque(), None, ""
         for turn in ended:
             if kept_ms <= turn.start_ms <= turn.end_ms - limits.SHORTEST_COMMIT_MS:
                 self._replayed.append(turn)
@@ -245,7 +235,7 @@ class Turns:
         return True
 
     def _paused(self, turn: _Turn, report: link.Transcript, settings: Session, now: float) -> bool:
-        if turn.held and not report.failure and is_backchannel(report.text, clear=report.clear):
+        if turn.held and not report.failure and report.is_backchannel:
             turn.ignorable = self._history.seconds_to_play(now) > _ANSWER_SECONDS or not report.text
         if turn.ignorable:
             return False

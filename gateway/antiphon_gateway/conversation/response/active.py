@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.mcp.calls import Calls, Route
 from antiphon_gateway.conversation.response.compaction import Compactor
+from antiphon_gateway.conversation.response.resumption import Resumption
 from antiphon_gateway.conversation.state.history import Entry, History
 from antiphon_gateway.conversation.state.outbox import Outbox, Stage
 from antiphon_gateway.conversation.state.response_events import ResponseEvents
@@ -37,6 +38,7 @@ class ActiveResponse:
     direction: str = ""  # its own instructions, which come after the conversation's
     heard: link.Transcript | None = None  # the turn that called for it, if the client did not
     answers: list[Entry] = field(default_factory=list)  # the spoken turns that it was owed to
+    resumption: Resumption | None = None  # if it goes on with a reply that a noise stopped
     job: GenerationJob | None = None  # None while a transcript is awaited
     routes: dict[str, Route] = field(default_factory=dict)  # of the job's tools that are MCP's
     ended: bool = False

@@ -12,6 +12,8 @@ from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.response.active import ActiveResponse, GenerationJob
 from antiphon_gateway.conversation.response.compaction import Compactor
 from antiphon_gateway.conversation.response.drafts import Drafts
+from antiphon_gateway.conversation.response.idle_timer import IdleTimer
+from antiphon_gateway.conversation.response.resumption import resumption_of
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.engine_requests import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.state.history import ContextWindow, Entry, History
@@ -21,41 +23,10 @@ from antiphon_gateway.conversation.state.response_events import ResponseEvents
 from antiphon_protocol import limits, link
 from antiphon_protocol.client_events import ResponseOptions
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.session import ServerVad, Session
+from antiphon_protocol.session import Session
 
 # It sees a user's turn before that is answered, and may put the answer off by returning False.
 _Adviser = Callable[[Entry], bool]
-
-
-class IdleTimer:
-    """Notices a user who says nothing for `idle_timeout_ms` after a reply has played."""
-
-    def __init__(self) -> None:
-        self._replied = False
-        self._quiet_since: float | None = None
-        self.due: float | None = None
-
-    def update(self, settings: Session, now: float, *, busy: bool, playing: float) -> None:
-        """Sets `due`. It is `busy` while anyone has the floor, and `playing` is in seconds."""
-        if busy:
-            self._quiet_since = None
-        elif self._replied and (self._quiet_since is None or playing):
-            self._quiet_since = now + playing
-        elif self._quiet_since is not None:
-            self._quiet_since = min(self._quiet_since, now)  # the client cut the reply short
-        vad = settings.audio.input.turn_detection
-        timeout_ms = vad.idle_timeout_ms if isinstance(vad, ServerVad) else None
-        armed = timeout_ms is not None and self._quiet_since is not None
-        self.due = (self._quiet_since or 0) + (timeout_ms or 0) / 1000 if armed else None
-
-    def replied(self) -> None:
-        self._replied, self._quiet_since = True, None
-
-    def fire(self, now: float) -> int:
-        """Returns the silence's milliseconds. It will not fire again until a reply."""
-        quiet_ms = round((now - (self._quiet_since or 0)) * 1000)
-        self._replied, self._quiet_since, self.due = False, None, None
-        return quiet_ms
 
 
 class Responder:
@@ -72,6 +43,9 @@ class Responder:
         self._compactor, self._mcp = Compactor(out, history.window), mcp
         self._active: ActiveResponse | None = None
         self._asides: list[ActiveResponse] = []
+        # The conversation's latest response; and that same one, if a sound has stopped it.
+        self._latest: ActiveResponse | None = None
+        self._stopped: ActiveResponse | None = None
         self.drafts = Drafts(out, history, media, turns)
         self.idle = IdleTimer()
         self.recent: deque[str] = deque(maxlen=64)  # the ids of responses
@@ -144,6 +118,8 @@ class Responder:
             raise RequestError(ErrorCode.RATE_LIMITED, message)
         if not aside:
             self.drop_remark(now)  # the client could not know that it would be in the way
+            if self._active and self._active.resumption:
+                self.interrupt("client_cancelled", now)
         if self._active and not aside:
             message = f"The conversation already has an active response: {self._active.reply.id}."
             raise RequestError(ErrorCode.RESPONSE_ACTIVE, message)
@@ -201,6 +177,8 @@ class Responder:
         self.drafts.speech_began()
         vad, active = settings.audio.input.turn_detection, self._active
         if vad and vad.interrupt_response:
+            if active or self._history.seconds_to_play(now):
+                self._stopped = self._latest
             self.interrupt("turn_detected", now)
             # If this is only a cough, a question of whose answer nothing was heard still stands.
             if active and not active.reply.was_heard:
@@ -210,7 +188,8 @@ class Responder:
     def close(self, now: float) -> None:
         for response in self._responses:
             response.cancel("client_cancelled", now)
-        self._active, self._asides = None, []
+        self._active = self._latest = self._stopped = None
+        self._asides = []
 
     def engine_lost(self) -> None:
         self.drafts.engine_lost()
@@ -270,7 +249,12 @@ class Responder:
             return False
         if self._mcp.holds_up(response.reply.settings, own_tools=response.own_tools):
             return False
-        if response.job or response.own_input or response is not self._active:
+        if (
+            response.job
+            or response.own_input
+            or response.resumption
+            or response is not self._active
+        ):
             return response.job is None
         entries = response.entries
         return not entries or entries[-1].role != "user" or advise(entries[-1])
@@ -285,6 +269,21 @@ class Responder:
             self._sweep()
         elif self._turns.last_committed in owed:
             self._out.emit(StayedSilent())
+        elif owed and self._stopped and not self._stopped.own_input:
+            self._resume(self._stopped, settings)
+
+    def _resume(self, stopped: ActiveResponse, session: Session) -> None:
+        """Goes on with a reply, now that the sound that stopped it has proved to have no words."""
+        reply, self._stopped = stopped.reply, None
+        script = stopped.job.request.script if stopped.job else None
+        if rest := resumption_of(reply, stopped.resumption, script, self._history.live):
+            audio = msgspec.structs.replace(session.audio, output=reply.settings.audio.output)
+            response = self._open(msgspec.structs.replace(reply.settings, audio=audio))
+            response.resumption, response.direction = rest, stopped.direction
+            response.own_settings = stopped.own_settings
+            response.sources = [each for each in stopped.sources if each not in rest.heard]
+            for entry in rest.heard:
+                entry.resumed = True
 
     def _open(
         self,
@@ -307,6 +306,7 @@ class Responder:
             self._asides.append(response)
         else:
             self._active, response.answers = response, self._turns.take_unanswered()
+            self._latest, self._stopped = response, None
             self.recent_items.append(reply.first_item_id)
         return response
 
@@ -321,14 +321,16 @@ class Responder:
             response.fail(ErrorCode.CONTEXT_TOO_LONG, message)
             return
         frame = self.drafts.frame_for_turn() if response.heard else self._media.newest_frame
-        if response.own_input or (entries and entries[-1].use):
-            frame = None  # the answer is to that input, or about that tool's output
+        if response.own_input or response.resumption or (entries and entries[-1].use):
+            frame = None  # the answer is to that input, or begun, or about that tool's output
         context = context_of(settings.instructions, response.summary, entries, frame)
         request = engine_requests.request(settings, context, self._turns.language)
         if response.direction:
             context = engine_requests.directed(context, response.direction)
             request = msgspec.structs.replace(request, context=context, as_prose=False)
-        if response is self._active and entries and entries[-1].script is not None:
+        if response.resumption:
+            request = response.resumption.applied(request)
+        elif response is self._active and entries and entries[-1].script is not None:
             request = msgspec.structs.replace(request, context=(), script=entries[-1].script)
             frame = None
         elif response.reply.unprompted:
@@ -413,6 +415,10 @@ class Responder:
             self._active = None
             self.idle.replied()
             reply = response.reply
-            if response.job and reply.prompt.tokens and not response.own_input:
+            if (
+                response.job
+                and reply.prompt.tokens
+                and not (response.own_input or response.resumption)
+            ):
                 self._compactor.count(response.job.request, reply.prompt.tokens)
             self._has_replied = self._has_replied or reply.unprompted or not response.own_input

@@ -151,7 +151,9 @@ def _showing(frame: str | None) -> link.ContextMessage:
 def listening(session: Session) -> link.Listen:
     heard, vad = session.audio.input, session.audio.input.turn_detection
     listen = link.Listen(session.id, live=session.type == "transcription")
+    listen.reduces_noise = heard.noise_reduction is not None
     if vad:
+        listen.one_speaker = session.type == "realtime"  # a transcript may be of a whole room
         timing = vad if isinstance(vad, ServerVad) else ServerVad()
         listen.threshold, listen.padding_ms = timing.threshold, timing.prefix_padding_ms
         listen.silence_ms = timing.silence_duration_ms

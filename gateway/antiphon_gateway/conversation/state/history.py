@@ -38,6 +38,7 @@ class Entry:
     notes: tuple[link.Note, ...] = ()  # what the model is told just before it
     playback: Playback | None = None
     cancelled: bool = False
+    resumed: bool = False  # a noise cut it off, and a later entry goes on from it
     use: link.ToolUse | None = None  # of a call, or of an output together with its call
     stand_in: str = ""  # what the model reads in place of a turn with no words
     awaits_transcript: bool = False
@@ -96,7 +97,7 @@ class Entry:
 
     @property
     def was_cut(self) -> bool:
-        return self.playback.was_cut if self.playback else self.cancelled
+        return not self.resumed and (self.playback.was_cut if self.playback else self.cancelled)
 
     @property
     def is_final(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -13,7 +14,8 @@ class _Phrase:
 
 
 class Playback:
-    def __init__(self, not_before: float) -> None:
+    def __init__(self, not_before: float, on_cut: Callable[[], None]) -> None:
+        self._on_cut = on_cut  # told when sound that has been sent is not to be played
         self._phrases: list[_Phrase] = []
         self.runs_dry = not_before  # a player queues it behind earlier replies
         self._cut_ms: float | None = None
@@ -47,10 +49,14 @@ class Playback:
         """Cuts where a player would be that began at once, unless the client has said where."""
         if self._cut_ms is None and (now < self.runs_dry or not self._whole):
             self._cut_ms = self.length_ms - max(0.0, self.runs_dry - now) * 1000
+        if now < self.runs_dry:
+            self._on_cut()
         self.runs_dry, self._stopped = 0.0, True
 
     def truncate(self, ms: int) -> int:
         self._cut_ms = self._most_ms = min(ms, self.length_ms + 1, self._most_ms)
+        if self.runs_dry:
+            self._on_cut()
         self.runs_dry, self._stopped = 0.0, True
         return round(min(self._most_ms, self.length_ms))
 

@@ -1,5 +1,6 @@
 """Emits one response as the client sees it, from `response.created` to `response.done`."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -38,8 +39,9 @@ class ResponseEvents:
         self.frame: str | None = None  # shown just before it
         self.notes: tuple[link.Note, ...] = ()  # and what the model was told of it
         self.has_sound = self.unprompted = False
+        self.is_whole = False  # all its words were written
         # Items that the client adds meanwhile come after it, since it has not seen them.
-        self._follows = list(history.entries) if history else []
+        self.follows = list(history.entries) if history else []
         self._message: Entry | None = None  # while it is open
         self._text = ""
         self._output: list[items.Item] = []
@@ -62,8 +64,13 @@ class ResponseEvents:
         return self._text
 
     @property
+    def entries(self) -> list[Entry]:
+        """Gives the items of its output that have ended."""
+        return [entry for entry in self.follows if self._is_own(entry)]
+
+    @property
     def was_heard(self) -> bool:
-        return any(entry.text or entry.use for entry in self._follows if self._is_own(entry))
+        return any(entry.text or entry.use for entry in self.entries)
 
     def add_words(self, words: link.Words) -> None:
         entry = self._message or self._open_message()
@@ -82,8 +89,11 @@ class ResponseEvents:
         if (playback := self._message.playback).is_growing and now > playback.runs_dry:
             self._out.measure("stall", now - playback.runs_dry)
         self.has_sound = True
-        seconds = self.settings.audio.output.format.seconds(len(data))
-        playback.add_sound(seconds * 1000, now)
+        format, follows = self.settings.audio.output.format, now < playback.runs_dry
+        if self.settings.audio.input.turn_detection:  # the microphone is open, and may hear it
+            session = self._out.session
+            self._out.command(link.Playing(session, format=format, follows=follows, data=data))
+        playback.add_sound(format.seconds(len(data)) * 1000, now)
         self._out.emit(server.AudioDelta(delta=data, **self._where(self._message)))
 
     def add_call(self, call: link.Called) -> None:
@@ -116,6 +126,7 @@ class ResponseEvents:
         if not (self._output or self._message or cut_short):
             self._open_message()
         self._close_message(whole=True, cut_short=cut_short)
+        self.is_whole = True
         if cut_short:
             self._end("incomplete", {"reason": "max_output_tokens"})
         else:
@@ -153,9 +164,9 @@ class ResponseEvents:
             )
         self._out.emit(server.OutputItemAdded(self.id, entry.snapshot(), len(self._output)))
         if history := self._history:
-            history.add(entry, history.place_after(self._follows))
+            history.add(entry, history.place_after(self.follows))
             self._out.emit(server.ItemAdded(entry.snapshot(), history.previous_id(entry)))
-        self._follows.append(entry)
+        self.follows.append(entry)
         return entry
 
     def _close(self, entry: Entry) -> None:
@@ -169,7 +180,8 @@ class ResponseEvents:
         playback = None
         if "audio" in self.settings.output_modalities:
             queued = self._history.playbacks if self._history else []
-            playback = Playback(max((each.runs_dry for each in queued), default=0.0))
+            on_cut = partial(self._out.command, link.PlayingStopped(self._out.session))
+            playback = Playback(max((each.runs_dry for each in queued), default=0.0), on_cut)
             if self.settings.extras.get("playback_commit_policy") == "ack_only":
                 playback.acknowledge(0)
         self._text = ""

@@ -1,0 +1,1 @@
+"""Models that judge whether a speaker's turn is over."""
