@@ -542,10 +542,8 @@ class Ended(JobReport):
     message: str = ""
 
 
-_OwnSpeech = Playing | PlayingStopped | Asked
-InputCommand = (
-    Listen | Audio | _OwnSpeech | RequestPartial | Commit | Clear | Recording | Show | Sync
-)
+_Stream = Listen | Audio | Playing | PlayingStopped | Asked
+InputCommand = _Stream | RequestPartial | Commit | Clear | Recording | Show | Sync
 DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
 _ModelCommand = Prefill | DropStandby | Generate | RunGate | Transcribe
 JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit

@@ -26,6 +26,7 @@ from antiphon_engine.speak.narration import Narrator, Utterance
 from antiphon_engine.speak.phrases import PhraseSplitter
 from antiphon_engine.speak.prose import ListFilter
 from antiphon_engine.tools.caller import ToolCaller
+from antiphon_engine.tools.resuming import rest_of_reply
 from antiphon_engine.tools.writing import ReplyBudget
 from antiphon_engine.util import Floats, partial_mark
 from antiphon_protocol import limits, link
@@ -282,6 +283,8 @@ def _outputs(
 ) -> AsyncGenerator[Output]:
     if request.script is not None:
         return _recite(request.script)
+    if request.said:
+        return rest_of_reply(caller, messages, request, control)
     toolbox, most, decoding = request.toolbox, request.max_tokens, request.decoding
     if request.schema and not (toolbox and toolbox.required):
         answer = ReplyBudget(caller.chat, messages, most, control, decoding).json(request.schema)

@@ -33,16 +33,15 @@ def rest_of_reply(
 
 async def without_said(outputs: AsyncGenerator[Output], said: str) -> AsyncGenerator[Output]:
     """Leaves out what a reply says again. If it takes another course, that sentence is kept."""
-    text: str | None = ""
+    text, is_new = "", False
     async with aclosing(outputs):
         async for output in outputs:
-            if text is None or not isinstance(output, Token):
+            if is_new or not isinstance(output, Token):
                 yield output
                 continue
-            text, new = (text + output.text).lstrip(), ""
-            if (same := shared_prefix(text, said)) == len(said):
-                text, new = None, text[same:]
-            elif same < len(text):
-                whole = _SENTENCES.match(text[:same])
-                text, new = None, text[whole.end() if whole else 0 :]
-            yield Token(new, output.cut_short)
+            text = (text + output.text).lstrip()
+            same = start = shared_prefix(text, said)
+            is_new = same == len(said) or same < len(text)
+            if same < len(said) and (whole := _SENTENCES.match(text[:same])):
+                start = whole.end()
+            yield Token(text[start:] if is_new else "", output.cut_short)

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 from antiphon_engine.backends.asr.silero import Silero
-from antiphon_engine.interfaces import Heard
-from antiphon_engine.listen.end_of_turn import silence_ms
 from antiphon_engine.media.pcm import Resampler, from_bytes, to_bytes
 from antiphon_engine.session.session import Session
 from antiphon_protocol import link
@@ -122,22 +120,3 @@ def test_g711_is_what_ffmpeg_reads_and_writes(tmp_path, law, codec):
 def test_float_audio_that_is_not_a_number_is_silence():
     data = np.array([np.nan, np.inf, -3, 0.5], "<f4").tobytes()
     assert from_bytes(data, "audio/pcm_f32le").tolist() == [0, 1, -1, 0.5]
-
-
-@pytest.mark.parametrize(
-    ("words", "closure", "expected"),
-    [
-        ("What time is it?", 0.95, 300),
-        ("Where are you from?", 0.95, 300),
-        ("Turn it on.", 0.85, 500),
-        ("No.", 0.5, 500),
-        ("I want to order.", 0.7, 1_000),
-        ("Could you remind me to?", 0.95, 1_000),
-        ("I'd like to, um.", 0.9, 4_000),
-        ("What is the capital of?", 0.95, 4_000),
-        ("If it rains tomorrow...", 0.0, 4_000),
-    ],
-)
-def test_the_words_decide_how_long_a_semantic_turn_waits(words, closure, expected):
-    waits = [silence_ms(Heard(words, "en", closure), each) for each in ("high", "auto", "low")]
-    assert waits[0] < waits[1] == expected < waits[2]

@@ -235,13 +235,10 @@ def speaking_over_a_reply(seconds=0.0):
     return call
 
 
-@pytest.mark.parametrize(
-    ("words", "clear"),
-    [("Mm-hmm.", True), ("Uh-huh, yeah.", True), ("I see.", True), ("", True), ("Hen.", False)],
-)
-def test_a_backchannel_is_no_turn(words, clear):
+@pytest.mark.parametrize("words", ["Mm-hmm.", ""])
+def test_a_backchannel_is_no_turn(words):
     call = speaking_over_a_reply()
-    call.engine(link.Transcript, 0, words, final=False, clear=clear)
+    call.engine(link.Transcript, 0, words, final=False, is_backchannel=True)
     call.now += 5
     call.end_turn(words)
     assert not call.events
@@ -249,14 +246,10 @@ def test_a_backchannel_is_no_turn(words, clear):
     assert call.context() == [("assistant", "One. Two. Three.")]
 
 
-@pytest.mark.parametrize(
-    ("words", "clear"),
-    [("No, stop.", True), ("No.", False), ("Paris.", True), ("Okay, why?", True)],
-)
-def test_other_words_interrupt(words, clear):
-    call = speaking_over_a_reply()
+def test_other_words_interrupt():
+    call, words = speaking_over_a_reply(), "No, stop."
     assert not call.events
-    call.engine(link.Transcript, 0, words, final=False, clear=clear)
+    call.engine(link.Transcript, 0, words, final=False)
     assert call.types() == ["input_audio_buffer.speech_started"]
     call.end_turn(words)
     assert call.context() == [("user", words)]
@@ -264,7 +257,7 @@ def test_other_words_interrupt(words, clear):
 
 def test_unbroken_speech_interrupts_before_it_pauses():
     call = speaking_over_a_reply()
-    call.engine(link.Partial, "Yeah, act", "", 420)
+    call.engine(link.Partial, "Yeah, act", "", 420, is_backchannel=True)
     assert not call.events and call.all(link.RequestPartial)
     call.engine(link.Partial, "Yeah, actually I", "", 840)
     assert call.types() == ["input_audio_buffer.speech_started"]
@@ -273,7 +266,7 @@ def test_unbroken_speech_interrupts_before_it_pauses():
 @pytest.mark.parametrize("seconds", [2.8, 4.0])
 def test_yeah_at_the_end_of_a_reply_answers_it(seconds):
     call = speaking_over_a_reply(seconds)
-    call.engine(link.Transcript, 0, "Yeah.", final=False)
+    call.engine(link.Transcript, 0, "Yeah.", final=False, is_backchannel=True)
     call.end_turn("Yeah.")
     assert call.context()[-1] == ("user", "Yeah.")
 

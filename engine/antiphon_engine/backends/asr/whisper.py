@@ -147,7 +147,7 @@ class Whisper:
         self._note_marks = [
             token
             for token in generation.suppress_tokens or ()
-            if self._tokenizer.decode(token).lstrip().startswith(_NOTE_MARKS)
+            if self._decode([token]).lstrip().startswith(_NOTE_MARKS)
         ]
 
     async def transcribe(self, segment: Segment, control: JobControl) -> Heard:
@@ -230,7 +230,7 @@ class Whisper:
                 yield None
                 (logits,) = decode([token])
         kept = tokens[:loop_end] if looped else tokens
-        text = self._tokenizer.decode(kept, clean_up_tokenization_spaces=False)
+        text = self._decode(kept)
         timed: list[TimedText] = []
         if segment.wants_times and kept:
             # A token is timed by the attention that chose it, so the one before is read again too.
@@ -248,7 +248,7 @@ class Whisper:
         note = float(chances[self._note_marks].sum())
         chances[self._note_marks], chances[-1] = 0, 0
         likeliest = np.argpartition(chances, -_FIRST_WORDS)[-_FIRST_WORDS:]
-        return note, {self._tokenizer.decode(each): float(chances[each]) for each in likeliest}
+        return note, {self._decode([each]): float(chances[each]) for each in likeliest}
 
     def _language(self, logits: Floats, segment: Segment) -> str:
         """Picks the language. The shorter the speech, the more it takes to change it."""
@@ -261,6 +261,10 @@ class Whisper:
             odds = _STAYS_ENGLISH if segment.likely_language == "en" else _STAYS_OTHER
             scores[segment.likely_language] += odds / seconds
         return max(scores, key=scores.__getitem__)
+
+    def _decode(self, tokens: list[int]) -> str:
+        text: str = self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        return text
 
     def _encode(self, text: str) -> list[int]:
         # A timestamp or a control token in a prompt would steer the decoder.

@@ -142,7 +142,7 @@ class EchoCanceller:
 
     def _cancelled(self, heard: Floats) -> Floats:
         cleaned, echo = self._path.cancel(heard, self._played(self._at, 2))
-        is_alike = heard @ echo > _ECHO_LIKENESS * math.sqrt((heard @ heard) * (echo @ echo))
+        is_alike = float(heard @ echo) > _ECHO_LIKENESS * math.sqrt((heard @ heard) * (echo @ echo))
         levels = self._levels(self._at)
         if not is_alike and self._detector.exceeds(levels):
             self._open_until = self._at + _HANGOVER

@@ -22,7 +22,8 @@ def match_scores(heard: Floats, reference: Floats) -> Floats:
     size, count = 1 << (len(long) - 1).bit_length(), len(reference) - len(heard) + 1
 
     def correlation(a: Floats, b: Floats) -> Floats:
-        return np.fft.irfft(np.fft.rfft(a, size).conj() * np.fft.rfft(b, size))[:count]
+        product = np.fft.rfft(a, size).conj() * np.fft.rfft(b, size)
+        return np.fft.irfft(product)[:count].astype(np.float32)
 
     variance = correlation(short**2, long**2).clip(0)
     spread = np.sqrt(variance + 0.1 * variance.max() + 1e-20)
@@ -35,6 +36,5 @@ def _whitened(samples: Floats) -> Floats:
     frames = np.lib.stride_tricks.sliding_window_view(padded, _FRAME)[::_HOP]
     spectra = np.fft.rfft(frames * _TAPER) * _TELEPHONE_BAND
     sizes = np.abs(spectra)
-    frames = np.fft.irfft(spectra / (sizes + _FLOOR * sizes.max() + 1e-20)) * _TAPER
-    whitened: Floats = (frames[:-1, _HOP:] + frames[1:, :_HOP]).ravel()[: len(samples)]
-    return whitened
+    flat = np.fft.irfft(spectra / (sizes + _FLOOR * sizes.max() + 1e-20)) * _TAPER
+    return np.asarray(flat[:-1, _HOP:] + flat[1:, :_HOP], np.float32).ravel()[: len(samples)]

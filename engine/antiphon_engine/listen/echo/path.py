@@ -4,13 +4,16 @@ This is a partitioned frequency-domain Kalman filter (Kuech, Mabande and Enzner,
 its own learning while the caller speaks, and so needs no detector of double talk.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from antiphon_engine.interfaces import HEARING_RATE
-from antiphon_engine.util import Floats
 
 BLOCK = 256
 PARTITIONS = 16
+_Array = NDArray[Any]  # numpy types every transform as 64-bit, though it keeps 32 bits
 _SECONDS = np.arange(PARTITIONS, dtype=np.float32)[:, None] * BLOCK / HEARING_RATE
 # How large each partition may be, in a room that rings for half a second.
 _PRIOR = (0.1 * 10 ** (-6 * _SECONDS / 0.5) * np.ones(BLOCK + 1)).astype(np.float32)
@@ -23,18 +26,18 @@ _SILENCE = np.zeros(BLOCK, np.float32)
 class EchoPath:
     def __init__(self) -> None:
         self._filter = np.zeros((PARTITIONS, BLOCK + 1), np.complex64)
-        self._played = np.zeros_like(self._filter)  # spectra, the newest first
+        self._played: _Array = np.zeros_like(self._filter)  # spectra, the newest first
         self._doubt = _PRIOR.copy()
         self._other_sound = self._leftover = np.zeros(BLOCK + 1, np.float32)
         self._last_error = _SILENCE
 
-    def realign(self, played: Floats) -> None:
+    def realign(self, played: _Array) -> None:
         """Takes the last `PARTITIONS + 1` blocks of the reference, at a new delay."""
         frames = np.lib.stride_tricks.sliding_window_view(played, 2 * BLOCK)[::BLOCK]
         self._played = np.fft.rfft(frames[::-1])
         self._doubt = np.maximum(self._doubt, 0.2 * np.abs(self._filter) ** 2)
 
-    def cancel(self, heard: Floats, played: Floats) -> tuple[Floats, Floats]:
+    def cancel(self, heard: _Array, played: _Array) -> tuple[_Array, _Array]:
         """Takes a block, and the reference's last two. Returns it cleaned, and its echo."""
         self._played = np.concatenate([np.fft.rfft(played)[None], self._played[:-1]])
         echo = np.fft.irfft((self._filter * self._played).sum(axis=0))[BLOCK:]
@@ -47,7 +50,7 @@ class EchoPath:
         leftover = missed + _DISTORTION * np.abs(_spectrum(echo)) ** 2
         return self._suppressed(error, leftover), echo
 
-    def _learn(self, error: Floats, powers: Floats, missed: Floats) -> None:
+    def _learn(self, error: _Array, powers: _Array, missed: _Array) -> None:
         self._other_sound = 0.5 * self._other_sound + 0.5 * np.abs(error) ** 2
         step = 0.5 * self._doubt / (missed + self._other_sound + 1e-10)
         taps = np.fft.irfft(step * self._played.conj() * error)[:, :BLOCK]
@@ -55,7 +58,7 @@ class EchoPath:
         kept = (1 - _CHANGE) * (1 - 0.5 * step * powers)
         self._doubt = kept * self._doubt + _CHANGE * np.abs(self._filter) ** 2
 
-    def _suppressed(self, error: Floats, leftover: Floats) -> Floats:
+    def _suppressed(self, error: _Array, leftover: _Array) -> _Array:
         self._leftover = np.maximum(_RINGING * self._leftover, leftover)
         gain = (1 - self._leftover / (np.abs(_spectrum(error)) ** 2 + 1e-10)).clip(0, 1)
         spectrum = np.fft.rfft(np.concatenate([self._last_error, error]))
@@ -63,5 +66,5 @@ class EchoPath:
         return np.fft.irfft(gain * spectrum)[BLOCK:].astype(np.float32)
 
 
-def _spectrum(block: Floats) -> Floats:
-    return np.fft.rfft(np.concatenate([_SILENCE, block]))  # type: ignore[return-value]
+def _spectrum(block: _Array) -> _Array:
+    return np.fft.rfft(np.concatenate([_SILENCE, block]))

@@ -63,6 +63,11 @@ class ActiveResponse:
         return [e for e in self.sources if e in kept or e.id in calls]
 
     @property
+    def answers_history(self) -> bool:
+        """Says whether it is a new answer to the conversation as that stands."""
+        return not (self.own_input or self.resumption)
+
+    @property
     def summary(self) -> str:
         if self.own_compactor:
             return self.own_compactor.window.summary

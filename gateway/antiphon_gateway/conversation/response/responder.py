@@ -249,12 +249,7 @@ class Responder:
             return False
         if self._mcp.holds_up(response.reply.settings, own_tools=response.own_tools):
             return False
-        if (
-            response.job
-            or response.own_input
-            or response.resumption
-            or response is not self._active
-        ):
+        if response.job or not response.answers_history or response is not self._active:
             return response.job is None
         entries = response.entries
         return not entries or entries[-1].role != "user" or advise(entries[-1])
@@ -321,7 +316,7 @@ class Responder:
             response.fail(ErrorCode.CONTEXT_TOO_LONG, message)
             return
         frame = self.drafts.frame_for_turn() if response.heard else self._media.newest_frame
-        if response.own_input or response.resumption or (entries and entries[-1].use):
+        if not response.answers_history or (entries and entries[-1].use):
             frame = None  # the answer is to that input, or begun, or about that tool's output
         context = context_of(settings.instructions, response.summary, entries, frame)
         request = engine_requests.request(settings, context, self._turns.language)
@@ -415,10 +410,6 @@ class Responder:
             self._active = None
             self.idle.replied()
             reply = response.reply
-            if (
-                response.job
-                and reply.prompt.tokens
-                and not (response.own_input or response.resumption)
-            ):
+            if response.job and reply.prompt.tokens and response.answers_history:
                 self._compactor.count(response.job.request, reply.prompt.tokens)
             self._has_replied = self._has_replied or reply.unprompted or not response.own_input
