@@ -35,11 +35,16 @@ class _TurnState:
 
 class Caller:
     def __init__(
-        self, wire: Wire, samples: Samples, start: float, tool_outputs: dict[str, Any]
+        self,
+        wire: Wire,
+        samples: Samples,
+        start: float,
+        tool_outputs: dict[str, Any],
+        microphone: Microphone | None = None,
     ) -> None:
         self._wire, self._samples, self._start = wire, samples, start
         self._tool_outputs = tool_outputs
-        self.microphone = Microphone(wire)
+        self.microphone = microphone or Microphone(wire)
         self._now: _TurnState | None = None
         self._changed = asyncio.Event()
 
@@ -91,7 +96,10 @@ class Caller:
         match event["type"]:
             case "input_audio_buffer.speech_started":
                 # A pause in the recording may have ended a turn, whose answer is now void.
-                turn.cut_in |= (state.player.first_audible or now) < now
+                first = state.player.first_audible or now
+                turn.false_stop |= state.ended < first < now
+                turn.cut_in |= first < min(now, state.ended)
+                self.microphone.stop_playing(now)
                 state.player, state.responses, state.is_over = Player(), set(), False
                 state.stopped = state.stopped or min(now, state.old_runs_dry)
             case "conversation.item.input_audio_transcription.completed":
@@ -101,7 +109,7 @@ class Caller:
             case "response.created":
                 state.responses.add(event["response"]["id"])
             case "response.output_audio.delta" | "response.audio.delta":
-                pcm = base64.b64decode(event["delta"])
+                pcm = self.microphone.received(base64.b64decode(event["delta"]), now)
                 if event["response_id"] in state.responses:
                     state.player.play(pcm, now)
                 elif state.stopped is None:

@@ -26,6 +26,8 @@ TIMES = {  # in milliseconds, as NAME_p50 and so on
 }
 SHARES = {
     "stalled": "Replies that stalled",
+    "false_stops": "Replies stopped with nobody speaking",
+    "cut_offs": "Pauses cut off",
     "late_chunks": "Video chunks that came late",
     "word_errors": "Word errors",
 }
@@ -36,9 +38,10 @@ COUNTS = {
     "cut_in": "Turns answered before they ended",
     "failures": "Failures",
 }
+MEANS = {"silence_mean": "Mean silence at the end of a turn"}  # in milliseconds
 TRUSTED_TIMING_MS = 50.0
 
-_NAMES = [*(f"{name}_p{rank}" for name in TIMES for rank in PERCENTILES), *SHARES, *COUNTS]
+_NAMES = [*(f"{name}_p{rank}" for name in TIMES for rank in PERCENTILES), *MEANS, *SHARES, *COUNTS]
 
 
 def times_of(samples: Samples) -> dict[str, list[float]]:
@@ -63,7 +66,12 @@ def figures_of(samples: Samples) -> Figures:
     }
     if turns:
         figures["stalled"] = sum(bool(turn.stalls) for turn in turns) / len(turns)
+        figures["false_stops"] = sum(turn.false_stop for turn in turns) / len(turns)
         figures |= {"turns": len(turns), "cut_in": sum(turn.cut_in for turn in turns)}
+    if samples.holds:
+        figures["cut_offs"] = samples.cut_offs / samples.holds
+    if samples.silences:
+        figures["silence_mean"] = round(float(np.mean(samples.silences)) * 1000, 1)
     if chunks := samples.video_stalls:
         figures["late_chunks"] = sum(late > 0 for late in chunks) / len(chunks)
     known = [turn for turn in turns if turn.words]

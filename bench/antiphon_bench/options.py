@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from antiphon_protocol.process.options import ClientKey, about, needing, positional
 
-Scenario = Literal["voice", "camera", "watch", "video", "soak"]
+Scenario = Literal["voice", "camera", "watch", "video", "soak", "pauses"]
 MOST_SESSIONS = 100_000
 SILENCE_MS = 500
 REPLY_TOKENS = 48  # about a dozen seconds of speech, so that a run takes minutes
@@ -30,6 +30,16 @@ class BenchOptions(Struct, kw_only=True):
     reply_tokens: Annotated[int, about("the most tokens in a reply", ge=1)] = REPLY_TOKENS
     interruptions: Annotated[float, about("the share of replies spoken over", ge=0, le=1)] = 0.15
     recordings: Annotated[list[str], about("sound files or folders: a turn in each file")] = []
+    labelled_turns: Annotated[
+        str | None, needing("scenario=pauses", "a folder of recorded turns, with a labels.csv")
+    ] = None
+    echo: Annotated[float, about("the level at which replies are fed back", ge=0, le=1)] = 0.0
+    echo_ms: Annotated[int, about("how late that echo is", ge=0, le=5_000)] = 200
+    noise_db: Annotated[
+        Annotated[float, Meta(ge=-90, le=0)] | None,
+        about("steady noise, in dB from full scale, such as -40"),
+    ] = None
+    telephone: Annotated[bool, about("call through 8 kHz G.711")] = False
     video: Annotated[str | None, about("a video or photograph for the camera")] = None
     session: Annotated[dict[str, Any], about("session settings, as JSON")] = {}
     tool_outputs: Annotated[dict[str, Any], about("each tool's output by name, as JSON")] = {}

@@ -1,5 +1,6 @@
 """Writes a run as one HTML file."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
 
@@ -25,13 +26,17 @@ _PLOTTED = ("wait", "stop", "gate_lag", "steer_lag")
 def page(results: Results) -> str:
     about = f"{results.scenario}, {results.seconds:g} s a round, {results.started}"
     findings = "\n".join(summary.findings(results))
-    settings = msgspec.json.format(msgspec.json.encode(results.settings)).decode()
     body = f"""<p>{escape(about)}. The callers ran on {escape(results.machine)}.</p>
 <pre>{escape(findings)}</pre>
 {table(summary.table(results))}
 {"".join(_plots(results))}
-<h2>Each session's settings</h2><pre>{escape(settings)}</pre>"""
+<h2>Each session's settings</h2><pre>{escape(_indented(results.settings))}</pre>
+<h2>Each caller's room and line</h2><pre>{escape(_indented(results.acoustics))}</pre>"""
     return document("Realtime benchmark", results.version, body)
+
+
+def _indented(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 def document(title: str, version: int, body: str) -> str:
@@ -57,6 +62,7 @@ def _row(tag: str, cells: list[str]) -> str:
 
 
 def _plots(results: Results) -> Iterator[str]:
+    yield plot("Pauses cut off", ("Mean silence, ms", "% of pauses"), _cut_offs(results))
     shown = {each.server: summary.shown_round(each).samples for each in results.entrants}
     for name in _PLOTTED:
         if results.entrants[0].capacity is not None:
@@ -68,6 +74,18 @@ def _plots(results: Results) -> Iterator[str]:
         for server, samples in shown.items()
     }
     yield plot("Each wait", ("Seconds into the round", "ms"), waits, joined=False)
+
+
+def _cut_offs(results: Results) -> dict[str, Points]:
+    series = defaultdict[str, list[tuple[float, float]]](list)
+    for ms, share in results.by_silence_alone:
+        series["Silence alone, by the labels"].append((ms, 100 * share))
+    for entrant in results.entrants:
+        for each in entrant.rounds:
+            if {"cut_offs", "silence_mean"} <= each.figures.keys():
+                point = each.figures["silence_mean"], 100 * each.figures["cut_offs"]
+                series[f"{entrant.server} {each.turn_detection.partition(',')[0]}"].append(point)
+    return dict(series)
 
 
 def _by_load(results: Results, name: str) -> dict[str, Points]:

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from antiphon_bench.acoustics import Acoustics
 from antiphon_bench.options import REPLY_TOKENS, SILENCE_MS, Scenario
-from antiphon_bench.speech import Utterance
+from antiphon_bench.speech import LabelledTurn, Utterance
 
 
 class Server(Struct, frozen=True):
@@ -24,6 +25,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     frames: list[bytes] = []
     tool_outputs: dict[str, Any] = {}
     seed: int = 0
+    acoustics: Acoustics = Acoustics()
+    labelled: list[LabelledTurn] = []
+    detections: dict[str, dict[str, Any]] = {}  # of turns, by name, to try on those
 
 
 def voice_settings(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from antiphon_bench.figures import Figures, figures_of, verdict
 from antiphon_bench.options import MOST_SESSIONS
-from antiphon_bench.plan import Plan, Server
+from antiphon_bench.plan import Plan, Server, merged
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Round
 
@@ -40,6 +40,19 @@ def ramp(
                 entrant.rounds.append(_round(sessions, samples, targets))
             else:
                 entrant.capacity = _most_held(entrant.rounds)
+
+
+def sweep(
+    plan: Plan, lanes: Sequence[tuple[Server, Entrant]], targets: Figures, gather: Gather
+) -> None:
+    """Gives each server a round for each way of detecting turns."""
+    for name, detection in plan.detections.items():
+        heard = {"turn_detection": detection | {"create_response": False}}
+        settings = merged(plan.settings, {"audio": {"input": heard}})
+        for server, entrant in lanes:
+            samples = gather(replace(plan, server=server, settings=settings))
+            round = _round(plan.sessions, samples, targets)
+            entrant.rounds.append(replace(round, turn_detection=name))
 
 
 def next_count(rounds: Sequence[Round], first: int) -> int | None:

@@ -11,6 +11,7 @@ class Turn(Struct):
     cut_in: bool = False  # an answer sounded before the turn had ended
     stalls: list[float] = []
     stages: dict[str, float] = {}  # Antiphon's own account of the wait
+    false_stop: bool = False  # its answer was stopped with nobody speaking
 
 
 class Samples(Struct):
@@ -24,6 +25,9 @@ class Samples(Struct):
     video_stalls: list[float] = []  # one for each chunk: how late it was
     timing_errors: list[float] = []
     refusal_causes: list[str] = []
+    holds: int = 0  # labelled pauses after which the speaker went on
+    cut_offs: int = 0  # turns that the server ended too soon
+    silences: list[float] = []  # from the true end of a labelled turn to the server's
 
     def __add__(self, other: "Samples") -> "Samples":
         names = self.__struct_fields__

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from antiphon_bench.acoustics import Acoustics
 from antiphon_bench.figures import Figures, Verdict
 from antiphon_bench.records import Samples
 
@@ -13,6 +14,7 @@ class Round(Struct):
     verdict: Verdict
     figures: Figures
     samples: Samples
+    turn_detection: str = ""  # in the pauses scenario, which has a round for each
 
 
 class Entrant(Struct):
@@ -30,6 +32,10 @@ class Results(Struct, kw_only=True):
     settings: dict[str, Any]
     targets: Figures
     entrants: list[Entrant]
+    acoustics: Acoustics = Acoustics()
+    by_silence_alone: list[
+        tuple[float, float]
+    ] = []  # milliseconds, and the share of pauses cut off
 
     @property
     def verdict(self) -> Verdict:

@@ -6,11 +6,14 @@ import functools
 import os
 import platform
 import sys
+from typing import Any
 
 import rich.progress
+from msgspec.structs import replace
 from rich.console import Console
 
-from antiphon_bench import crowd, output, race, scenery, speech, summary, wire
+from antiphon_bench import crowd, output, pauses, race, scenery, speech, summary, wire
+from antiphon_bench.acoustics import Acoustics
 from antiphon_bench.figures import Figures, parse_targets
 from antiphon_bench.options import MOST_SESSIONS, BenchOptions
 from antiphon_bench.own_server import own_server
@@ -19,6 +22,7 @@ from antiphon_bench.plan import Plan, Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.results import Entrant, Results
 from antiphon_client.internal.files import read_frames
+from antiphon_protocol.errors import CommandError
 
 _EXIT_STATUSES = {"met": 0, "missed": 1, "inconclusive": 3}
 _LAG_MS = 5_000
@@ -50,10 +54,13 @@ def measure(
         settings=plan.settings,
         targets=targets,
         entrants=[Entrant(name) for name in servers],
+        acoustics=plan.acoustics,
+        by_silence_alone=pauses.by_silence_alone(plan.labelled),
     )
     lanes = list(zip(servers.values(), results.entrants, strict=True))
     gather = functools.partial(_gather, processes=processes)
-    (race.ramp if ramp else race.race)(plan, lanes, targets, gather)
+    rounds = race.sweep if plan.detections else race.ramp if ramp else race.race
+    rounds(plan, lanes, targets, gather)
     return results
 
 
@@ -66,7 +73,10 @@ def _plan(options: BenchOptions) -> Plan:
     if not frames and options.scenario in ("camera", "watch"):
         frames = [frame for scene in scenery.scenes() for frame in scene]
     settings = voice_settings(options.silence_ms, options.reply_tokens)
-    return Plan(
+    if options.telephone:
+        law = {"format": {"type": "audio/pcmu"}}
+        settings = merged(settings, {"audio": {"input": law, "output": law}})
+    plan = Plan(
         server=Server(""),
         script=speech.recordings(options.recordings or [str(speech.QUESTIONS)]),
         settings=merged(settings, options.session),
@@ -76,7 +86,24 @@ def _plan(options: BenchOptions) -> Plan:
         interruptions=options.interruptions,
         frames=frames,
         tool_outputs=options.tool_outputs,
+        acoustics=Acoustics(options.echo, options.echo_ms, options.noise_db, options.telephone),
     )
+    return _with_pauses(plan, options) if options.scenario == "pauses" else plan
+
+
+def _with_pauses(plan: Plan, options: BenchOptions) -> Plan:
+    if not options.labelled_turns:
+        raise CommandError("--scenario pauses needs --labelled-turns FOLDER.")
+    if options.ramp:
+        raise CommandError("--scenario pauses plays each turn once, so it has no --ramp.")
+    turns = pauses.labelled_turns(options.labelled_turns)
+    detections: dict[str, dict[str, Any]] = {f"server_vad, {options.silence_ms} ms": {}}
+    for eagerness in ("high", "medium", "low"):
+        detections[f"semantic_vad, {eagerness}"] = {"type": "semantic_vad", "eagerness": eagerness}
+    if "turn_detection" in options.session.get("audio", {}).get("input", {}):
+        detections = {"as in --session": {}}
+    seconds = round(sum(turn.end + 1 for turn in turns) / plan.sessions)
+    return replace(plan, labelled=turns, detections=detections, seconds=seconds)
 
 
 def _targets(options: BenchOptions) -> Figures:

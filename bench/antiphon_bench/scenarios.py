@@ -6,10 +6,14 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
+from antiphon_bench import pauses
 from antiphon_bench.caller import PATIENCE_SECONDS, Caller
+from antiphon_bench.microphone import Microphone
 from antiphon_bench.plan import Plan, merged
 from antiphon_bench.records import Samples
+from antiphon_bench.speech import LabelledTurn
 from antiphon_bench.wire import Event, Failure, Refused, Wire, dial, error_in
 from antiphon_client.internal.pacing import paced, until_first
 
@@ -33,7 +37,10 @@ class VirtualUser:
         self._chance = random.Random(f"{plan.seed} {self.number}")
         stagger = min(_STAGGER_SECONDS, plan.seconds / 4)
         await asyncio.sleep(stagger * self.number / plan.sessions)
-        if plan.scenario == "soak":
+        if plan.scenario == "pauses":
+            for turn in plan.labelled[self.number :: plan.sessions]:
+                await self._call(partial(self._pause, turn), end)
+        elif plan.scenario == "soak":
             while (now := time.monotonic()) < end:
                 until = min(end, now + self._chance.uniform(*_SOAK_CALL_SECONDS))
                 await self._call(self._talk, until)
@@ -58,7 +65,7 @@ class VirtualUser:
 
     async def _talk(self, wire: Wire, until: float) -> None:
         plan, chance = self.plan, self._chance
-        caller = Caller(wire, self.samples, self.start, plan.tool_outputs)
+        caller = Caller(wire, self.samples, self.start, plan.tool_outputs, self._microphone(wire))
 
         async def converse() -> None:
             hears_it_out = True
@@ -72,6 +79,13 @@ class VirtualUser:
 
         camera = [self._send_frames(wire)] if plan.frames else []
         await until_first(converse(), caller.microphone.run(), caller.ears(), *camera)
+
+    async def _pause(self, turn: LabelledTurn, wire: Wire, until: float) -> None:
+        microphone = self._microphone(wire)
+        await until_first(pauses.play(wire, microphone, turn, self.samples), microphone.run())
+
+    def _microphone(self, wire: Wire) -> Microphone:
+        return Microphone(wire, self.plan.acoustics, self._chance.getrandbits(32))
 
     async def _send_frames(self, wire: Wire) -> None:
         """A frame a second, stamped with the time that it was sent."""

@@ -26,6 +26,13 @@ class Utterance:
         return len(self.pcm) / BYTES_A_SECOND - self.onset
 
 
+@dataclass(frozen=True)
+class LabelledTurn:
+    pcm: bytes
+    holds: list[float]  # the seconds that each pause within it lasts
+    end: float  # seconds from its start to its last word's end
+
+
 def recordings(paths: Sequence[str]) -> list[Utterance]:
     return [_recording(file) for path in paths for file in _files(Path(path))]
 

@@ -4,7 +4,17 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from antiphon_bench.figures import COUNTS, PERCENTILES, SHARES, TIMES, TRUSTED_TIMING_MS, missed
+import numpy as np
+
+from antiphon_bench.figures import (
+    COUNTS,
+    MEANS,
+    PERCENTILES,
+    SHARES,
+    TIMES,
+    TRUSTED_TIMING_MS,
+    missed,
+)
 from antiphon_bench.results import Entrant, Results, Round
 
 _FAILURES_SHOWN = 5
@@ -18,10 +28,15 @@ def shown_round(entrant: Entrant) -> Round:
 
 def table(results: Results) -> list[list[str]]:
     """Returns the figures as rows, the heading first, with a column for each server."""
-    columns = [_column(shown_round(entrant)) for entrant in results.entrants]
+    rounds = {
+        f"{entrant.server} {each.turn_detection}".strip(): each
+        for entrant in results.entrants
+        for each in (entrant.rounds if results.scenario == "pauses" else [shown_round(entrant)])
+    }
+    columns = [_column(each) for each in rounds.values()]
     labels = dict.fromkeys(label for column in columns for label in column)
     rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]
-    return [["", *(entrant.server for entrant in results.entrants)], *rows]
+    return [["", *rounds], *rows]
 
 
 def _column(round: Round) -> dict[str, str]:
@@ -32,6 +47,7 @@ def _column(round: Round) -> dict[str, str]:
         for name, label in TIMES.items()
         if f"{name}_p50" in figures
     }
+    cells |= {label: f"{figures[name]:.0f} ms" for name, label in MEANS.items() if name in figures}
     cells |= {label: f"{figures[name]:.1%}" for name, label in SHARES.items() if name in figures}
     cells |= {label: f"{figures[name]:.0f}" for name, label in COUNTS.items() if name in figures}
     timed = [turn.stages for turn in round.samples.turns if turn.stages]
@@ -61,7 +77,13 @@ def _about_round(server: str, round: Round, results: Results) -> Iterator[str]:
         else f"nothing measured {name}"
         for name in missed(figures, targets)
     ]
-    yield f"{server}, {_calls(round.sessions)}: {'; '.join(misses) or 'every target met'}."
+    yield f"{server}, {round.turn_detection or _calls(round.sessions)}: {'; '.join(misses) or 'every target met'}."
+    if results.by_silence_alone and {"cut_offs", "silence_mean"} <= figures.keys():
+        alone = np.interp(figures["silence_mean"], *zip(*results.by_silence_alone, strict=True))
+        yield (
+            f"  It cut off {figures['cut_offs']:.0%} of the pauses. By the labels, silence alone "
+            f"cuts off {alone:.0%} at the same mean."
+        )
     causes = Counter(round.samples.failures + round.samples.refusal_causes)
     for failure, count in causes.most_common(_FAILURES_SHOWN):
         yield f"  {count} × {failure}"

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 needs_opencv = pytest.mark.skipif(not footage.OPENCV.exists(), reason="needs Debian's opencv-doc")
 # Only `pytest.fail` is expected, so too many false alerts still fail the test.
 misses_events = pytest.mark.xfail(
-    strict=True, raises=pytest.fail.Exception, reason="43 of its 48 events are announced"
+    strict=False, raises=pytest.fail.Exception, reason="AVX-512 kernels announce 43 of 48 events"
 )
 
 
@@ -53,7 +53,7 @@ async def test_events_are_announced_within_two_frames_and_few_others_fire(server
         events, announced = events + len(starts), announced + len(timely)
         others, wrong = others + len(on) - len(timely), wrong + len(fired - timely)
     print(f"{half}: {announced} of {events} events; {wrong} of {others} other frames fired")
-    assert wrong <= 0.02 * others
+    assert wrong <= 0.02 * others and events - announced <= 5
     if announced < 0.9 * events:
         pytest.fail(f"Only {announced} of {events} events were announced.")
 
