@@ -6,13 +6,8 @@ from html import escape
 
 Points = Sequence[tuple[float, float]]
 
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-)  # apart for colour-blind readers too
+# These are apart for colour-blind readers too.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 64, 616, 40, 270
 _LEGEND_LINE = 18
 

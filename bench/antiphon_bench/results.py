@@ -33,9 +33,7 @@ class Results(Struct, kw_only=True):
     targets: Figures
     entrants: list[Entrant]
     acoustics: Acoustics = Acoustics()
-    by_silence_alone: list[
-        tuple[float, float]
-    ] = []  # milliseconds, and the share of pauses cut off
+    by_silence_alone: list[tuple[float, float]] = []  # milliseconds, and the share cut off
 
     @property
     def verdict(self) -> Verdict:

@@ -77,7 +77,8 @@ def _about_round(server: str, round: Round, results: Results) -> Iterator[str]:
         else f"nothing measured {name}"
         for name in missed(figures, targets)
     ]
-    yield f"{server}, {round.turn_detection or _calls(round.sessions)}: {'; '.join(misses) or 'every target met'}."
+    name = round.turn_detection or _calls(round.sessions)
+    yield f"{server}, {name}: {'; '.join(misses) or 'every target met'}."
     if results.by_silence_alone and {"cut_offs", "silence_mean"} <= figures.keys():
         alone = np.interp(figures["silence_mean"], *zip(*results.by_silence_alone, strict=True))
         yield (

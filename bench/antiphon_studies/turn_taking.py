@@ -1,99 +1,96 @@
-"""Compares `semantic_vad` with `server_vad`: how soon each answers, and how often each cuts in."""
+"""Measures interruptions, with and without echo, and sounds that should interrupt nothing."""
 
+import argparse
 import asyncio
-from typing import Any
+import random
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from antiphon_bench.acoustics import Acoustics
+from antiphon_bench.microphone import CLEAN
 from antiphon_bench.plan import Server
-from antiphon_bench.speech import QUESTIONS, Utterance, recordings, utterance
-from antiphon_client import connect
-from antiphon_client.internal.files import BYTES_A_SECOND, RATE
-from antiphon_protocol import server_events as server
-from antiphon_studies import people, plain, report, solo
+from antiphon_bench.speech import Utterance, recordings
+from antiphon_client.internal.files import BYTES_A_SECOND
+from antiphon_studies import people, report, solo
+from antiphon_studies.over_reply import Trial, over_reply
 
-_SPEAKER = "en_US-john-medium"
-_HESITATION = bytes(BYTES_A_SECOND * 7 // 10)
-_DETECTORS: list[dict[str, Any]] = [
-    {"type": "server_vad", "silence_duration_ms": 500},
-    {"type": "semantic_vad"},
-]
-# The pause is at the bar. Some first halves could be whole sentences, as in real speech.
-_HESITANT = [
-    "I was wondering if | you could help me.",
-    "Could you give me, um | a recipe for soup?",
-    "We need to leave before | the traffic starts.",
-    "My favourite film is | the one with the shark.",
-    "Please remind me to buy | some flour.",
-    "How much does it cost to | fly to Lisbon?",
-    "I think we should | wait until Monday.",
-    "Can you find me a | cheap hotel?",
-    "The meeting was long and | nobody agreed.",
-    "I want to change | my delivery address.",
-    "Is the museum open | on Sundays?",
-    "Let me see, uh | make it three tickets.",
-    "She told me that | the train was late.",
-    "Send the report to | the whole team.",
-    "I have been feeling | rather tired lately.",
-    "Read me the news | about the election.",
-    "When the kettle boils | turn off the stove.",
-    "I cannot remember the name of | that restaurant.",
-    "It might be better | to take the bus.",
-    "Put it on my | other card.",
-]
+_DETECTIONS = ("server_vad", "semantic_vad")
+_PARTS = ("clean", "echo", "over-echo")
+_REPLIES, _INTERRUPTIONS = 50, 20
+_IN_TIME = 0.4  # seconds
+_LEVEL = 0.08 * 32_768  # about that of the default voice
 
 
 def run(flags: list[str]) -> None:
-    speaker = plain.load_voice(_SPEAKER)
-
-    def say(text: str) -> Utterance:
-        return utterance(bytes(BYTES_A_SECOND // 2) + plain.speak(speaker, text), text)
-
-    questions = recordings([str(QUESTIONS)])
-    halves = [[say(half.strip()) for half in text.split("|")] for text in _HESITANT]
-    long = [each for each in people.debian_recordings() if each.seconds > 2]
-    hesitant = {
-        "synthetic": [first.pcm + _HESITATION + _from_onset(second) for first, second in halves],
-        "recorded": [_with_hesitation(each) for each in long],
-    }
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--parts", nargs="*", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--backchannels", help="a folder of recordings such as 'mm-hm'")
+    parser.add_argument("--sounds", help="a folder of recordings with no words")
+    parser.add_argument("--at-once", type=int, default=1, help="calls; more add to the times")
+    given, flags = parser.parse_known_args(flags)
+    speech = [_opening(each) for each in people.debian_recordings()][:_INTERRUPTIONS]
     with solo.serving(flags) as (target, _):
-        for detector in _DETECTORS:
-            print(f"\n{detector['type']}")
-            heard = {"audio": {"input": {"turn_detection": detector}}}
-            turns = asyncio.run(solo.converse(target, questions, heard | solo.BRIEF)).turns
-            report.row("Wait after a finished question", report.ms(report.median_wait(turns)))
-            stops = asyncio.run(solo.converse(target, questions[:7], heard, interrupts=True)).stops
-            report.row("Time to stop on an interruption", report.spread(stops))
-            for kind, clips in hesitant.items():
-                cuts = sum(asyncio.run(_count_turns(target, detector, each)) > 1 for each in clips)
-                report.row(f"Cut in on a 700 ms hesitation, {kind}", f"{cuts} of {len(clips)}")
+
+        def trials(
+            detection: str, sounds: Sequence[Utterance | None], *, echo: bool = False
+        ) -> list[Trial]:
+            return asyncio.run(_trials(target, detection, sounds, given.at_once, echo=echo))
+
+        for detection in _DETECTIONS:
+            print(f"\n{detection}")
+            if "clean" in given.parts:
+                _report_stops("Time to stop", trials(detection, speech))
+            if "over-echo" in given.parts:
+                _report_stops("Time to stop, over echo", trials(detection, speech, echo=True))
+        if "echo" in given.parts:
+            stops = [each.stopped for each in trials("server_vad", [None] * _REPLIES, echo=True)]
+            report.row("Replies that their own echo stopped", _count(stops))
+        if given.backchannels:
+            found = trials("semantic_vad", [*map(_levelled, recordings([given.backchannels]))])
+            report.row("Backchannels that stopped a reply", _count([t.stopped for t in found]))
+        if given.sounds:
+            found = trials("server_vad", [*map(_levelled, recordings([given.sounds]))])
+            report.row("Sounds that stopped a reply", _count([each.stopped for each in found]))
+            report.row("Sounds that became words", _count([each.words for each in found]))
+            lost = [t.stopped and len(t.of("response.created")) < 2 for t in found]
+            report.row("Sounds after which no response came", _count(lost))
 
 
-def _from_onset(speech: Utterance) -> bytes:
-    return speech.pcm[2 * round(speech.onset * RATE) :]
+async def _trials(
+    target: Server, detection: str, sounds: Sequence[Utterance | None], at_once: int, *, echo: bool
+) -> list[Trial]:
+    places = asyncio.Semaphore(at_once)
+
+    async def trial(seed: int, sound: Utterance | None) -> Trial:
+        chance = random.Random(seed)
+        room = Acoustics(0.05 * 10 ** chance.random(), chance.randint(40, 400), -60, seed % 2 == 1)
+        async with places:
+            await asyncio.sleep(0.3)  # for the last call's work to end
+            return await over_reply(target, detection, sound, room if echo else CLEAN, seed)
+
+    return await asyncio.gather(*(trial(*each) for each in enumerate(sounds)))
 
 
-def _with_hesitation(speech: Utterance) -> bytes:
-    """At the quietest 40 ms of the middle third, which is likely to be between words."""
-    pcm, size = _from_onset(speech), RATE // 25
-    frames = np.frombuffer(pcm, "<i2", len(pcm) // 2 // size * size).reshape(-1, size)
-    third = len(frames) // 3
-    at = 2 * size * (third + int(frames[third : 2 * third].std(axis=1).argmin())) + size
-    return bytes(BYTES_A_SECOND // 2) + pcm[:at] + _HESITATION + pcm[at:]
+def _opening(speech: Utterance) -> Utterance:
+    """Keeps two seconds, which are more than enough to stop a reply."""
+    end = round(speech.onset + 2) * BYTES_A_SECOND
+    return _levelled(replace(speech, pcm=speech.pcm[:end]))
 
 
-async def _count_turns(target: Server, detector: dict[str, Any], pcm: bytes) -> int:
-    """Turns are found on the audio's own clock, so it need not be sent at real time."""
-    async with connect(target.url, api_key=target.api_key, resume=False) as session:
-        await session.update(
-            audio={"input": {"turn_detection": detector | {"create_response": False}}}
-        )
-        await session.append_audio(pcm)
-        await session.commit()
-        await session.update()
-        turns = updates = 0
-        while updates < 2:
-            event = await session.receive()
-            turns += isinstance(event, server.SpeechStarted)
-            updates += isinstance(event, server.SessionUpdated)
-        return turns
+def _levelled(sound: Utterance) -> Utterance:
+    samples = np.frombuffer(sound.pcm, "<i2").astype(float)
+    scaled = samples * _LEVEL / samples[round(sound.onset * BYTES_A_SECOND / 2) :].std()
+    return replace(sound, pcm=scaled.clip(-32_768, 32_767).astype("<i2").tobytes())
+
+
+def _report_stops(label: str, trials: list[Trial]) -> None:
+    # A stop that came before the speech was the echo's doing.
+    times = [seconds for each in trials if (seconds := each.seconds_to_stop or 0) > 0]
+    in_time = sum(seconds <= _IN_TIME for seconds in times)
+    report.row(label, f"{report.spread(times)}; {in_time} of {len(trials)} within 400 ms")
+
+
+def _count(outcomes: Sequence[object]) -> str:
+    return f"{sum(map(bool, outcomes))} of {len(outcomes)}"

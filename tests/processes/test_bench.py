@@ -92,3 +92,18 @@ def test_a_video_is_steered(helios, tmp_path):
 )
 def test_a_mistake_is_named_before_any_round(bench, flag, cause):
     assert_one_sentence(bench(flag), cause)
+
+
+def test_labelled_turns_give_cut_offs_against_silence_through_a_telephone(bench, tmp_path):
+    with audio_writer(str(tmp_path / "speech/a turn.wav")) as write:
+        write(tone(0.3) + silence(0.2) + tone(0.3) + silence(0.8) + tone(0.3) + silence(0.2))
+    rows = ["audio_file, pause_start,pause_end,label,note", "a turn.wav,0.3,0.5,hold,"]
+    rows += ["a turn.wav,1.9,2.1,eot ,last", "a turn.wav,0.8,1.6,hold,", ",,,,", ""]
+    (tmp_path / "speech/labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    session = '--session={"audio": {"input": {"turn_detection": {"type": "server_vad"}}}}'
+    flags = ["--scenario=pauses", "--labelled-turns=speech", session]
+    result = bench(*flags, "--telephone", "--noise-db=-60", "--echo=0.2")
+    assert result.figures["cut_offs"] == 0.5 and result.figures["silence_mean"] > 450, result.stdout
+    assert "Silence alone, by the labels" in (tmp_path / "out.html").read_text()
+    (tmp_path / "speech/labels.csv").write_text(f"{rows[0]}\na turn.wav,0.3,soon,eot")
+    assert_one_sentence(bench(*flags), "labels.csv, line 2", "pause_end")

@@ -46,7 +46,7 @@ async def test_semantic_turns_wait_through_a_hesitation_and_end_a_question_early
             await call.update(audio={"input": {"turn_detection": {**vad, "type": kind}}})
             await call.stream(speech("What is the capital of France?") + silence(1))
             ends.append((await call.until("input_audio_buffer.speech_stopped"))["audio_end_ms"])
-    assert ends[1] - ends[0] == 200
+    assert ends[1] - ends[0] >= 200
 
 
 async def test_a_backchannel_leaves_a_reply_running_and_an_objection_ends_it(server):

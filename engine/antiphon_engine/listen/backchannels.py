@@ -14,8 +14,9 @@ _ASSENT = {
 _PHRASES = re.compile(r"\b(?:i see|got it|go on|all right|that s (?:right|true))\b")
 _SECOND_HALF = re.compile(r"\b(uh|m+|ah?) (?:huh|hum|ha)\b")  # alone, "huh" is a question
 _MOST_WORDS = 4
-# A recogniser spells a hum in many ways, so its other guesses count too.
-_LIKELY, _POSSIBLE = 0.25, 0.1
+# A recogniser spells a hum in many ways, so its other guesses count too. Less will do where it is
+# unsure of every one.
+_POSSIBLE, _POSSIBLE_IF_UNSURE, _UNSURE = 0.1, 0.025, 0.25
 
 
 def is_backchannel(heard: Heard, *, is_unfinished: bool = False) -> bool:
@@ -27,8 +28,9 @@ def is_backchannel(heard: Heard, *, is_unfinished: bool = False) -> bool:
     if all(map(_is_assent, words[:-1] if is_unfinished and len(words) > 1 else words)):
         return True
     chance = sum(p for word, p in heard.first_words.items() if _is_assent(word.strip().lower()))
-    is_guess = len(words) == 1 or (len(words) == 2 and not _is_assent(words[0]))
-    return is_guess and chance >= (_POSSIBLE if is_unfinished else _LIKELY)
+    if max(heard.first_words.values(), default=1) < _UNSURE:
+        return chance >= _POSSIBLE_IF_UNSURE and (is_unfinished or len(words) <= 2)
+    return chance >= _POSSIBLE and len(words) <= 2 and not _is_assent(words[0])
 
 
 def _is_assent(word: str) -> bool:

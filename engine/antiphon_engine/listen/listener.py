@@ -13,6 +13,7 @@ from antiphon_engine.listen.caller_level import CallerLevel
 from antiphon_engine.listen.echo.canceller import EchoCanceller
 from antiphon_engine.listen.end_of_turn import SHORTEST_MS, EndOfTurn
 from antiphon_engine.listen.files import recording_segments
+from antiphon_engine.listen.noise import NoiseReducer
 from antiphon_engine.listen.segmenter import SAMPLES_A_MS, Segmenter, SpeechEdge
 from antiphon_engine.listen.turn_audio import Sounds
 from antiphon_engine.listen.utterance import Transcription, Utterance, joined
@@ -56,6 +57,7 @@ class Listener:
         self._resampler = Resampler(HEARING_RATE, HEARING_RATE)
         self._segmenter = Segmenter(models.detector.open())
         self._canceller, self._end_of_turn = EchoCanceller(), EndOfTurn(models)
+        self._reducer: NoiseReducer | None = None
         self._silence_job: SessionTask[int] | None = None  # it says how long this pause may last
         self._last_arrival = 0.0
         self._language = models.voices.all[0].language  # the one most lately heard
@@ -78,11 +80,11 @@ class Listener:
             case link.RequestPartial():
                 self._partials_asked = _ASKED_PARTIALS
             case link.Commit():
-                self._segmenter.audio.append(self._canceller.flush())
+                self._flush()
                 if self._segmenter.can_commit(self._buffer_start):
                     self._end_turn(self._segmenter.audio.end, committed=True)
             case link.Clear():
-                self._segmenter.audio.append(self._canceller.flush())
+                self._flush()
                 self._utterance.abandon()
                 turn, earlier = self._utterance.turn, self._utterance.earlier
                 self._begin_turn(turn + 1, self._segmenter.audio.end, earlier)
@@ -97,6 +99,7 @@ class Listener:
         return self._last_arrival + self._silence_left + _STALL_SECONDS - time.monotonic()
 
     def give_up(self) -> None:
+        self._flush()
         self._end_turn(self._segmenter.audio.end, committed=False)
 
     @property
@@ -107,6 +110,9 @@ class Listener:
     def _configure(self, settings: link.Listen) -> None:
         self._settings, segmenter = settings, self._segmenter
         segmenter.caller = (segmenter.caller or CallerLevel()) if settings.one_speaker else None
+        if settings.reduces_noise != bool(self._reducer):
+            self._flush()
+            self._reducer = NoiseReducer() if settings.reduces_noise else None
         self._expect_silence(self._utterance.so_far)
 
     def _expect_silence(self, so_far: Transcription | None) -> None:
@@ -138,7 +144,14 @@ class Listener:
         self._last_arrival = time.monotonic()
 
     def _append(self, samples: Floats) -> None:
-        self._segmenter.audio.append(self._canceller.process(samples))
+        samples = self._canceller.process(samples)
+        self._segmenter.audio.append(self._reducer.process(samples) if self._reducer else samples)
+
+    def _flush(self) -> None:
+        """Passes on the few milliseconds that the filters hold back."""
+        for part in (self._reducer, self._canceller):
+            if part:
+                self._segmenter.audio.append(part.flush())
 
     async def _scan(self) -> None:
         segmenter = self._segmenter

@@ -22,8 +22,9 @@ _ONSET = 2 * VAD_WINDOW  # one window alone is a click; a lone "no" is four or m
 _HYSTERESIS = 0.7  # speech goes on while the score keeps this share of the threshold
 # A final "t" or "s" scores as silence. If it can be heard, the silence is counted from after it.
 _TAIL = 5 * VAD_WINDOW
-# A caller's last syllables are soft. Soft speech that lasts for longer is somebody else's.
-_SOFT_ENDING, _USUAL_ENDING = 10 * VAD_WINDOW, 2 * VAD_WINDOW
+# A caller's last syllables are soft. Soft speech that lasts for longer is somebody else's, and
+# once some has been heard, less is needed.
+_SOFT_ENDING, _SOFT_ENDING_AMID_TALK, _USUAL_ENDING = (n * VAD_WINDOW for n in (24, 10, 2))
 _RECENT_WINDOWS = 160
 _MUTED = 1e-9  # digital silence, which says nothing of the room
 _LEAD_IN = 300 * SAMPLES_A_MS  # heard before speech, whatever padding the client is told of
@@ -174,12 +175,13 @@ class Segmenter:
         if not self.caller or self.caller.is_near(power, is_speech=is_speech, is_sure=is_sure):
             self._near_at = self.scored
             return False
-        if not (is_speech and self.is_speaking):
-            return is_speech
-        if self.scored - self._near_at <= _SOFT_ENDING:
+        is_amid_talk = self.caller.is_amid_talk
+        ending = _SOFT_ENDING_AMID_TALK if is_amid_talk else _SOFT_ENDING
+        may_be_callers = self.is_speaking if is_amid_talk else self.voice_end is not None
+        if not is_speech or (may_be_callers and self.scored - self._near_at <= ending):
             return False
-        self._sound_end = min(self._sound_end, self._near_at + _USUAL_ENDING)
-        self.voice_end = min(self.voice_end or 0, self._sound_end)
+        if self.is_speaking:
+            self.voice_end = self._sound_end = min(self._sound_end, self._near_at + _USUAL_ENDING)
         return True
 
     def _resume(self, paused_at: int) -> SpeechEdge:

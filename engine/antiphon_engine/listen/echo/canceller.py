@@ -28,7 +28,7 @@ _RISE = 4.0  # in power, over the room and over the last sound that was looked f
 _FADING, _FADING_IN_QUIET = 0.98, 0.7  # of that last sound, in a block
 _LEAST_POWER, _NOISE_RISE = 1e-8, 1.02
 # Match scores. Unrelated speech seldom reaches 7, and the first 96 ms of an echo seldom miss it.
-_SURE, _LIKELY = 10.0, 7.2
+_SURE, _LIKELY, _POSSIBLE = 10.0, 7.2, 6.0
 _ON_TRUST = _REVIEW_GAP + 2 * BLOCK  # for which a likely match is acted on
 _FIRST_SOUND = 2 * HEARING_RATE  # by this far into a reply, any echo of it has come
 _STRONGER = 1.5  # than the match at the delay in use, for another to take its place
@@ -114,6 +114,8 @@ class EchoCanceller:
         best = int(scores.argmax())
         is_early = at < (self._reference.began or 0) + _FIRST_SOUND and at < self._stopped_at
         if scores[best] < (_LIKELY if is_early or old is not None else _SURE):
+            if is_early and old is None and scores[best] >= _POSSIBLE:
+                self._searched_power = 0.0  # so it is tried again, with a block more
             return
         delay, is_sure = _LONGEST_DELAY - best, bool(scores[best] >= _SURE)
         if old is not None:
@@ -121,7 +123,9 @@ class EchoCanceller:
             if scores[best] < _STRONGER * scores[max(0, own - _SAME_PATH) : own + _SAME_PATH].max():
                 delay = old
         if delay != old:
-            self._align(delay, start, end)
+            self._align(delay, start)
+        if (is_sure and self._detector.is_new) or not self._has_echo:
+            self._detector.learn(map(self._levels, range(start, end, BLOCK)))
         if is_sure or delay != old:
             stop_heard_at = self._stopped_at + delay + _TAIL
             self._trusted_until = _NEVER if is_sure else at + _ON_TRUST
@@ -131,14 +135,14 @@ class EchoCanceller:
             self._trusted_until = max(self._trusted_until, at + _ON_TRUST)
         self._has_echo = self._has_echo or is_sure
 
-    def _align(self, delay: int, start: int, end: int) -> None:
-        """Takes up a delay, at which the sound from `start` to `end` has been found."""
+    def _align(self, delay: int, start: int) -> None:
+        """Takes up a delay, at which the sound from `start` has been found."""
         self._delay = delay
         if not self._has_echo:
             self._path, self._detector = EchoPath(), DoubleTalkDetector()
         self._path.realign(self._played(self._at - BLOCK, PARTITIONS + 1))
-        for at in range(start, self._at if self._has_echo else end, BLOCK):
-            self._detector.advance(self._levels(at), is_echo=not self._has_echo)
+        for at in range(start, self._at, BLOCK):
+            self._detector.advance(self._levels(at), is_echo=False)
 
     def _cancelled(self, heard: Floats) -> Floats:
         cleaned, echo = self._path.cancel(heard, self._played(self._at, 2))
