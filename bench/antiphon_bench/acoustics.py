@@ -84,8 +84,8 @@ def _convolved(first: _Samples, second: _Samples) -> _Samples:
 
 
 def _sum(first: _Samples, second: _Samples) -> _Samples:
-    size = max(len(first), len(second))
-    return np.pad(first, (0, size - len(first))) + np.pad(second, (0, size - len(second)))
+    shorter, longer = sorted((first, second), key=len)
+    return np.concatenate([shorter + longer[: len(shorter)], longer[len(shorter) :]])
 
 
 class TelephoneLine:

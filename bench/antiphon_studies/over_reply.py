@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from antiphon_bench.plan import Server
 from antiphon_bench.player import Player
 from antiphon_bench.speech import Utterance
 from antiphon_bench.wire import Event, Failure, Wire, dial, error_in
-from antiphon_client.internal.pacing import until_first
+from antiphon_client.internal.pacing import paced, until_first
 
 _TOPICS = ("the sea", "bread", "trains", "the moon", "cats", "chess", "rain", "Rome", "tea")
 _INTO_REPLY, _AFTERWARDS, _PATIENCE = 1.0, 1.5, 180.0  # seconds
@@ -76,8 +77,9 @@ class _Call:
             await asyncio.sleep(_INTO_REPLY)
             self.trial.began, ended = self.microphone.say(sound)
             await asyncio.sleep(ended + _AFTERWARDS - time.monotonic())
-        while self._is_busy(hears_it_out=not sound):
-            await asyncio.sleep(0.1)
+        async for _ in paced(itertools.count(), 0.1):
+            if not self._is_busy(hears_it_out=not sound):
+                return
 
     def _is_busy(self, *, hears_it_out: bool) -> bool:
         def count(type: str) -> int:

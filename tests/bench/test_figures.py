@@ -105,7 +105,7 @@ def test_a_servers_words_stay_text_in_the_report():
     samples.turns[0].stages = {"<i>": 0.1}
     race.race(PLAN, [(PLAN.server, entrant)], TARGETS, lambda _: samples)
     html = page(results_of(entrant))
-    assert not any(tag in html for tag in ("<script>", "<b>", "<i>")) and html.count("</pre>") == 2
+    assert not any(tag in html for tag in ("<script>", "<b>", "<i>")) and html.count("</pre>") == 3
     assert "&lt;script&gt;" in html and "<svg" in html
 
 

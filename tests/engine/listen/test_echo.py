@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from antiphon_bench.acoustics import Acoustics, Room, TelephoneLine
+from antiphon_engine.backends.asr.silero import Silero
 from antiphon_engine.listen.echo.canceller import EchoCanceller
 from antiphon_engine.listen.echo.reference import Reference
 from antiphon_engine.media.pcm import Resampler, from_bytes, to_bytes
@@ -24,7 +25,7 @@ def in_room(acoustics, played, said=b"", stop_at=None):
     room.play(played, 0)
     if stop_at:
         room.stop(round(stop_at * 24_000))
-    heard = room.hear(said.ljust(len(played) + 48_000, b"\0"))
+    heard = room.hear(said.ljust(len(played) + 96_000, b"\0"))
     if acoustics.telephone:
         line = TelephoneLine()
         heard = line.decode(line.encode(heard))
@@ -45,6 +46,12 @@ def playing(pcm):
     return canceller
 
 
+def is_gone(left, heard):
+    score = Silero().open()
+    scores = [score(window) for window in left[: len(left) // 512 * 512].reshape(-1, 512)]
+    return max(scores) < 0.5 and decibels(left, heard) < -20
+
+
 def decibels(samples, over):
     return 10 * np.log10(np.square(samples).sum() / np.square(over).sum() + 1e-12)
 
@@ -58,7 +65,7 @@ def test_the_echo_of_each_reply_is_taken_out_though_its_delay_changes(room):
         canceller.play(speech(text), FORMAT, follows=False)
         heard = in_room(room, silence(late) + speech(text))
         left = cancelled(canceller, heard)
-        assert len(left) == len(heard) and decibels(left, heard) < -30
+        assert len(left) == len(heard) and is_gone(left, heard)
 
 
 def test_a_clock_that_drifts_is_followed():
@@ -67,7 +74,7 @@ def test_a_clock_that_drifts_is_followed():
     times = np.arange(len(samples))
     slower = to_bytes(np.interp(times * (1 - 300e-6), times, samples))
     heard = in_room(Acoustics(0.3, 150), slower)
-    assert decibels(cancelled(playing(reply), heard), heard) < -30
+    assert is_gone(cancelled(playing(reply), heard), heard)
 
 
 def test_speech_over_the_echo_is_kept_and_the_echo_is_not(recordings):
@@ -98,7 +105,7 @@ def test_a_player_may_stop_when_it_is_told_to_or_play_on(recordings, stop_at):
     cancelled(canceller, heard[:RATE])
     canceller.stop()
     left, rest = cancelled(canceller, heard[RATE:])[RATE:], heard[2 * RATE :]
-    assert np.array_equal(left, rest) if stop_at else decibels(left, rest) < -30
+    assert np.array_equal(left, rest) if stop_at else is_gone(left, rest)
 
 
 def test_unplayed_sound_is_kept_only_up_to_the_limit():

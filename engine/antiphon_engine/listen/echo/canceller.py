@@ -21,14 +21,14 @@ from antiphon_protocol.audio import AudioFormat
 _SHORTEST_DELAY, _LONGEST_DELAY = -HEARING_RATE // 4, 5 * HEARING_RATE // 4
 _LEAD = BLOCK // 2  # the filter begins before the strongest arrival, which may not be the first
 _TAIL = 20 * BLOCK  # for which a room rings
-# A new sound is held back until there is enough of it to look for.
-_BEFORE_ONSET, _LOOKAHEAD = 4 * BLOCK, 6 * BLOCK
+# A new sound is held back until there is enough of it to look for, and longer if it may be a match.
+_BEFORE_ONSET, _LOOKAHEAD, _LONGEST_LOOKAHEAD = 4 * BLOCK, 6 * BLOCK, 12 * BLOCK
 _REVIEWED, _REVIEW_GAP = 32 * BLOCK, 16 * BLOCK
 _RISE = 4.0  # in power, over the room and over the last sound that was looked for
 _FADING, _FADING_IN_QUIET = 0.98, 0.7  # of that last sound, in a block
 _LEAST_POWER, _NOISE_RISE = 1e-8, 1.02
 # Match scores. Unrelated speech seldom reaches 7, and the first 96 ms of an echo seldom miss it.
-_SURE, _LIKELY, _POSSIBLE = 10.0, 7.2, 6.0
+_SURE, _LIKELY, _POSSIBLE = 10.0, 7.2, 5.8
 _ON_TRUST = _REVIEW_GAP + 2 * BLOCK  # for which a likely match is acted on
 _FIRST_SOUND = 2 * HEARING_RATE  # by this far into a reply, any echo of it has come
 _STRONGER = 1.5  # than the match at the delay in use, for another to take its place
@@ -48,6 +48,7 @@ class EchoCanceller:
         self._trusted_until = self._stopped_at = _NEVER
         self._lost_at = self._review_at = self._open_until = 0
         self._noise, self._searched_power = math.inf, 0.0
+        self._lookahead = _LOOKAHEAD
 
     def play(self, data: bytes, format: AudioFormat, *, follows: bool) -> None:
         follows = follows and self._reference.began is not None
@@ -62,7 +63,7 @@ class EchoCanceller:
             self._trusted_until = min(self._trusted_until, self._stopped_at + self._delay + _TAIL)
 
     def process(self, samples: Floats) -> Floats:
-        """Takes up to a second of sound. It holds back at most 96 ms, and only over a reply."""
+        """Takes up to a second of sound. Over a reply, it holds back the start of a new one."""
         self._heard.append(samples)
         blocks, reference = [np.zeros(0, np.float32)], self._reference
         while reference.began is not None:
@@ -95,18 +96,28 @@ class EchoCanceller:
         else:
             is_new = at >= self._open_until and self._detector.exceeds(self._levels(at))
         if is_new:
-            if at + _LOOKAHEAD > self._heard.end:
+            if not self._search_ahead():
                 return None
-            ahead = self._heard.read(at, at + _LOOKAHEAD)
-            self._searched_power = float(np.square(ahead).reshape(-1, BLOCK).mean(axis=1).max())
-            self._search(at - _BEFORE_ONSET, at + _LOOKAHEAD)
         elif has_sound and at >= self._review_at:
             self._search(min(max(end - _REVIEWED, self._lost_at), end - _LOOKAHEAD), end)
         self._noise = noise
         self._searched_power *= _FADING if has_sound else _FADING_IN_QUIET
         return heard if self._delay is None else self._cancelled(heard)
 
-    def _search(self, start: int, end: int) -> None:
+    def _search_ahead(self) -> bool:
+        """Looks for a new sound in the reference. Returns False if more of it is needed first."""
+        while (end := self._at + self._lookahead) <= self._heard.end:
+            is_unsure = self._search(self._at - _BEFORE_ONSET, end)
+            if not is_unsure or self._lookahead >= _LONGEST_LOOKAHEAD:
+                blocks = self._heard.read(self._at, end).reshape(-1, BLOCK)
+                self._searched_power = float(np.square(blocks).mean(axis=1).max())
+                self._lookahead = _LOOKAHEAD
+                return True
+            self._lookahead += 2 * BLOCK
+        return False
+
+    def _search(self, start: int, end: int) -> bool:
+        """Takes up any match for this stretch. Returns whether more sound might give one."""
         at, old = self._at, self._delay
         self._review_at = at + _REVIEW_GAP
         played = self._reference.read(start - _LONGEST_DELAY, end - _SHORTEST_DELAY)
@@ -114,9 +125,7 @@ class EchoCanceller:
         best = int(scores.argmax())
         is_early = at < (self._reference.began or 0) + _FIRST_SOUND and at < self._stopped_at
         if scores[best] < (_LIKELY if is_early or old is not None else _SURE):
-            if is_early and old is None and scores[best] >= _POSSIBLE:
-                self._searched_power = 0.0  # so it is tried again, with a block more
-            return
+            return is_early and old is None and bool(scores[best] >= _POSSIBLE)
         delay, is_sure = _LONGEST_DELAY - best, bool(scores[best] >= _SURE)
         if old is not None:
             own = _LONGEST_DELAY - old
@@ -134,6 +143,7 @@ class EchoCanceller:
         elif self._trusted_until < self._stopped_at:
             self._trusted_until = max(self._trusted_until, at + _ON_TRUST)
         self._has_echo = self._has_echo or is_sure
+        return False
 
     def _align(self, delay: int, start: int) -> None:
         """Takes up a delay, at which the sound from `start` has been found."""

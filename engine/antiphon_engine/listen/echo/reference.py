@@ -33,9 +33,11 @@ class Reference:
             self._queued.clear()
             self._audio.move_end(start)
             self.began, self._queued_seconds = start, 0.0
-        if self._queued_seconds < limits.ECHO_REFERENCE_SECONDS:
-            self._queued.append((format, data))
-            self._queued_seconds += format.seconds(len(data))
+        size = format.hertz * format.width  # a longer piece would push out what is still needed
+        for at in range(0, len(data), size):
+            if self._queued_seconds < limits.ECHO_REFERENCE_SECONDS:
+                self._queued.append((format, piece := data[at : at + size]))
+                self._queued_seconds += format.seconds(len(piece))
 
     def read(self, start: int, end: int) -> Floats:
         self._decode(end)
