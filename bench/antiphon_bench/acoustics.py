@@ -54,7 +54,7 @@ class Room:
         if direct.any():
             self._ringing = _sum(self._ringing, _convolved(direct, self._response))
         echo, self._ringing = self._ringing[:count], self._ringing[count:]
-        noise = self._noise.take(np.arange(self._at, self._at + count), mode="wrap")
+        noise = self._noise[np.arange(self._at, self._at + count) % len(self._noise)]
         self._at += count
         heard = _sum(said + noise, echo).round().clip(-_FULL_SCALE, _FULL_SCALE - 1)
         return heard.astype("<i2").tobytes()

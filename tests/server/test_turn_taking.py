@@ -75,7 +75,7 @@ async def test_a_cough_after_a_question_makes_no_words_and_loses_no_answer(serve
 @needs_sounds
 async def test_a_reply_that_a_cough_stopped_goes_on_from_where_it_was_heard(server):
     async with calling(server) as call:
-        await call.update(instructions="Write at length.", max_output_tokens=60, temperature=0)
+        await call.update(instructions="Write at length.", max_output_tokens=60)
         await call.write("Tell me a long story about a fox.")
         await call.send("response.create")
         item = (await call.until("response.output_audio.delta"))["item_id"]

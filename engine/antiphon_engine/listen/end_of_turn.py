@@ -21,7 +21,6 @@ _WORDLESS_MS = 400
 _PACES = {"high": (0.6, 2_000), "medium": (1.0, 4_000), "low": (1.6, 8_000)}
 _BASE_MS, _MS_BY_SOUND, _MS_BY_WORDS = 400, 100, 180  # the last two for each unit of log odds
 _CLOSURE_POWER = 16  # a recogniser is fairly sure of a stop after almost anything
-_SURE_CLOSURE = 0.96  # the turn model could add little
 _UNREAD = 0.15  # stands for the text model's chance, where it has not read the words
 
 
@@ -40,7 +39,8 @@ class EndOfTurn:
         try:
             if self._by_words and heard.language in (None, "en"):
                 words = await self._by_words.chance_of_end(self.asked, heard.text, control)
-            if self._by_sound and heard.closure < _SURE_CLOSURE:
+            # The turn model can only shorten the wait, and it costs the most.
+            if self._by_sound and wait_ms(0, heard.closure, words, "auto") > SHORTEST_MS:
                 sound = await self._by_sound.chance_of_end(audio, control)
         except Exception:  # the turn must still end
             _log.exception("A turn model failed")
