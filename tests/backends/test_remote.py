@@ -109,10 +109,29 @@ async def test_leaving_closes_the_upstream_request(pair, call, upstream, answer,
     ],
 )
 async def test_a_fault_fails_one_response_with_its_cause(call, upstream, answer, cause):
-    upstream.next_answers(answer)
+    upstream.next_answers(*[answer] * (3 if isinstance(answer, tuple) else 1))
     assert cause in await failure(call, **TEXT)
     assert await call.ask("Again.") == "Hello there."
     assert SECRET in json.dumps(upstream.bodies()[-1])
+
+
+@pytest.mark.parametrize("path", [CHAT, SPEECH, TRANSCRIPTIONS])
+async def test_a_turn_outlives_a_servers_passing_fault(call, upstream, path):
+    await call.update(audio={"input": {"turn_detection": None}})
+    refused = []
+
+    def refuse_each_once(asked, body):
+        if asked == path and body not in refused:
+            refused.append(body)
+            return 429, {}, {"Retry-After": "0"}
+        return None
+
+    upstream.answer = refuse_each_once
+    await call.stream(speech("Good morning."))
+    await call.send("input_audio_buffer.commit")
+    await call.send("response.create")
+    assert words_of(await call.response()) == "Hello there." and refused
+    assert upstream.bodies()[-1]["messages"][-1]["content"] == "Good morning."
 
 
 async def test_a_speech_servers_fault_fails_one_response(call, upstream):

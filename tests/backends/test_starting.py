@@ -85,6 +85,7 @@ def test_a_url_may_be_given_in_any_usual_form(given, path):
     [
         ({"remote_url": "localhost:8080"}, "--remote-url is not valid"),
         ({"remote_args": "[1]"}, "--remote-args is not a JSON object"),
+        ({"remote_args": '{"options": 3}'}, '"options" that are not a JSON object'),
         ({"remote_key": "wrong\n"}, "has a space"),
         ({"remote_key": "wrong"}, r"HTTP 401\. Check its key"),
     ],

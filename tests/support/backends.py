@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.ollama import ollama
 from tests.support.servers import running
 
 STAND_IN = str(Path(__file__).with_name("vllm_stand_in"))
@@ -50,6 +51,15 @@ def _llama_cpp(model):
 
 
 @contextlib.contextmanager
+def _ollama(model):
+    with ollama() as upstream:
+        upstream.create("tested", model)
+        flags = [f"--remote-url={upstream.url}", "--remote-timeout=300", *_SPEECH]
+        with running("serve", "--port=0", *flags) as server:
+            yield server
+
+
+@contextlib.contextmanager
 def _antiphon(model):
     """It listens and talks for the first one, too."""
     with running("serve", "--port=0", f"--model={model}", *_SPEECH) as second:
@@ -78,6 +88,7 @@ def _vllm(model):
 
 BACKENDS = [
     pytest.param(_llama_cpp, id="llama.cpp", marks=pytest.mark.slow),
+    pytest.param(_ollama, id="ollama", marks=pytest.mark.slow),
     pytest.param(_antiphon, id="antiphon", marks=pytest.mark.slow),
     pytest.param(stand_in, id="vllm-stand-in", marks=pytest.mark.slow),
     pytest.param(_vllm, id="vllm", marks=[pytest.mark.slow, pytest.mark.gpu]),

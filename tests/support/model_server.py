@@ -34,7 +34,7 @@ def scored(**chances):
 
 
 def usual(path, body):
-    """A status and a body, a list of events, or STALL."""
+    """A status and a body, perhaps with headers; a list of events; or STALL."""
     if path == "/v1/models":
         return 200, {
             "data": [{"id": each} for each in ("an-embedder", "a-chat", "a-tts", "an-asr")]
@@ -70,9 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST
 
-    def _whole(self, status, body):
+    def _whole(self, status, body, headers=None):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)

@@ -17,9 +17,13 @@ class _Pieces:
 
 
 class Answer:
-    def __init__(self, most_tokens: int, opening: str, *, is_json: bool) -> None:
-        """If the text begins with `opening`, that is left out."""
+    def __init__(self, most_tokens: int, opening: str, *, is_json: bool, thinks: bool) -> None:
+        """If the text begins with `opening`, that is left out.
+
+        If the model `thinks`, it has been given more tokens for that, and only its words count.
+        """
         self._most_tokens, self._opening, self._held = most_tokens, opening.strip(), ""
+        self._thinks = thinks
         self._reasoning = None if is_json else ReasoningFilter()
         self._calls: list[_Pieces] = []
         self._usage = shapes.Usage()
@@ -34,8 +38,10 @@ class Answer:
             self._add(piece)
         if not (text := said.content or said.refusal):
             return None
-        self._tokens += 1
         text = self._reasoning.feed(text) if self._reasoning else text
+        if self._thinks and not text:
+            return None
+        self._tokens += 1
         return Token(self._after_opening(text), self._tokens >= self._most_tokens)
 
     @property
@@ -55,8 +61,9 @@ class Answer:
             cached = details.cached_tokens if tells_cached else None
             outputs.append(PromptRead(usage.prompt_tokens, 0, cached or 0))
         rest = self._held + (self._reasoning.flush() if self._reasoning else "")
-        # Reasoning and calls were tokens too.
-        unseen = min(usage.completion_tokens or 0, self._most_tokens) - self._tokens
+        # Reasoning and calls were tokens too. To count the last would mark a whole reply as cut.
+        most = self._most_tokens - (self._thinks and not cut_short)
+        unseen = min(usage.completion_tokens or 0, most) - self._tokens
         outputs += [Token("")] * (unseen - 1)
         if unseen > 0 or rest or (cut_short and self._tokens < self._most_tokens):
             outputs.append(Token(rest, cut_short))

@@ -1,4 +1,4 @@
-"""A remote model is behind `/chat/completions`, whose server has the template and the cache."""
+"""A remote model is behind a chat API, whose server has the template and the cache."""
 
 import math
 from collections.abc import AsyncGenerator, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from antiphon_engine.backends.prompt.chat_messages import Json
 from antiphon_engine.backends.remote.answer import Answer
+from antiphon_engine.backends.remote.chat_api import ChatApi
 from antiphon_engine.backends.remote.messages import Template, chat_messages, declared
 from antiphon_engine.backends.remote.shapes import Completion
-from antiphon_engine.backends.remote.upstream import Upstream
 from antiphon_engine.interfaces import (
     DESCRIBE,
     UNCONSTRAINED,
@@ -29,7 +29,6 @@ from antiphon_engine.scheduling.scheduler import JobControl, Scheduler
 from antiphon_protocol.decoding import GREEDY, MODELS_OWN, Decoding
 from antiphon_protocol.link import Toolbox
 
-ROUTE = "/chat/completions"
 LOGPROBS: Json = {"logprobs": True, "top_logprobs": 20}
 _VERDICT_TOKENS = 8
 # Sampling fields that OpenAI lacks, with the values that switch each off.
@@ -40,7 +39,7 @@ EXTENSIONS = {"top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,)}
 class RemoteModel:
     """This model keeps nothing for a conversation, so it is its own `Chat`."""
 
-    upstream: Upstream
+    api: ChatApi
     scheduler: Scheduler
     name: str
     fields: Json  # of every request
@@ -53,6 +52,9 @@ class RemoteModel:
     salt_fields: Sequence[str]  # those that it takes, in which a session's salt is sent
     is_salted: bool  # it is known to keep each salt's cache apart
     takes_temperature: bool
+    takes_tools: bool
+    thinking_tokens: int  # added to every reply's limit, for a model that thinks first
+    most_calls: int | None  # that the server is thought to keep up with, if it is known to be few
     sampler_names: dict[str, str]  # its own, for those of `EXTENSIONS` that it is known to have
     window: int | None = None
     call_syntax: CallSyntax | None = None
@@ -68,7 +70,8 @@ class RemoteModel:
         decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> None:
         if self.reads_ahead:
-            await self._first_token(messages, _offer(Toolbox(tuple(decode_options.tools))), control)
+            tools = tuple(decode_options.tools) if self.takes_tools else ()
+            await self._first_token(messages, offer(Toolbox(tools)), control)
 
     async def generate(
         self,
@@ -85,7 +88,9 @@ class RemoteModel:
         # Told to begin with "Yes,", a small model says that and no more.
         if opening and not isinstance(opening, Marked):
             messages = [*messages, PromptMessage("user", [DESCRIBE])]
-        answer = Answer(max_tokens, opening, is_json=bool(fields))
+        answer = Answer(
+            max_tokens, opening, is_json=bool(fields), thinks=bool(self.thinking_tokens)
+        )
         fields |= self._sampling(decode_options.decoding, control)
         async with aclosing(self._stream(messages, max_tokens, fields, answer, control)) as outputs:
             async for output in outputs:
@@ -100,8 +105,8 @@ class RemoteModel:
         control: JobControl,
         decoding: Decoding,
     ) -> AsyncGenerator[Output]:
-        answer = Answer(max_tokens, "", is_json=False)
-        fields = _offer(toolbox) | self._sampling(decoding, control)
+        answer = Answer(max_tokens, "", is_json=False, thinks=bool(self.thinking_tokens))
+        fields = offer(toolbox) | self._sampling(decoding, control)
         return self._stream(messages, max_tokens, fields, answer, control)
 
     async def score_choice(
@@ -143,7 +148,7 @@ class RemoteModel:
         self, messages: Sequence[PromptMessage], fields: Json, control: JobControl
     ) -> Completion:
         body = await self._body(messages, 1, control) | fields
-        return self.upstream.decoded(await self.upstream.post(ROUTE, json=body), Completion)
+        return await self.api.complete(body)
 
     async def _stream(
         self,
@@ -153,29 +158,20 @@ class RemoteModel:
         answer: Answer,
         control: JobControl,
     ) -> AsyncGenerator[Output]:
-        body = await self._body(messages, max_tokens, control) | fields
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-        is_whole = False
-        async with aclosing(self.upstream.events(ROUTE, body)) as events:
-            async for data in events:  # to the very end, or the connection cannot be used again
-                if data == b"[DONE]":
-                    is_whole = True
-                    continue
-                if (chunk := self.upstream.decoded(data, Completion)).error:
-                    raise self.upstream.refusal(data)
+        body = await self._body(messages, max_tokens + self.thinking_tokens, control) | fields
+        async with aclosing(self.api.stream(body)) as chunks:
+            async for chunk in chunks:
                 token = answer.read(chunk)
                 if answer.has_overrun:
                     return
                 if token:
                     yield token
                     await resumed(control, self.scheduler)
-        if answer.finish_reason in ("error", "abort") or not (is_whole or answer.finish_reason):
-            raise self.upstream.error("ended its answer before it was whole")
         for output in answer.end(tells_cached=self.is_salted and bool(control.cache_salt)):
             yield output
 
 
-def _offer(toolbox: Toolbox) -> Json:
+def offer(toolbox: Toolbox) -> Json:
     if not toolbox.tools:
         return {}
     return {

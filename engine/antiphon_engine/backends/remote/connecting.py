@@ -2,130 +2,137 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image
 
 from antiphon_engine.backends.common.load_errors import json_object
-from antiphon_engine.backends.prompt.chat_messages import Json
-from antiphon_engine.backends.remote.chat import EXTENSIONS, LOGPROBS, ROUTE, RemoteModel
-from antiphon_engine.backends.remote.messages import Template, data_url, laid_out
-from antiphon_engine.backends.remote.shapes import Card, Cards, Completion, Transcription, VoiceList
+from antiphon_engine.backends.remote.chat import EXTENSIONS, LOGPROBS, RemoteModel
+from antiphon_engine.backends.remote.chat_api import ChatApi
+from antiphon_engine.backends.remote.findings import report, warn_of_shutdown
+from antiphon_engine.backends.remote.ollama import Ollama
+from antiphon_engine.backends.remote.probes import REFUSED, Prober
+from antiphon_engine.backends.remote.shapes import Card, Cards, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
 from antiphon_engine.backends.tts.voices import Voices
-from antiphon_engine.interfaces import HEARING_RATE, PromptMessage, Segment, Voice
+from antiphon_engine.interfaces import HEARING_RATE, Segment, Voice
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.link import ToolUse
 from antiphon_protocol.process.options import ModelOptions
 
 _log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 
 _HISTORY_TOKENS = 4_096
-_NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False}}
-_REFUSED = (400, 404, 415, 422, 500, 501)  # llama.cpp has 500 for a picture that it cannot take
+_THINKING_TOKENS = 2_048
+# An estimate. A call wants the model for a small part of its time, and waits while another has it.
+_CALLS_ON_A_SERIAL_SERVER = 4
 _SALT_FIELDS = ("cache_salt", "prompt_cache_key")  # vLLM's, and OpenAI's hint
 _LISTENERS, _TALKERS = "whisper|transcri|asr", "tts|kokoro"
-_FILLER_WORDS = 150  # far more tokens than a template adds around a message
-
-_Probe = Callable[[Json], Completion | None]  # None if the server refuses those fields
+_SPECIAL_PURPOSE = "diarize|realtime|-live"  # OpenAI lists these beside its models for files
+_LOCAL_VOICE = "Name another with --tts-model, or leave out --tts-url to speak with a local voice."
 
 
 def connect_model(
     options: ModelOptions, scheduler: Scheduler, *, for_vision: bool = False
 ) -> RemoteModel:
     own = json_object(options.remote_args, "--remote-args")
+    if not isinstance(own.get("options") or {}, dict):
+        raise CommandError('--remote-args has "options" that are not a JSON object.')
     name, prefix = ("vision server", "vision") if for_vision else ("model server", "remote")
     upstream = _upstream(options, name, prefix)
     with upstream.starting():
-        card = _model_card(options, _cards(upstream), for_vision=for_vision)
-        fields, limit_field = _basics(upstream, {"model": card.id} | own)
-
-        def answer(more: Json) -> Completion | None:
-            try:
-                return _ask(upstream, fields | {limit_field: 1} | more)
-            except UpstreamError as error:
-                if error.status not in _REFUSED:
-                    raise
-                return None
-
-        if answer(_NO_THINKING):  # a listener would wait through all of it
-            fields = _NO_THINKING | fields
-        picture = {"url": data_url(Image.new("RGB", (64, 64), "grey"))}
-        parts = [{"type": "image_url", "image_url": picture}, {"type": "text", "text": "Hello"}]
-        sees = answer({"messages": [{"role": "user", "content": parts}]}) is not None
-        scored = answer(LOGPROBS) if sees else None
-        template = _template(answer)
-        salt_fields = [name for name in _SALT_FIELDS if answer({name: "probe"})]
-        # A server that ignores the field, as llama.cpp does, takes a wrong value too.
-        is_salted = "cache_salt" in salt_fields and answer({"cache_salt": ["probe"]}) is None
-        takes_temperature = answer({"temperature": 0}) is not None
-    gives_logprobs = bool(scored and scored.first_logprobs)
-    has_other_eyes = not for_vision and (options.vision_model or options.vision_url)
-    if for_vision and not sees:
-        raise CommandError("The server at --vision-url refuses a picture.")
-    if not (sees or has_other_eyes):
-        _log.warning("The model server refuses a picture, so this engine reads text only")
-    elif not (gives_logprobs or has_other_eyes):
-        _log.warning("The model server gives no log probabilities, so a watch scores only 0 or 1")
-    history = min(_HISTORY_TOKENS, card.window // 2) if card.window else _HISTORY_TOKENS
-    return RemoteModel(
-        upstream,
-        scheduler,
-        card.id,
-        fields,
-        limit_field,
-        history_tokens=options.history_tokens or history,
-        sees=sees,
-        gives_logprobs=gives_logprobs,
-        # Those that state a window, llama.cpp and vLLM, cache prompts and send no bill.
-        reads_ahead=card.window is not None,
-        template=template,
-        salt_fields=salt_fields,
-        is_salted=is_salted,
-        takes_temperature=takes_temperature,
-        sampler_names=_sampler_names(card),
-        window=card.window,
-    )
+        cards = _cards(upstream, is_needed=not options.model)
+        card = _model_card(options, cards, for_vision=for_vision)
+        ollama = Ollama.behind(upstream)
+        prober = Prober(api := ollama or ChatApi(upstream), {"model": card.id} | own)
+        served = str(prober.fields["model"])
+        window = ollama.window(served) if ollama else card.window
+        thinking = prober.stop_thinking()
+        sees = not (ollama and ollama.is_blind(served)) and prober.takes_pictures()
+        if for_vision and not sees:
+            raise CommandError("The server at --vision-url refuses a picture.")
+        # A thinking model's first token is no verdict.
+        scored = None if thinking.is_on else prober.answer(LOGPROBS)
+        salt_fields = [name for name in _SALT_FIELDS if prober.takes({name: "probe"})]
+        is_serial = bool(ollama and window and not for_vision and ollama.is_serial(prober.fields))
+        history = min(_HISTORY_TOKENS, window // 2) if window else _HISTORY_TOKENS
+        allowance = min(_THINKING_TOKENS, window // 4) if window else _THINKING_TOKENS
+        model = RemoteModel(
+            api,
+            scheduler,
+            card.id,
+            prober.fields,
+            prober.limit_field,
+            history_tokens=options.history_tokens or history,
+            sees=sees,
+            gives_logprobs=bool(scored and scored.first_logprobs),
+            # Those that state a window, llama.cpp, vLLM and Ollama, cache prompts and send no bill.
+            reads_ahead=window is not None,
+            template=prober.template(),
+            salt_fields=salt_fields,
+            # A server that ignores the field, as llama.cpp does, takes a wrong value too.
+            is_salted="cache_salt" in salt_fields and not prober.takes({"cache_salt": ["probe"]}),
+            takes_temperature=prober.takes({"temperature": 0}),
+            takes_tools=prober.takes_tools(),
+            thinking_tokens=allowance if thinking.is_on else 0,
+            most_calls=_CALLS_ON_A_SERIAL_SERVER if is_serial else None,
+            sampler_names=_sampler_names(card, window),
+            window=window,
+        )
+    must_see = for_vision or not (options.vision_model or options.vision_url)
+    wanted_window = None if for_vision else 2 * (options.history_tokens or _HISTORY_TOKENS)
+    report(model, card, thinking, must_see=must_see, wanted_window=wanted_window)
+    warn_of_shutdown(card, f"Name another with {'--vision-model' if for_vision else '--model'}.")
+    return model
 
 
 def connect_transcriber(options: ModelOptions) -> RemoteTranscriber:
     upstream = _upstream(options, "transcription server", "asr")
     silence = Segment(np.zeros(HEARING_RATE, np.float32))
 
-    def tried(model: str, response_format: str) -> RemoteTranscriber:
-        transcriber = RemoteTranscriber(upstream, model, response_format)
+    def tried(card: Card, response_format: str) -> RemoteTranscriber:
+        transcriber = RemoteTranscriber(upstream, card.id, response_format)
         data = upstream.ask("POST", transcriber.route, **transcriber.request(silence))
-        upstream.decoded(data, Transcription)
+        if upstream.decoded(data, Transcription).languages is not None:
+            transcriber.takes_languages = True
+        warn_of_shutdown(card, "Name another with --asr.")
         return transcriber
 
+    def in_any_format(card: Card) -> RemoteTranscriber:
+        return _first_taken(["verbose_json", "json"], lambda each: tried(card, each))
+
     with upstream.starting():
-        listed = _named_like(_LISTENERS, _cards(upstream)) or "whisper-1"
-        model = options.asr or listed
-        try:
-            return tried(model, "verbose_json")
-        except UpstreamError as error:
-            if error.status not in _REFUSED:
-                raise
-            return tried(model, "json")
+        # Servers that copy OpenAI's API answer to its older name, or to any.
+        cards = _speech_cards(upstream, options.asr, _LISTENERS, ["whisper-1", "gpt-transcribe"])
+        return _first_taken(cards, in_any_format)
 
 
 def connect_voices(options: ModelOptions, scheduler: Scheduler) -> Voices:
     upstream = _upstream(options, "speech server", "tts")
     named: dict[str, Voice] = {}
     with upstream.starting():
-        listed = _named_like(_TALKERS, _cards(upstream)) or "tts-1"
+        card, *_ = _speech_cards(upstream, options.tts_model, _TALKERS, ["tts-1"])
+        warn_of_shutdown(card, _LOCAL_VOICE)
         for entry in options.voice or [_first_voice(upstream)]:
-            alias, _, name = entry.rpartition("=")
+            alias, _equals, name = entry.rpartition("=")
             if name not in named:
-                named[name] = voice = RemoteVoice(
-                    upstream, scheduler, options.tts_model or listed, name
-                )
-                voice.samples(upstream.ask("POST", voice.route, **voice.request("Hello.", 1.0)))
+                named[name] = voice = RemoteVoice(upstream, scheduler, card.id, name)
+                _try_voice(voice)
             named[alias or name] = named[name]
     return Voices(named)
+
+
+def _try_voice(voice: RemoteVoice) -> None:
+    try:
+        voice.samples(voice.upstream.ask("POST", voice.route, **voice.request("Hello.", 1.0)))
+    except UpstreamError as error:
+        if error.status not in (404, 410):
+            raise
+        cause = f"{error.message} It may have no model named {voice.model}. {_LOCAL_VOICE}"
+        raise UpstreamError(cause, error.status) from None
 
 
 def _upstream(options: ModelOptions, name: str, prefix: str) -> Upstream:
@@ -133,12 +140,13 @@ def _upstream(options: ModelOptions, name: str, prefix: str) -> Upstream:
     return Upstream(name, f"--{prefix}-url", url, key, options.remote_timeout)
 
 
-def _cards(upstream: Upstream) -> list[Card]:
+def _cards(upstream: Upstream, *, is_needed: bool) -> list[Card]:
     """Return the server's models, or none if it keeps no list."""
     try:
         return upstream.decoded(upstream.wait_for("/models"), Cards).data or []
     except UpstreamError as error:
-        if error.status not in (404, 405):
+        # A key may be allowed to use models, and not to list them.
+        if error.status not in (404, 405) and (is_needed or error.status != 403):
             raise
         return []
 
@@ -158,55 +166,36 @@ def _model_card(options: ModelOptions, cards: list[Card], *, for_vision: bool) -
     return chats[0]
 
 
-def _named_like(pattern: str, cards: list[Card]) -> str | None:
+def _speech_cards(
+    upstream: Upstream, named: str | None, pattern: str, usual: Sequence[str]
+) -> list[Card]:
+    """Return the model to use, or the `usual` names to try if the server lists none like it."""
+    cards = _cards(upstream, is_needed=not named)
+    if named:
+        return [next((each for each in cards if each.id == named), Card(named))]
     like = [each for each in cards if re.search(pattern, each.id, re.IGNORECASE)]
-    return like[0].id if like else cards[0].id if len(cards) == 1 else None
+    like = [each for each in like if not re.search(_SPECIAL_PURPOSE, each.id)] or like
+    if like:  # the first of those that will be served for longest
+        return [max(like, key=lambda each: each.shutdown_date or "9999")]
+    return cards if len(cards) == 1 else list(map(Card, usual))
 
 
-def _basics(upstream: Upstream, fields: Json) -> tuple[Json, str]:
-    """Return the fields, once they are known to work, and the server's name for the token limit."""
-    try:
-        _ask(upstream, fields | {"max_tokens": 1})
-    except UpstreamError as error:
-        if "max_completion_tokens" not in error.message:
-            raise
-        return fields, "max_completion_tokens"
-    return fields, "max_tokens"
+def _first_taken(
+    choices: Sequence[_T], attempt: Callable[[_T], RemoteTranscriber]
+) -> RemoteTranscriber:
+    for choice in choices[:-1]:
+        try:
+            return attempt(choice)
+        except UpstreamError as error:
+            if error.status not in REFUSED:
+                raise
+    return attempt(choices[-1])
 
 
-def _sampler_names(card: Card) -> dict[str, str]:
-    names = {name: name for name in EXTENSIONS} if card.window else {}
+def _sampler_names(card: Card, window: int | None) -> dict[str, str]:
+    names = {name: name for name in EXTENSIONS} if window else {}
     is_llama_cpp = card.meta is not None
     return names | {"repetition_penalty": "repeat_penalty"} if is_llama_cpp else names
-
-
-def _template(answer: _Probe) -> Template:
-    """A long text is put in each place in turn. The prompt's length tells whether it was read."""
-    filler, hello = "word " * _FILLER_WORDS, PromptMessage("user", ["Hello"])
-
-    def tokens(completion: Completion | None) -> int | None:
-        return completion.usage.prompt_tokens if completion and completion.usage else None
-
-    if (control := answer({"messages": laid_out([PromptMessage("user", [filler])])})) is None:
-        return Template()
-
-    def shows(*messages: PromptMessage) -> bool:
-        if (completion := answer({"messages": laid_out(messages)})) is None:
-            return False
-        count, whole = tokens(completion), tokens(control)
-        return not (count and whole) or count > whole - _FILLER_WORDS // 2
-
-    reply, use = PromptMessage("assistant", ["Hello"]), ToolUse("probe", "probe", "{}", filler)
-    return Template(
-        instructions=shows(PromptMessage("system", [filler]), hello),
-        tool_outputs=shows(hello, PromptMessage("assistant", [use])),
-        earlier_turns=shows(PromptMessage("user", [filler]), reply, hello),
-    )
-
-
-def _ask(upstream: Upstream, fields: Json) -> Completion:
-    body = {"messages": [{"role": "user", "content": "Hello"}]} | fields
-    return upstream.decoded(upstream.ask("POST", ROUTE, json=body), Completion)
 
 
 def _first_voice(upstream: Upstream) -> str:

@@ -13,6 +13,8 @@ class Card(Struct):
     id: str
     max_model_len: int | None = None  # vLLM's
     meta: Details | None = None
+    owned_by: str | None = None
+    shutdown_date: str | None = None  # OpenAI's
 
     @property
     def window(self) -> int | None:
@@ -38,6 +40,12 @@ class Said(Struct):
     content: str | None = None
     refusal: str | None = None
     tool_calls: list[CallPiece] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None  # llama.cpp's name for it
+
+    @property
+    def thoughts(self) -> str:
+        return str(self.reasoning or self.reasoning_content or "").strip()
 
 
 class Logprob(Struct):
@@ -57,16 +65,22 @@ class Choice(Struct):
     delta: Said | None = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
+    message: Said | None = None  # in place of `delta`, in an answer that is not streamed
 
 
 class Cached(Struct):
     cached_tokens: int | None = None
 
 
+class Reasoned(Struct):
+    reasoning_tokens: int | None = None
+
+
 class Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: Cached | None = None
+    completion_tokens_details: Reasoned | None = None
 
 
 class Completion(Struct):
@@ -100,9 +114,14 @@ class TranscribedSegment(Struct):
     words: list[TranscribedWord] | None = None  # where whisper.cpp puts them
 
 
+class Language(Struct):
+    code: str
+
+
 class Transcription(Struct):
     text: str
     language: str | None = None
+    languages: list[Language] | None = None  # from a model that takes several
     segments: list[TranscribedSegment] | None = None
     words: list[TranscribedWord] | None = None
 

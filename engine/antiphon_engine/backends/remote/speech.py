@@ -40,10 +40,13 @@ class RemoteTranscriber:
         self._upstream = upstream
         self._fields = {"model": model, "response_format": response_format}
         self.languages = list(LANGUAGES)
+        self.takes_languages = model.startswith("gpt-transcribe")  # in place of `language`
 
     def request(self, segment: Segment) -> dict[str, Any]:
         fields: dict[str, Any] = dict(self._fields)
-        if len(segment.languages) == 1:
+        if self.takes_languages and not segment.translate:
+            fields["languages[]"] = list(segment.languages)
+        elif len(segment.languages) == 1:
             fields["language"] = segment.languages[0]
         if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
             fields["prompt"] = as_text(segment.prompt)
@@ -61,11 +64,12 @@ class RemoteTranscriber:
         if not (text := cleaned(answer.text, _NOT_WORDS, no_speech, not segment.surely_speech)):
             return Heard(segment.opening)
         text = _beginning_with(segment.opening, text)
-        name = (answer.language or "").lower()  # OpenAI gives a name, and others a code
+        detected = answer.languages[0].code if answer.languages else ""
+        name = (answer.language or detected).lower()  # OpenAI gives a name, and others a code
         language = name if name in LANGUAGES else TO_LANGUAGE_CODE.get(name)
         if segment.translate:  # a server may name the language of its text, and not the speaker's
             language = None
-        # A server takes one language or none, so of several it is told one only if it strays.
+        # Most servers take one language or none, so of several one is named only if it strays.
         if language and len(allowed := segment.languages) > 1 and language not in allowed:
             likely = segment.likely_language
             likeliest = likely if likely in allowed else allowed[0]

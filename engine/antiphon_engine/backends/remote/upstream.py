@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import re
 import time
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
+from antiphon_engine.backends.remote.retries import Retries
 from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 from antiphon_protocol.process.options import is_http_url
 
@@ -23,6 +25,7 @@ _IDLE_SECONDS = 600.0  # that a connection is kept, so that a turn does not wait
 _CONNECT_SECONDS = 10.0
 _ROUTE = re.compile(r"/(?:chat/completions|models|audio/(?:speech|transcriptions|translations))$")
 _VERSION = re.compile(r"/v\d\w*(?:/|$)")
+_HINTS = {401: " Check its key.", 403: " Check its key, and that the key may use this model."}
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.IGNORECASE)
 
 
@@ -50,18 +53,25 @@ class Upstream:
             raise CommandError(f"{flag} is not valid: expected http://HOST:PORT/v1.")
         if key and not (key.isascii() and key.isprintable() and key == key.strip()):
             raise CommandError(f"The key for {flag} has a space or a character that is not ASCII.")
-        self._name, self._flag, self._key, self._seconds = name, flag, key, seconds
+        self.name, self._flag, self._key, self._seconds = name, flag, key, seconds
         self._url = base_url(url)
         self._settings: dict[str, Any] = {
             "headers": {"Authorization": f"Bearer {key}"} if key else {},
             "timeout": httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
             "limits": httpx.Limits(keepalive_expiry=_IDLE_SECONDS),  # jobs are the bound
+            "verify": httpx.create_ssl_context(),  # or each probe would load the authorities anew
         }
         self._client = httpx.AsyncClient(**self._settings)
         logging.getLogger("httpx").setLevel(logging.WARNING)
 
+    def at_root(self) -> "Upstream":
+        """Return the same server, for its routes that are not under /v1."""
+        root = copy.copy(self)
+        root._url = self._url.copy_with(path=self._url.path.removesuffix("/v1") or "/")
+        return root
+
     def error(self, cause: str, status: int | None = None) -> UpstreamError:
-        return UpstreamError(f"The {self._name} {cause}.", status)
+        return UpstreamError(f"The {self.name} {cause}.", status)
 
     def refusal(self, body: bytes, status: int | None = None) -> UpstreamError:
         """Make the error for one that the server sent, as its whole answer or in a stream."""
@@ -86,12 +96,14 @@ class Upstream:
             async with asyncio.timeout(self._seconds), self._answer(route, content) as pieces:
                 return b"".join([piece async for piece in pieces])
 
-    async def events(self, route: str, body: dict[str, Any]) -> AsyncGenerator[bytes]:
-        """Stream the data of server-sent events. Closing the stream closes the request."""
+    async def events(
+        self, route: str, body: dict[str, Any], prefix: bytes
+    ) -> AsyncGenerator[bytes]:
+        """Stream what follows `prefix` on each line. Closing the stream closes the request."""
         with self._reported():
             async with (
                 self._answer(route, {"json": body}) as pieces,
-                contextlib.aclosing(_data_in(pieces)) as events,
+                contextlib.aclosing(_data_in(pieces, prefix)) as events,
             ):
                 while True:
                     async with asyncio.timeout(self._seconds):  # comments are no sign of life
@@ -107,16 +119,18 @@ class Upstream:
         try:
             yield
         except UpstreamError as error:
-            hint = " Check its key." if error.status in (401, 403) else ""
+            hint = _HINTS.get(error.status or 0, "")
             address = self._url.copy_with(userinfo=b"", query=None)
             raise CommandError(f"Cannot use {self._flag} {address}. {error}{hint}") from None
 
     def ask(self, method: str, route: str, **content: Any) -> bytes:
+        retries = Retries(self._seconds)
         with self._translated(), httpx.Client(**self._settings) as client:
-            response = client.request(method, self._address(route), **content)
-        if not response.is_success:
-            raise self.refusal(response.content, response.status_code)
-        return response.content
+            while True:
+                response = client.request(method, self._address(route), **content)
+                if response.is_success:
+                    return response.content
+                time.sleep(self._wait_or_raise(response, response.content, retries))
 
     def wait_for(self, route: str) -> bytes:
         """Get a route, waiting for a server that is not listening yet, or is still loading."""
@@ -133,22 +147,37 @@ class Upstream:
             time.sleep(0.25)
 
     def _address(self, route: str) -> httpx.URL:
-        return self._url.copy_with(path=self._url.path + route)
+        return self._url.copy_with(path=self._url.path.rstrip("/") + route)
 
     @contextlib.asynccontextmanager
     async def _answer(
         self, route: str, content: dict[str, Any]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         request = self._client.build_request("POST", self._address(route), **content)
-        try:
-            response = await self._client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.ReadError):
-            # The server closed an idle connection just as it was taken.
-            response = await self._client.send(request, stream=True)
-        async with contextlib.aclosing(response), contextlib.aclosing(self._body(response)) as body:
-            if not response.is_success:
-                raise self.refusal(b"".join([each async for each in body]), response.status_code)
-            yield body
+        retries = Retries(self._seconds)
+        while True:
+            try:
+                response = await self._client.send(request, stream=True)
+            except (httpx.RemoteProtocolError, httpx.ReadError):
+                # The server closed an idle connection just as it was taken.
+                response = await self._client.send(request, stream=True)
+            async with (
+                contextlib.aclosing(response),
+                contextlib.aclosing(self._body(response)) as body,
+            ):
+                if response.is_success:
+                    yield body
+                    return
+                told = b"".join([each async for each in body])
+            await asyncio.sleep(self._wait_or_raise(response, told, retries))
+
+    def _wait_or_raise(self, response: httpx.Response, body: bytes, retries: Retries) -> float:
+        """Return the seconds until a refused request is sent again, or raise its error."""
+        error = self.refusal(body, response.status_code)
+        is_too_long = error.code is ErrorCode.CONTEXT_TOO_LONG
+        if is_too_long or (wait := retries.wait_after(response)) is None:
+            raise error
+        return wait
 
     async def _body(self, response: httpx.Response) -> AsyncGenerator[bytes]:
         size = 0
@@ -181,12 +210,12 @@ class Upstream:
             raise
 
 
-async def _data_in(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+async def _data_in(pieces: AsyncIterator[bytes], prefix: bytes) -> AsyncGenerator[bytes]:
     rest = b""
     async for piece in pieces:
         *lines, rest = (rest + piece).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()):
+            if line.startswith(prefix) and (data := line.removeprefix(prefix).strip()):
                 yield data
 
 

@@ -1,0 +1,83 @@
+"""What start-up finds on a real Ollama, and what its own API then does."""
+
+import json
+
+import pytest
+
+from antiphon_engine.backends.remote.connecting import connect_model
+from antiphon_engine.interfaces import FunctionCall, PromptMessage, generate_text
+from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
+from antiphon_engine.tools.caller import open_caller
+from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.link import Tool, Toolbox
+from antiphon_protocol.process.options import ModelOptions
+from tests.server.test_tool_use import TOOL_TRAINED
+from tests.support.ollama import CHATML, ollama
+from tests.support.requests import HOUSEHOLD
+
+pytestmark = pytest.mark.slow
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FRANCE = [PromptMessage("user", ["What is the capital of France?"])]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ollama() as server:
+        yield server
+
+
+@pytest.fixture
+def control():
+    return JobControl(SessionLock(), 0)
+
+
+def connected(server, name, **options):
+    given = ModelOptions(remote_url=server.url, model=name, remote_timeout=300, **options)
+    return connect_model(given, None)
+
+
+async def test_thinking_is_switched_off(server, control, capsys):
+    # The template opens a thought, so Ollama takes all that this model writes for thinking.
+    name = server.create("thinker", SMALL, CHATML + "{{ if .Think }}<think>{{ end }}")
+    assert "Paris" in await generate_text(connected(server, name), FRANCE, 16, control)
+    assert "thinking: switched off" in capsys.readouterr().out
+
+
+def test_a_template_with_no_switch_is_found_out(server, caplog):
+    model = connected(server, server.create("brooder", SMALL, CHATML + "<think>"))
+    assert model.thinking_tokens and "cannot stop this model's thinking" in caplog.text
+
+
+async def test_a_history_that_does_not_fit_is_refused_and_not_cut(server, control):
+    name = server.create("narrow", SMALL, CHATML)
+    model = connected(server, name, remote_args='{"options": {"num_ctx": 512}}')
+    assert (model.window, model.history_tokens) == (512, 256)
+    turn = [PromptMessage("user", ["word " * 100]), PromptMessage("assistant", ["Yes."])]
+    with pytest.raises(RequestError) as caught:
+        await generate_text(model, turn * 6 + FRANCE, 8, control)
+    assert caught.value.code is ErrorCode.CONTEXT_TOO_LONG
+
+
+@pytest.mark.parametrize(("slots", "calls"), [("1", 4), ("2", None)])
+def test_one_slot_is_told_from_two(slots, calls):
+    with ollama(OLLAMA_NUM_PARALLEL=slots) as server:
+        model = connected(server, server.create("plain", SMALL, CHATML))
+    assert (model.most_calls, model.window, model.sees) == (calls, 4_096, False)
+
+
+async def test_a_model_whose_template_has_no_tools_still_calls(server, control, caplog):
+    plain = "{{ range .Messages }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}"
+    plain += "<|end_of_text|>\n{{ end }}<|start_of_role|>assistant<|end_of_role|>"
+    caller = open_caller(connected(server, server.create("toolless", TOOL_TRAINED, plain)))
+    assert "`ollama show` lists tools" in caplog.text
+    tools = (Tool(t["name"], t["description"], json.dumps(t["parameters"])) for t in HOUSEHOLD)
+    toolbox = Toolbox(tuple(tools))
+
+    async def calls(words):
+        outputs = caller.generate([PromptMessage("user", [words])], toolbox, 40, control)
+        made = [each async for each in outputs if isinstance(each, FunctionCall)]
+        return [(each.name, json.loads(each.arguments)) for each in made]
+
+    assert await calls("Set the heating to 20.") == [("set_thermostat", {"degrees": 20})]
+    assert await calls("What is the capital of France?") == []
