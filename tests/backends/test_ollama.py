@@ -45,8 +45,14 @@ async def test_thinking_is_switched_off(server, control, capsys):
 
 
 def test_a_template_with_no_switch_is_found_out(server, caplog):
-    model = connected(server, server.create("brooder", SMALL, CHATML + "<think>"))
+    # Led by these words, it writes at length, as a real thought is written.
+    model = connected(server, server.create("brooder", SMALL, CHATML + "Once upon a time<think>"))
     assert model.thinking_tokens and "cannot stop this model's thinking" in caplog.text
+
+
+def test_a_model_that_shares_its_weights_has_a_window(server):
+    names = [server.create(name, SMALL, CHATML) for name in ("first", "second")]
+    assert [connected(server, name).window for name in names] == [4_096, 4_096]
 
 
 async def test_a_history_that_does_not_fit_is_refused_and_not_cut(server, control):

@@ -76,7 +76,7 @@ def ollama(*capabilities, window=4_096, is_parallel=False, template="switched"):
         MODELS: {"data": [{"id": "a:latest", "owned_by": "library"}]},
         "/": b"Ollama is running",
         "/api/version": {"version": "0.24.0"},
-        "/api/show": {"capabilities": ["completion", *capabilities]},
+        "/api/show": {"capabilities": ["completion", *capabilities], "modelfile": "FROM /a"},
         "/api/ps": {"models": [{"name": "a:latest", "context_length": window}]},
     }
 

@@ -40,6 +40,11 @@ class _Version(Struct):
 
 class _Shown(Struct):
     capabilities: list[str] | None = None
+    modelfile: str = ""
+
+    @property
+    def weights(self) -> list[str]:
+        return re.findall(r"^FROM (.+)", self.modelfile, re.MULTILINE)[:1]
 
 
 class _Loaded(Struct):
@@ -89,15 +94,19 @@ class Ollama(ChatApi):
 
     def is_blind(self, model: str) -> bool:
         """A model with no vision tower may be given a picture with no error."""
-        shown = self.upstream.ask("POST", "/api/show", json={"model": model})
-        capabilities = self.upstream.decoded(shown, _Shown).capabilities
+        capabilities = self._show(model).capabilities
         return capabilities is not None and "vision" not in capabilities
 
     def window(self, model: str) -> int | None:
         """Return a loaded model's window, which Ollama sets by the memory that it has."""
         running = self.upstream.decoded(self.upstream.ask("GET", "/api/ps"), _Running)
-        windows = {_short_name(each.name): each.context_length for each in running.models or ()}
-        return windows.get(_short_name(model)) or None
+        windows = {each.name: each.context_length for each in running.models or ()}
+        if model in windows:
+            return windows[model] or None
+        # Models with the same weights share a runner, which is listed under one of their names.
+        weights = self._show(model).weights
+        same = (size for name, size in windows.items() if self._show(name).weights == weights)
+        return (next(same, None) or None) if weights else None
 
     def is_serial(self, fields: Json) -> bool:
         """Ollama does not say how many replies it writes at once, so it is asked for two."""
@@ -111,6 +120,10 @@ class Ollama(ChatApi):
             first, second = sorted(pool.map(times, [self._request(fields | _COUNTING)] * 2))
         # A very short reply could end before the other request has arrived.
         return len(first) >= _LEAST_CHUNKS and first[-1] <= second[0]
+
+    def _show(self, model: str) -> _Shown:
+        shown = self.upstream.ask("POST", "/api/show", json={"model": model})
+        return self.upstream.decoded(shown, _Shown)
 
     def _request(self, body: Json) -> Json:
         """Ollama's own fields, such as `options` and `keep_alive`, pass as they are."""
@@ -144,10 +157,6 @@ class Ollama(ChatApi):
 def _field(value: object, name: str) -> Any:
     """The operator's fields may be of any type."""
     return value.get(name) if isinstance(value, dict) else None
-
-
-def _short_name(model: str) -> str:
-    return model.lower().removesuffix(":latest").removeprefix("library/")
 
 
 def _messages(messages: list[Json]) -> list[Json]:
