@@ -1,19 +1,13 @@
 """What start-up finds on a real Ollama, and what its own API then does."""
 
-import json
-
 import pytest
 
 from antiphon_engine.backends.remote.connecting import connect_model
-from antiphon_engine.interfaces import FunctionCall, PromptMessage, generate_text
+from antiphon_engine.interfaces import PromptMessage, generate_text
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
-from antiphon_engine.tools.caller import open_caller
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.link import Tool, Toolbox
 from antiphon_protocol.process.options import ModelOptions
-from tests.server.test_tool_use import TOOL_TRAINED
 from tests.support.ollama import CHATML, ollama
-from tests.support.requests import HOUSEHOLD
 
 pytestmark = pytest.mark.slow
 
@@ -72,18 +66,6 @@ def test_one_slot_is_told_from_two(slots, calls):
     assert (model.most_calls, model.window, model.sees) == (calls, 4_096, False)
 
 
-async def test_a_model_whose_template_has_no_tools_still_calls(server, control, caplog):
-    plain = "{{ range .Messages }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}"
-    plain += "<|end_of_text|>\n{{ end }}<|start_of_role|>assistant<|end_of_role|>"
-    caller = open_caller(connected(server, server.create("toolless", TOOL_TRAINED, plain)))
+def test_a_model_whose_template_has_no_tools_is_found_out(server, caplog):
+    assert not connected(server, server.create("toolless", SMALL, CHATML)).takes_tools
     assert "`ollama show` lists tools" in caplog.text
-    tools = (Tool(t["name"], t["description"], json.dumps(t["parameters"])) for t in HOUSEHOLD)
-    toolbox = Toolbox(tuple(tools))
-
-    async def calls(words):
-        outputs = caller.generate([PromptMessage("user", [words])], toolbox, 40, control)
-        made = [each async for each in outputs if isinstance(each, FunctionCall)]
-        return [(each.name, json.loads(each.arguments)) for each in made]
-
-    assert await calls("Set the heating to 20.") == [("set_thermostat", {"degrees": 20})]
-    assert await calls("What is the capital of France?") == []

@@ -25,7 +25,7 @@ from antiphon_protocol.errors import CommandError, ErrorCode, RequestError
 from antiphon_protocol.link import Tool, Toolbox, ToolUse
 from antiphon_protocol.process.options import ModelOptions
 from tests.support import server_mocks as mocks
-from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, delta, model_server, says
+from tests.support.model_server import CHAT, SPEECH, TRANSCRIPTIONS, model_server, says
 from tests.support.server_mocks import MODELS, OLLAMA_CHAT
 
 HELLO = [PromptMessage("user", ["Hello"])]
@@ -202,20 +202,16 @@ def test_gpt_oss_on_vllm_gets_the_least_effort_that_it_takes(connect):
     assert (model.fields["reasoning_effort"], model.thinking_tokens) == ("low", 2_048)
 
 
-async def test_a_server_that_refuses_tools_is_asked_for_calls_as_json(connect, upstream, control):
+async def test_a_server_that_refuses_tools_still_makes_a_required_call(connect, upstream, control):
     model = connect(mocks.vllm())
+    with pytest.raises(RequestError, match="--enable-auto-tool-choice"):
+        await reply(model, control)
     upstream.requests.clear()
     await open_caller(model).prefill(HELLO, TOOLS, control)
-    upstream.next_answers(says('{"name": "ring"}'), says('{"who": "Al"}'))
-    assert await reply(model, control) == ("", [("ring", '{"who": "Al"}')], False)
-    upstream.next_answers(says('{"name": "(none)"}'), says("Hi."))
-    assert await reply(model, control) == ("Hi.", [], False)
-    upstream.next_answers(says("It rang."))
-    rung = [*HELLO, PromptMessage("assistant", [ToolUse("1", "ring", "{}", "Done")])]
-    assert await reply(model, control, rung) == ("It rang.", [], False)
-    upstream.next_answers(says('{"name": "ring"}'), [delta(content='{"wh'), delta("length")])
-    assert await reply(model, control) == ("", [], True)
-    assert not any("tools" in body for body in upstream.bodies())
+    upstream.next_answers(says('{"who": "Al"}'))
+    _, made, _ = await reply(model, control, toolbox=Toolbox(TOOLS.tools, required=True))
+    assert made == [("ring", '{"who": "Al"}')]
+    assert ["tools" in body for body in upstream.bodies()] == [False, False]
 
 
 def listing(**dates):

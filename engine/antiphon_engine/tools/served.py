@@ -7,7 +7,6 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from antiphon_engine.context import uses_in
 from antiphon_engine.interfaces import (
     Chat,
     DecodeOptions,
@@ -21,17 +20,14 @@ from antiphon_engine.tools.writing import BaseCaller, MadeCalls, ReplyBudget
 from antiphon_protocol import limits
 from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.link import Tool, Toolbox
-
-_NO_FUNCTION = "(none)"
-_CHOICE_TOKENS = 64
+from antiphon_protocol.link import Toolbox
 
 
 @runtime_checkable
 class CallingChat(Chat, Protocol):
     """A calling chat parses calls itself. The only grammar that it follows is a `JsonGrammar`."""
 
-    takes_tools: bool  # or else `call` would be refused
+    takes_tools: bool  # or else its server refused them at start-up
 
     def call(
         self,
@@ -47,20 +43,17 @@ class CallingChat(Chat, Protocol):
 class ServedCaller(BaseCaller):
     chat: CallingChat
 
-    def _with_tools(
+    async def _with_tools(
         self,
         reply: ReplyBudget,
         messages: Sequence[PromptMessage],
         toolbox: Toolbox,
         made: MadeCalls,
     ) -> AsyncGenerator[Output]:
-        if self.chat.takes_tools:
-            return self._offer_tools(reply, toolbox, made)
-        return self._call_as_json(reply, toolbox, made, has_output=bool(uses_in(messages[-1:])))
-
-    async def _offer_tools(
-        self, reply: ReplyBudget, toolbox: Toolbox, made: MadeCalls
-    ) -> AsyncGenerator[Output]:
+        # The fallback makes a required call as JSON. Left to choose in that way, a small model
+        # calls a tool in answer to a greeting, so any other request gets the server's refusal.
+        if toolbox.required and not self.chat.takes_tools:
+            return
         room = limits.CALLS_IN_A_RESPONSE if toolbox.parallel else 1
         outputs = self.chat.call(reply.messages, toolbox, reply.left, reply.control, reply.decoding)
         async with aclosing(outputs):
@@ -79,47 +72,32 @@ class ServedCaller(BaseCaller):
 
     def _fallback(self, reply: ReplyBudget, toolbox: Toolbox | None) -> AsyncGenerator[Output]:
         if toolbox and toolbox.required:
-            return self._call_as_json(reply, toolbox, MadeCalls())
+            return self._force_call(reply, toolbox)
         decode_options = DecodeOptions(decoding=reply.decoding)
         return self.chat.generate(reply.messages, reply.left, reply.control, decode_options)
 
-    async def _call_as_json(
-        self, reply: ReplyBudget, toolbox: Toolbox, made: MadeCalls, *, has_output: bool = False
-    ) -> AsyncGenerator[Output]:
+    async def _force_call(self, reply: ReplyBudget, toolbox: Toolbox) -> AsyncGenerator[Output]:
         """Ask for one call as JSON: first its name, then its arguments."""
-        if has_output and not toolbox.required:  # the user is waiting to hear it
-            return
-        if (tool := await self._choose(reply, toolbox)) is None:
-            return
-        words = f"Give the arguments of {tool.name} for that, in JSON. {tool.description}"
-        answer = self._asking(reply, words, reply.left)
+        tools = {tool.name: tool for tool in toolbox.tools}
+
+        def asking(words: str) -> ReplyBudget:
+            asked = [*reply.messages, PromptMessage("user", [words])]
+            return ReplyBudget(self.chat, asked, reply.left, reply.control, reply.decoding)
+
+        tool = toolbox.tools[0]
+        if len(tools) > 1:
+            listed = "\n".join(f"{each.name}: {each.description}" for each in toolbox.tools)
+            answer = asking(f"Which of these functions suits that best? Answer in JSON.\n{listed}")
+            schema = {"properties": {"name": {"enum": list(tools)}}, "required": ["name"]}
+            async for _ in answer.json(json.dumps(schema)):
+                pass
+            tool = next((each for name, each in tools.items() if f'"{name}"' in answer.text), tool)
+        answer = asking(f"Give the arguments of {tool.name} for that, in JSON. {tool.description}")
         await answer.arguments(tool, "", "")
         for output in answer.take_unspoken():
             yield output
-        reply.cut_short = answer.cut_short
         if not answer.cut_short:
-            call = _check(FunctionCall(tool.name, answer.text), toolbox)
-            if made.add(call):
-                yield call
-
-    async def _choose(self, reply: ReplyBudget, toolbox: Toolbox) -> Tool | None:
-        if toolbox.required and len(toolbox.tools) == 1:
-            return toolbox.tools[0]
-        choices = {tool.name: tool.description for tool in toolbox.tools}
-        if not toolbox.required:
-            choices[_NO_FUNCTION] = "No function is needed. Answer in words."
-        listed = "\n".join(f"{name}: {description}" for name, description in choices.items())
-        words = f"Which of these functions suits that best? Answer in JSON.\n{listed}"
-        answer = self._asking(reply, words, _CHOICE_TOKENS)
-        schema = {"properties": {"name": {"enum": list(choices)}}, "required": ["name"]}
-        async for _ in answer.json(json.dumps(schema)):
-            pass
-        named = (tool for tool in toolbox.tools if f'"{tool.name}"' in answer.text)
-        return next(named, toolbox.tools[0] if toolbox.required else None)
-
-    def _asking(self, reply: ReplyBudget, words: str, most_tokens: int) -> ReplyBudget:
-        asked = [*reply.messages, PromptMessage("user", [words])]
-        return ReplyBudget(self.chat, asked, most_tokens, reply.control, reply.decoding)
+            yield _check(FunctionCall(tool.name, answer.text), toolbox)
 
 
 def _check(call: FunctionCall, toolbox: Toolbox) -> FunctionCall:

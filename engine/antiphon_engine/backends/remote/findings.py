@@ -58,7 +58,7 @@ def report(
         _log.warning("%s", f"{subject} {words}. {remedy.format(tokens=wanted_window)}".rstrip())
 
     if converses and not model.takes_tools:
-        warn("tools", "refuses tools, so calls are asked for as JSON, which is slower")
+        warn("tools", "refuses tools, so a response with tools fails unless it requires a call")
     if must_see and not model.sees:
         warn("pictures", "takes no pictures, so this engine reads text only")
     elif must_see and not model.gives_logprobs:
