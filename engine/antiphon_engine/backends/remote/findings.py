@@ -69,7 +69,8 @@ def report(
     if wanted_window and model.window and model.window < wanted_window:
         warn("window", f"has a window of {model.window:,} tokens, so calls are summarised early")
     if converses and model.most_calls:
-        warn("parallel", "writes one reply at a time, so calls wait for each other")
+        admitted = f"--engine-sessions is {model.most_calls} by default"
+        warn("parallel", f"writes one reply at a time, so calls take turns, and {admitted}")
 
 
 def warn_of_shutdown(card: Card, remedy: str) -> None:
