@@ -27,6 +27,8 @@ from antiphon_protocol.link import Toolbox
 class CallingChat(Chat, Protocol):
     """A calling chat parses calls itself. The only grammar that it follows is a `JsonGrammar`."""
 
+    takes_tools: bool  # or else its server refused them at start-up
+
     def call(
         self,
         messages: Sequence[PromptMessage],
@@ -48,6 +50,10 @@ class ServedCaller(BaseCaller):
         toolbox: Toolbox,
         made: MadeCalls,
     ) -> AsyncGenerator[Output]:
+        # The fallback makes a required call as JSON. Left to choose in that way, a small model
+        # calls a tool in answer to a greeting, so any other request gets the server's refusal.
+        if toolbox.required and not self.chat.takes_tools:
+            return
         room = limits.CALLS_IN_A_RESPONSE if toolbox.parallel else 1
         outputs = self.chat.call(reply.messages, toolbox, reply.left, reply.control, reply.decoding)
         async with aclosing(outputs):
