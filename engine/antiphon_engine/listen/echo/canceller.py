@@ -22,18 +22,19 @@ _SHORTEST_DELAY, _LONGEST_DELAY = -HEARING_RATE // 4, 5 * HEARING_RATE // 4
 _LEAD = BLOCK // 2  # the filter begins before the strongest arrival, which may not be the first
 _TAIL = 20 * BLOCK  # for which a room rings
 # A new sound is held back until there is enough of it to look for, and longer if it may be a match.
-_BEFORE_ONSET, _LOOKAHEAD, _LONGEST_LOOKAHEAD = 4 * BLOCK, 6 * BLOCK, 12 * BLOCK
+_BEFORE_ONSET, _LOOKAHEAD, _LONGEST_LOOKAHEAD = 4 * BLOCK, 6 * BLOCK, 20 * BLOCK
 _REVIEWED, _REVIEW_GAP = 32 * BLOCK, 16 * BLOCK
 _RISE = 4.0  # in power, over the room and over the last sound that was looked for
 _FADING, _FADING_IN_QUIET = 0.98, 0.7  # of that last sound, in a block
 _LEAST_POWER, _NOISE_RISE = 1e-8, 1.02
-# Match scores. Unrelated speech seldom reaches 7, and the first 96 ms of an echo seldom miss it.
+# Match scores, which grow with the length of a true match. Unrelated speech seldom reaches the
+# second, which is enough on a line that is known to have an echo.
 _SURE, _LIKELY, _POSSIBLE = 10.0, 7.2, 5.8
-_ON_TRUST = _REVIEW_GAP + 2 * BLOCK  # for which a likely match is acted on
 _FIRST_SOUND = 2 * HEARING_RATE  # by this far into a reply, any echo of it has come
 _STRONGER = 1.5  # than the match at the delay in use, for another to take its place
 _SAME_PATH = 48  # samples by which the strongest arrival may move, and the filter follow it
 _HANGOVER = 25 * BLOCK
+_DROWNED = 10.0  # an echo with so many times the power of the loudest sound beside it
 _ECHO_LIKENESS = 0.8  # the correlation with the filter's estimate, above which it is only louder
 _NEVER = 1 << 62
 
@@ -42,25 +43,23 @@ class EchoCanceller:
     def __init__(self) -> None:
         self._heard, self._reference = AudioRingBuffer(KEPT), Reference()
         self._path, self._detector = EchoPath(), DoubleTalkDetector()
-        self._has_echo = False  # one has surely been heard, so what has been learned is kept
+        self._has_echo = False  # one has been found, in this reply or an earlier one
         self._at = 0  # the sound before this has been given back
         self._delay: int | None = None  # None while no echo is being cancelled
-        self._trusted_until = self._stopped_at = _NEVER
+        self._stopped_at, self._plays_on = _NEVER, False  # the player was told to stop, and has not
         self._lost_at = self._review_at = self._open_until = 0
-        self._noise, self._searched_power = math.inf, 0.0
+        self._noise, self._searched_power, self._callers_power = math.inf, 0.0, 0.0
         self._lookahead = _LOOKAHEAD
 
     def play(self, data: bytes, format: AudioFormat, *, follows: bool) -> None:
         follows = follows and self._reference.began is not None
         self._reference.add(data, format, None if follows else self._heard.end)
         if not follows:
-            self._stopped_at = _NEVER
+            self._stopped_at, self._plays_on = _NEVER, False
 
     def stop(self) -> None:
         """Notes that the player should stop. If it plays on, its echo will be found again."""
         self._stopped_at = min(self._stopped_at, self._heard.end)
-        if self._delay is not None:
-            self._trusted_until = min(self._trusted_until, self._stopped_at + self._delay + _TAIL)
 
     def process(self, samples: Floats) -> Floats:
         """Takes up to a second of sound. Over a reply, it holds back the start of a new one."""
@@ -85,7 +84,7 @@ class EchoCanceller:
         at, end = self._at, self._at + BLOCK
         if end > self._heard.end:
             return None
-        if self._delay is not None and at >= self._trusted_until:
+        if self._delay is not None and at >= self._stop_heard_at(self._delay):
             self._delay, self._lost_at, self._searched_power = None, at, 0.0
         heard = self._heard.read(at, end)
         power = float(heard @ heard) / BLOCK
@@ -123,43 +122,38 @@ class EchoCanceller:
         played = self._reference.read(start - _LONGEST_DELAY, end - _SHORTEST_DELAY)
         scores = match_scores(self._heard.read_padded(start, end), played)
         best = int(scores.argmax())
-        is_early = at < (self._reference.began or 0) + _FIRST_SOUND and at < self._stopped_at
-        if scores[best] < (_LIKELY if is_early or old is not None else _SURE):
+        is_early = at < min((self._reference.began or 0) + _FIRST_SOUND, self._stopped_at)
+        is_expected = self._has_echo and (is_early or old is not None)
+        if scores[best] < (_LIKELY if is_expected else _SURE):
             return is_early and old is None and bool(scores[best] >= _POSSIBLE)
-        delay, is_sure = _LONGEST_DELAY - best, bool(scores[best] >= _SURE)
-        if old is not None:
-            own = _LONGEST_DELAY - old
-            if scores[best] < _STRONGER * scores[max(0, own - _SAME_PATH) : own + _SAME_PATH].max():
-                delay = old
-        if delay != old:
-            self._align(delay, start)
-        if (is_sure and self._detector.is_new) or not self._has_echo:
+        own = max(0, _LONGEST_DELAY - (old or 0) - _SAME_PATH)
+        if old is None or scores[best] > _STRONGER * scores[own : own + 2 * _SAME_PATH].max():
+            self._align(_LONGEST_DELAY - best, start)
+        if self._detector.is_new and scores[best] >= _SURE:
             self._detector.learn(map(self._levels, range(start, end, BLOCK)))
-        if is_sure or delay != old:
-            stop_heard_at = self._stopped_at + delay + _TAIL
-            self._trusted_until = _NEVER if is_sure else at + _ON_TRUST
-            if at < stop_heard_at:
-                self._trusted_until = min(self._trusted_until, stop_heard_at)
-        elif self._trusted_until < self._stopped_at:
-            self._trusted_until = max(self._trusted_until, at + _ON_TRUST)
-        self._has_echo = self._has_echo or is_sure
         return False
 
     def _align(self, delay: int, start: int) -> None:
         """Takes up a delay, at which the sound from `start` has been found."""
-        self._delay = delay
-        if not self._has_echo:
-            self._path, self._detector = EchoPath(), DoubleTalkDetector()
+        self._delay, self._has_echo = delay, True
+        self._plays_on = self._plays_on or self._at >= self._stop_heard_at(delay)
         self._path.realign(self._played(self._at - BLOCK, PARTITIONS + 1))
         for at in range(start, self._at, BLOCK):
             self._detector.advance(self._levels(at), is_echo=False)
+
+    def _stop_heard_at(self, delay: int) -> int:
+        return _NEVER if self._plays_on else self._stopped_at + delay + _TAIL
 
     def _cancelled(self, heard: Floats) -> Floats:
         cleaned, echo = self._path.cancel(heard, self._played(self._at, 2))
         is_alike = float(heard @ echo) > _ECHO_LIKENESS * math.sqrt((heard @ heard) * (echo @ echo))
         levels = self._levels(self._at)
+        power, was_open = float(levels.heard.sum()), self._at < self._open_until
         if not is_alike and self._detector.exceeds(levels):
             self._open_until = self._at + _HANGOVER
+            self._callers_power = max(power, self._callers_power * was_open)
+        elif power > _DROWNED * self._callers_power:
+            self._open_until = 0  # a rustle must not let the next word's echo through
         is_open = self._at < self._open_until
         self._detector.advance(levels, is_echo=is_alike or not is_open)
         return cleaned if is_open else np.zeros_like(cleaned)
