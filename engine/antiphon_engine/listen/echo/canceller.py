@@ -23,6 +23,7 @@ _LEAD = BLOCK // 2  # the filter begins before the strongest arrival, which may 
 _TAIL = 20 * BLOCK  # for which a room rings
 # A new sound is held back until there is enough of it to look for, and longer if it may be a match.
 _BEFORE_ONSET, _LOOKAHEAD, _LONGEST_LOOKAHEAD = 4 * BLOCK, 6 * BLOCK, 20 * BLOCK
+_FIRST_LOOKAHEAD = 10 * BLOCK  # for the start of a reply, which may be one vowel
 _REVIEWED, _REVIEW_GAP = 32 * BLOCK, 16 * BLOCK
 _RISE = 4.0  # in power, over the room and over the last sound that was looked for
 _FADING, _FADING_IN_QUIET = 0.98, 0.7  # of that last sound, in a block
@@ -125,7 +126,8 @@ class EchoCanceller:
         is_early = at < min((self._reference.began or 0) + _FIRST_SOUND, self._stopped_at)
         is_expected = self._has_echo and (is_early or old is not None)
         if scores[best] < (_LIKELY if is_expected else _SURE):
-            return is_early and old is None and bool(scores[best] >= _POSSIBLE)
+            may_grow = scores[best] >= _POSSIBLE or end - at < _FIRST_LOOKAHEAD
+            return is_early and old is None and bool(may_grow)
         own = max(0, _LONGEST_DELAY - (old or 0) - _SAME_PATH)
         if old is None or scores[best] > _STRONGER * scores[own : own + 2 * _SAME_PATH].max():
             self._align(_LONGEST_DELAY - best, start)
