@@ -7,6 +7,7 @@ from msgspec import Struct
 from antiphon_bench.acoustics import Acoustics
 from antiphon_bench.options import REPLY_TOKENS, SILENCE_MS, Scenario
 from antiphon_bench.speech import LabelledTurn, Utterance
+from antiphon_client.internal.files import RATE
 
 
 class Server(Struct, frozen=True):
@@ -35,7 +36,10 @@ def voice_settings(
 ) -> dict[str, Any]:
     detection = {"type": "server_vad", "silence_duration_ms": silence_ms}
     heard = {"transcription": {"model": "whisper-1"}, "turn_detection": detection}
-    return {"type": "realtime", "audio": {"input": heard}, "max_output_tokens": reply_tokens}
+    # Some servers take 16 kHz for the default, and would hear the callers at two thirds the speed.
+    pcm = {"format": {"type": "audio/pcm", "rate": RATE}}
+    audio = {"input": heard | pcm, "output": pcm}
+    return {"type": "realtime", "audio": audio, "max_output_tokens": reply_tokens}
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -125,3 +125,8 @@ def test_a_users_settings_are_laid_over_the_usual_ones():
 
     assert detection({"threshold": 0.7})["silence_duration_ms"] == 500
     assert detection({"type": "semantic_vad"}) == {"type": "semantic_vad"}
+
+
+def test_callers_declare_their_rate_since_servers_defaults_differ():
+    audio = voice_settings()["audio"]
+    assert audio["input"]["format"]["rate"] == audio["output"]["format"]["rate"] == 24_000
