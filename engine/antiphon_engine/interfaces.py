@@ -354,11 +354,17 @@ class Models:
     hears_ahead: bool = False  # a turn is transcribed as it goes on, which a paid server is spared
     turn_model: TurnModel | None = None
     turn_text_model: TurnTextModel | None = None
+    summarizer: LanguageModel | None = None  # if there is one, it writes a watch's notes
 
     @property
     def weight_count(self) -> int:
         """Return the chat model's, or zero if its back end does not tell it."""
         return getattr(self.language, "weight_count", 0)
+
+    @property
+    def cache_tokens(self) -> int | None:
+        """Return the size of the chat model's cache, if that is what limits its calls."""
+        return getattr(self.language, "cache_tokens", None)
 
     @property
     def has_prefix_cache(self) -> bool:

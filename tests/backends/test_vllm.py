@@ -10,7 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from antiphon_engine.backends.llm.vllm.arguments import engine_arguments
+from antiphon_engine.backends.llm.vllm import install
+from antiphon_engine.backends.llm.vllm.arguments import engine_arguments, shortage
 from antiphon_engine.interfaces import (
     DecodeOptions,
     GrammarError,
@@ -19,6 +20,7 @@ from antiphon_engine.interfaces import (
     ResolvedFrame,
 )
 from antiphon_engine.loading.language import choose_gate, load_language_model
+from antiphon_engine.media.pictures import decode_picture, encoded
 from antiphon_engine.scheduling.scheduler import NOTE_MAX_WAIT, JobControl, SessionLock
 from antiphon_engine.tools import grammars
 from antiphon_protocol.decoding import Decoding
@@ -128,7 +130,64 @@ async def test_a_picture_that_was_rendered_but_never_sent_does_not_fail_the_next
     tokens = model.prompter.encode(model.prompter.render(messages))
     # As by a job that is then cancelled.
     await model.engine.prompt(tokens, messages[0].parts[-1:], "")
-    assert "red" in (await reply(model, messages))[1]
+    for _ in range(2):
+        assert "red" in (await reply(model, messages))[1]
+
+
+async def test_each_picture_of_a_history_crosses_to_the_core_once(start):
+    (model, llm), messages = start(), []
+    for colour in ("red", "blue", "black"):
+        messages += frame(colour)
+        await model.prefill(messages, control())
+        await reply(model, messages)
+        messages.append(PromptMessage("assistant", ["</silence>"]))
+    assert llm.pictures_sent == 3
+
+
+@pytest.mark.parametrize("kind", ["qwen3_vl", "llava"])
+def test_memory_is_profiled_for_the_largest_picture_that_is_sent(kind):
+    arguments = engine_arguments(ModelOptions(gpu_memory_utilization=0.5), kind, set(), sees=True)
+    width, height = decode_picture(encoded(Image.new("RGB", (3_000, 3_000)), "JPEG", 75)).size
+    assert arguments["limit_mm_per_prompt"]["image"] == {"width": width, "height": height}
+    most = arguments.get("mm_processor_kwargs", {}).get("max_pixels")
+    assert most == (width * height if kind == "qwen3_vl" else None)
+
+
+async def test_a_request_may_choose_an_adapter_by_name_for_its_reply_only(start, tmp_path):
+    usual, pirate = adapter(tmp_path / "usual", 8), adapter(tmp_path / "a=b", 8)
+    model, llm = start(lora=[str(usual), f"pirate={pirate}"])
+    assert model.adapter_names == ["pirate"]
+    for chat, name in [(model, "pirate"), (model, "gate"), (model.for_gate(), "pirate")]:
+        await chat.prefill(frame("red"), JobControl(SessionLock(), 0, adapter=name))
+    assert [each.lora.lora_path for each in llm.requests] == [*map(str, (pirate, usual, usual))]
+
+
+async def test_a_vllm_that_is_silent_on_trial_is_shut_down_and_the_process_lives(
+    start, monkeypatch
+):
+    os.environ["STAND_IN_FAULT"] = "stall"
+    model, llm = start()
+    monkeypatch.setattr(sys.modules[ENGINE], "_STALL_SECONDS", 0.01)
+    with pytest.raises(CommandError, match="given nothing"):
+        async with model.on_trial():
+            await reply(model, frame("red"))
+    assert llm.is_shut_down
+
+
+@pytest.mark.parametrize(("needs", "is_named"), [("torch==1.0", True), ("torch>=2", False)])
+def test_a_vllm_whose_torch_has_been_replaced_is_not_used(tmp_path, monkeypatch, needs, is_named):
+    (about := tmp_path / "vllm-0.35.0.dist-info").mkdir()
+    lines = ["Name: vllm", f"Requires-Dist: {needs}", "Requires-Dist: torch==0; extra == 'zen'"]
+    (about / "METADATA").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    cause = install.mismatch()
+    assert "needs torch==1.0, and 2." in cause if is_named else cause is None
+
+
+@pytest.mark.parametrize(("free", "fits"), [(19, True), (12, False)])
+def test_vllm_is_for_a_card_with_room_beside_the_weights(monkeypatch, free, fits):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free * GIB, 24 * GIB))
+    assert (shortage(ModelOptions(), 9 * GIB) is None) == fits
 
 
 async def test_closing_or_cancelling_a_reply_aborts_its_request(start):
@@ -217,7 +276,7 @@ async def test_the_engine_ends_with_vllm_and_vllm_with_the_engine(start, monkeyp
 
     model, llm = start()
     ended = []
-    monkeypatch.setattr(sys.modules[ENGINE], "_end_this_process", lambda: ended.append(True))
+    monkeypatch.setattr(sys.modules[ENGINE], "_end_this_process", lambda _: ended.append(True))
     llm.errored = True
     with pytest.raises(RequestError, match="has died"):
         await reply(model, frame("red"))

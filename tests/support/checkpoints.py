@@ -20,6 +20,7 @@ _OWN_SETTINGS = {
     "granite": {"embedding_multiplier": 3.0, "logits_scaling": 2.0, "attention_multiplier": 0.2},
     "mistral": {"sliding_window": None},
     "qwen3_moe": EXPERTS,
+    "smollm3": {"pad_token_id": None, "no_rope_layer_interval": 2},
 }
 _HUNGRY_CODE = """
 import torch, transformers

@@ -22,6 +22,14 @@ def helios(folder):
     return _saved(diffusers.HeliosPipeline(**untrained_parts()), folder, SMALL)
 
 
+def deep_helios(folder):
+    """diffusers' plan for splitting a Helios names each of the released model's 40 blocks."""
+    parts = untrained_parts()
+    kind = type(small := parts["transformer"])
+    parts["transformer"] = kind.from_config(small.config, num_layers=40)
+    return _saved(diffusers.HeliosPipeline(**parts), folder, SMALL)
+
+
 def helios_pyramid(folder, *, distilled=False, gamma=0.3):
     """diffusers' own call fails on some processors at the released gamma, 1/3."""
     kind = diffusers.HeliosDMDScheduler if distilled else diffusers.HeliosScheduler

@@ -1,19 +1,32 @@
-"""Declares `antiphon engine` and `antiphon download`. It must stay quick to import."""
+"""Declares `antiphon engine`, `download` and `doctor`. It must stay quick to import."""
 
 import importlib.util
 from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Struct
 
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process import logs
 from antiphon_protocol.process.keys import keys_for
 from antiphon_protocol.process.launch import Launch
-from antiphon_protocol.process.options import EngineOptions, LogOptions, ModelOptions, Subcommand
+from antiphon_protocol.process.options import (
+    EngineOptions,
+    LogOptions,
+    ModelOptions,
+    Subcommand,
+    about,
+)
 
 _NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
 
 
+def _missing() -> list[str]:
+    return [name for name in _NEEDED if importlib.util.find_spec(name) is None]
+
+
 def _require_engine() -> None:
-    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+    if missing := _missing():
         raise CommandError(
             f"The engine needs {missing[0]}: install Antiphon with its 'engine' extra."
         )
@@ -60,4 +73,23 @@ def _download(options: ModelOptions) -> None:
 
 download = Subcommand(
     "Fetch the models, so that they start with no network.", (ModelOptions,), _download
+)
+
+
+class _ServeOptions(Struct, kw_only=True):
+    host: Annotated[str, about("the address that `serve` would listen on")] = "127.0.0.1"
+    port: Annotated[int, about("its port", ge=0, le=65535)] = 8000
+    engines: Annotated[int, about("how many engines it would run", ge=1)] = 1
+
+
+def _doctor(serve: _ServeOptions, models: ModelOptions) -> None:
+    from antiphon_engine.app.doctor import examine
+
+    examine(serve.host, serve.port, serve.engines, models, _missing())
+
+
+doctor = Subcommand(
+    "Check this machine, and say what `serve` would choose and what to change.",
+    (_ServeOptions, ModelOptions),
+    _doctor,
 )

@@ -1,6 +1,7 @@
 """Runs an engine from start to end: it binds, loads, warms up and serves."""
 
 import gc
+import logging
 import os
 import pkgutil
 import signal
@@ -15,8 +16,11 @@ from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
 from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
 from antiphon_protocol import link
+from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.launch import Launch
 from antiphon_protocol.process.options import EngineOptions
+
+_log = logging.getLogger(__name__)
 
 # Tests name a MODULE:FUNCTION here to stand in for `load_all`, whose imports alone take seconds.
 # It is not an option, so no flag or config file can set it.
@@ -34,11 +38,17 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
         try:
             models, diffuser = load_all(options, scheduler)
             gc.enable()
-            if diffuser:
+            if diffuser and options.warmup_frames >= 0:
                 await warm_up_drawing(diffuser, scheduler)
-            if models:
-                await warm_up(models, scheduler)
+            if models and options.warmup_frames >= 0:
+                models = await _warmed(options, models, scheduler)
             info = _describe(options, models, diffuser)
+            if models and models.cache_tokens:
+                print(
+                    f"The cache holds {models.cache_tokens:,} tokens, and the engine admits "
+                    f"{info.capacity} call(s) with {info.history_tokens:,} of history each.",
+                    flush=True,
+                )
             server = EngineServer(
                 socket, models, scheduler, info, diffuser, _meter(options, models, scheduler)
             )
@@ -47,6 +57,25 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
             await server.serve()
         finally:
             scheduler.stop()
+
+
+async def _warmed(options: EngineOptions, models: Models, scheduler: Scheduler) -> Models:
+    """Warms the models up. If a vLLM that no option asked for fails at that, torch replaces it."""
+    if on_trial := getattr(models.language, "on_trial", None):
+        from antiphon_engine.loading.load import reload_on_torch
+        from antiphon_engine.loading.plan import may_fall_back
+
+        try:
+            async with on_trial():
+                await warm_up(models, scheduler, options.warmup_frames)
+            return models
+        except CommandError as error:
+            if not may_fall_back(options):
+                raise
+            _log.warning("Using torch in place of vLLM, whose warm-up failed. %s", error)
+        models = reload_on_torch(options, models, scheduler)
+    await warm_up(models, scheduler, options.warmup_frames)
+    return models
 
 
 def _meter(
@@ -71,7 +100,9 @@ def _describe(
         model=language.name if isinstance(language, RemoteModel) else options.model,
         sees=models.sees if models else False,
         languages=models.transcriber.languages if models else [],
-        capacity=capacity(options, models.weight_count if models else 0),
+        capacity=capacity(options, models.weight_count, models.cache_tokens)
+        if models
+        else capacity(options),
         history_tokens=models.language.history_tokens if models else 0,
         gate=models.gate.info if models and models.gate else None,
         voices=models.voices.names if models else [],

@@ -24,7 +24,7 @@ _ID = "warm-up"
 _GREETING = (link.ContextMessage("user", ("Say hello.",)),)
 
 
-async def warm_up(models: Models, scheduler: Scheduler) -> None:
+async def warm_up(models: Models, scheduler: Scheduler, frames: int = 1) -> None:
     reports: _Reports = asyncio.Queue()
 
     async def run(job: link.Generate | link.RunGate, part: str) -> list[link.SessionReport]:
@@ -38,9 +38,10 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
 
     session = Session(_ID, models, scheduler, reports.put_nowait)
     try:
-        if models.sees:
-            frame = encoded(Image.radial_gradient("L").resize((640, 480)), "JPEG", 75)
-            session.handle(link.Show(_ID, "frame", "frame", data=frame))
+        frame = encoded(Image.radial_gradient("L").resize((640, 480)), "JPEG", 75)
+        shown = [f"frame-{number}" for number in range(frames if models.sees else 0)]
+        for name in shown:  # as if resent, or all but the first would be dropped as unchanged
+            session.handle(link.Show(_ID, name, "frame", data=frame, is_resent=True))
         # A talker may stop too soon for a turn.
         speech = to_bytes(samples).ljust(2 * voice.rate, b"\0")
         session.handle(link.Audio(_ID, AudioFormat(rate=voice.rate), data=speech))
@@ -54,7 +55,7 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
 
         await _warm_turn_models(models)
         words = link.SoundRef(heard.sound, heard.text) if heard.sound else heard.text
-        context = (link.ContextMessage("user", (link.PictureRef("frame"), words)),)
+        context = (link.ContextMessage("user", (*map(link.PictureRef, shown[-1:]), words)),)
         if models.vision:  # each is tried alone, since a look costs the chat model long prompts
             look = link.Request(context, 2, None, by_vision_model=True)
             await run(link.Generate(_ID, 3, look), "vision model")
@@ -67,11 +68,12 @@ async def warm_up(models: Models, scheduler: Scheduler) -> None:
             if not _is_answer(told):
                 raise CommandError("The model loaded, but its replies are empty.")
 
-        if models.gate:
+        if models.gate and shown:
             watch = link.GateRequest(
                 "Watch for rain.", link.Question("Is it raining?"), "default", False, 1.0, 8
             )
-            told = await run(link.RunGate(_ID, 2, watch, (link.GateFrame("frame", 0),)), "gate")
+            seen = tuple(link.GateFrame(name, at) for at, name in enumerate(shown))
+            told = await run(link.RunGate(_ID, 2, watch, seen, len(seen)), "gate")
             scores = [s for each in told if isinstance(each, link.GateScores) for s in each.scores]
             if not (scores and all(map(math.isfinite, scores))):
                 raise CommandError("The gate loaded, but its score for a frame is not a number.")

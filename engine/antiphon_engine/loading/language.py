@@ -1,6 +1,7 @@
 """This module loads the language model into the fastest back end for it, and chooses its gate."""
 
 import copy
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 
 from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hardware import history_tokens
-from antiphon_engine.backends.common.load_errors import require_vocabulary
+from antiphon_engine.backends.common.load_errors import cause_of, require_vocabulary
 from antiphon_engine.backends.gates.joyvl import JoyGate
 from antiphon_engine.backends.gates.mage import MageGate
 from antiphon_engine.backends.gates.question import QuestionGate
@@ -21,6 +22,8 @@ from antiphon_engine.backends.llm.local_chat import LocalModel
 from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
 from antiphon_engine.backends.llm.paged import chat as paged
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
+from antiphon_engine.backends.llm.vllm import install
+from antiphon_engine.backends.llm.vllm.arguments import shortage
 from antiphon_engine.backends.llm.vllm.chat import VllmModel
 from antiphon_engine.backends.omni.checkpoint import is_omni, load_omni, omni_prompter
 from antiphon_engine.backends.omni.thinker import OmniModel
@@ -28,9 +31,11 @@ from antiphon_engine.backends.onnx.graph_cache import GraphCache
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.interfaces import Gate, LanguageModel
-from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned
+from antiphon_engine.loading.plan import choose_backend, choose_device, is_tuned, may_fall_back
 from antiphon_engine.scheduling.scheduler import Scheduler
 from antiphon_protocol.process.options import ModelOptions
+
+_log = logging.getLogger(__name__)
 
 _INT8_BYTES = 1.2  # for a weight, with its share of the scales and the float16 embeddings
 _LONGEST_WINDOW = {"cpu": 32_768, "cuda": 131_072}
@@ -57,7 +62,9 @@ def load_processor(name: str, config: Any, *, trust_remote_code: bool = False) -
     return processor
 
 
-def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalModel | VllmModel:
+def load_language_model(
+    options: ModelOptions, scheduler: Scheduler, *, is_last: bool = True
+) -> LocalModel | VllmModel:
     name, device = options.model, choose_device(options)
     config = load_config(name, options)
     trust = {"trust_remote_code": options.trust_remote_code}
@@ -85,28 +92,39 @@ def load_language_model(options: ModelOptions, scheduler: Scheduler) -> LocalMod
     prompter = Prompter(tokenizer, template, min(window, _LONGEST_WINDOW[device]), sees=sees)
     history = history_tokens(options, config.get_text_config(), prompter.window, device)
 
+    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     if choose_backend(options, device, needs_torch=mage or is_omni(config)) == "vllm":
-        return VllmModel(options, config, prompter, history, scheduler)
+        try:
+            if cause := install.mismatch():
+                raise ValueError(f"vLLM cannot run, as {cause}")
+            is_sized = may_fall_back(options) and device == "cuda"
+            if is_sized and (
+                cause := shortage(options, _weight_bytes(auto, config, trust, device))
+            ):
+                raise ValueError(f"vLLM does not fit, as {cause}")
+            return VllmModel(options, config, prompter, history, scheduler)
+        except Exception as error:
+            if not may_fall_back(options):
+                raise
+            _log.warning("Using torch in place of vLLM: %s.", cause_of(error, name))
 
     how = {"dtype": _precision(config, device), **trust}
     how |= {"attn_implementation": options.attn_impl} if options.attn_impl else {}
-    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    how |= hardware.placement(device)
     kind: type[LocalModel]
     if is_omni(config):
         prompter = omni_prompter(config, tokenizer, template, prompter.window)
-        kind, network = OmniModel, load_omni(name, how).to(device)
+        kind, network = OmniModel, load_omni(name, how)
     elif mage:
-        kind, network = MageModel, load_mage(options, how).to(device)
+        kind, network = MageModel, load_mage(options, how)
     elif is_tuned(options) and llama.is_supported(config):
         hardware.require_memory(_weight_count(auto, config, trust) * _INT8_BYTES, device)
         kind, network = int8.Int8Model, auto.from_pretrained(name, dtype="auto", **trust)
     else:
-        if not getattr(config, "quantization_config", None):
-            size = _precision(config, device).itemsize
-            hardware.require_memory(_weight_count(auto, config, trust) * size, device)
-        network = auto.from_pretrained(name, **how).to(device)
+        hardware.require_memory(_weight_bytes(auto, config, trust, device), device)
+        network = auto.from_pretrained(name, **how)
         kind = paged.PagedModel if not options.plain and paged.suits(network) else TransformersModel
-    return kind(network, processor, prompter, history, scheduler, options)
+    return kind(network, processor, prompter, history, scheduler, options, is_last)
 
 
 def load_small_model(name: str) -> tuple[llama.Int8Llama, Any]:
@@ -158,6 +176,13 @@ def _weight_count(auto: Any, config: Any, trust: dict[str, bool]) -> int:
     """Count a model's weights before any are downloaded."""
     with torch.device("meta"):
         return int(auto.from_config(copy.deepcopy(config), **trust).num_parameters())
+
+
+def _weight_bytes(auto: Any, config: Any, trust: dict[str, bool], device: str) -> int:
+    """Size a model's weights as they will be loaded. A quantised one's are not known, and are 0."""
+    if getattr(config, "quantization_config", None):
+        return 0
+    return _weight_count(auto, config, trust) * _precision(config, device).itemsize
 
 
 def _precision(config: Any, device: str) -> torch.dtype:

@@ -1,8 +1,11 @@
 """Loads each model of the plan into its back end, downloading any that is not here."""
 
+import dataclasses
 import gc
 import importlib.util
+import json
 import logging
+import re
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
@@ -13,13 +16,14 @@ import torch
 import transformers
 from huggingface_hub.constants import HF_HUB_DISABLE_PROGRESS_BARS
 from huggingface_hub.utils.tqdm import enable_progress_bars
+from msgspec.structs import replace
 
 from antiphon_engine.backends.asr.silero import Silero
 from antiphon_engine.backends.asr.whisper import Whisper
 from antiphon_engine.backends.asr.whisper_int8 import Int8Whisper
 from antiphon_engine.backends.asr.whisper_torch import TorchWhisper
-from antiphon_engine.backends.common import hub
-from antiphon_engine.backends.common.load_errors import loading, require_vocabulary
+from antiphon_engine.backends.common import hardware, hub
+from antiphon_engine.backends.common.load_errors import json_object, loading, require_vocabulary
 from antiphon_engine.backends.llm.int8 import llama
 from antiphon_engine.backends.llm.int8.chat import Int8Model
 from antiphon_engine.backends.llm.local_chat import LocalModel
@@ -77,7 +81,13 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
         enable_progress_bars()  # for downloads only
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     hub.go_offline_if_cut_off(options)
+    if options.device == "auto" and (cause := hardware.cuda_obstacle()):
+        _log.warning("Running on the CPU, since %s.", cause)
     plan = plan_models(options)
+    print(
+        f"The preset is {options.preset}, on {hardware.describe(choose_device(options))}.",
+        flush=True,
+    )
     only_draws = not plan.in_role("model")
     if only_draws and options.diffusion:
         raise CommandError("--model is a diffusion model already, so leave out --diffusion.")
@@ -89,6 +99,14 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
     gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
     runtime.release_free_memory()
     return models, diffuser
+
+
+def reload_on_torch(options: ModelOptions, models: Models, scheduler: Scheduler) -> Models:
+    """Replaces a vLLM that has ended, and any gate that it served."""
+    chat_options = replace(by_role(options)[0], backend="torch")
+    language = _LanguageLoader("model", chat_options, scheduler).load()
+    gate = models.gate if models.vision else choose_gate(chat_options, language)
+    return dataclasses.replace(models, language=language, gate=gate)
 
 
 def load_diffuser(plan: ModelPlan, scheduler: Scheduler) -> Diffuser:
@@ -113,6 +131,7 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
     chat_options, vision_options = by_role(options)
     chat = _LanguageLoader("model", chat_options, scheduler)
     eyes = vision_options and _LanguageLoader("vision model", vision_options, scheduler)
+    summarizer = _connect_summarizer(options, scheduler)
     talks = chat.hears and has_talker(chat.config)
     with loading(asr.role, asr.name):
         kind = "whisper" if asr.backend == "remote" else load_config(asr.name, options).model_type
@@ -158,7 +177,35 @@ def load_models(plan: ModelPlan, scheduler: Scheduler) -> Models:
         hears_ahead=asr.backend != "remote",
         turn_model=turn_model,
         turn_text_model=turn_text_model,
+        summarizer=summarizer,
     )
+
+
+def _connect_summarizer(options: ModelOptions, scheduler: Scheduler) -> RemoteModel | None:
+    url, key = options.summarizer_backend_url, options.summarizer_key
+    if not (url or options.summarizer_model):
+        return None
+    if not url:
+        url, key = options.remote_url, options.remote_key
+    if not url:
+        raise CommandError("--summarizer-model needs --summarizer-backend-url or --remote-url.")
+    name = options.summarizer_model or ""
+    as_eyes = replace(options, model=name, vision_url=url, vision_key=key, remote_args=None)
+    try:
+        model = connecting.connect_model(as_eyes, scheduler, for_vision=True)
+    except CommandError as error:
+        cause = str(error).replace("--vision-url", "--summarizer-backend-url")
+        raise CommandError(re.sub(r"vision(?=-| server)", "summarizer", cause)) from None
+    _announce("summarizer", model.name, None, "remote")
+    return model
+
+
+def _with_temperature(options: ModelOptions) -> ModelOptions:
+    """Makes --temperature a field of each request to a remote server."""
+    if options.temperature is None:
+        return options
+    fields = json_object(options.remote_args, "--remote-args")
+    return replace(options, remote_args=json.dumps(fields | {"temperature": options.temperature}))
 
 
 def _load_turn_models(
@@ -208,7 +255,9 @@ class _LanguageLoader:
         with loading(role, options.model):
             if backend == "remote":
                 for_vision = role == "vision model"
-                self._remote = connecting.connect_model(options, scheduler, for_vision=for_vision)
+                self._remote = connecting.connect_model(
+                    _with_temperature(options), scheduler, for_vision=for_vision
+                )
             else:
                 self.config = load_config(options.model, options)
             self.hears = self.config is not None and is_omni(self.config)
@@ -217,7 +266,9 @@ class _LanguageLoader:
 
     def load(self) -> LocalModel | VllmModel | RemoteModel:
         with loading(self.role, self.options.model):
-            model = self._remote or load_language_model(self.options, self._scheduler)
+            model = self._remote or load_language_model(
+                self.options, self._scheduler, is_last=self.role == "model"
+            )
         name = self._remote.name if self._remote else self.options.model
         _announce(self.role, name, self._device, model.backend)
         return model
@@ -247,10 +298,10 @@ def load_voices(plan: ModelPlan, scheduler: Scheduler) -> Voices:
     for voice in plan.in_role("voice"):
         with loading(voice.role, name := voice.name):
             if name not in loaded and voice.backend == "kokoro":
-                loaded[name] = Kokoro(hub.kokoro_files(name), scheduler)
+                loaded[name] = Kokoro(hub.kokoro_files(name), scheduler, plan.device)
             elif name not in loaded:
                 loaded[name] = Piper(hub.voice_file(name), scheduler)
-        _announce(voice.role, name, "cpu", voice.backend)
+        _announce(voice.role, name, getattr(loaded[name], "device", "cpu"), voice.backend)
         alias = voice.alias or Path(name).stem
         if named.setdefault(alias, loaded[name]) is not loaded[name]:
             raise CommandError(f"Two voices are named '{alias}'; tell them apart with ALIAS=VOICE.")
@@ -263,10 +314,12 @@ def load_transcriber(plan: ModelPlan, scheduler: Scheduler) -> Transcriber:
     if asr.backend == "remote":
         return connecting.connect_transcriber(plan.options)
     dtype = torch.float16 if device == "cuda" else torch.float32
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(asr.name, dtype=dtype)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(
+        asr.name, dtype=dtype, **hardware.placement(device)
+    )
     processor = transformers.WhisperProcessor.from_pretrained(asr.name)
     require_vocabulary(processor.tokenizer)
-    network = Int8Whisper(model) if asr.backend == "int8" else TorchWhisper(model.to(device))
+    network = Int8Whisper(model) if asr.backend == "int8" else TorchWhisper(model)
     # The models with a cut-down decoder, large-v3-turbo and Distil-Whisper, were trained only to
     # transcribe. They keep the token for translation, and take no notice of it.
     translates = model.config.decoder_layers >= model.config.encoder_layers

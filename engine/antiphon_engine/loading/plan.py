@@ -4,14 +4,14 @@
 that one with no GPU can download for one that has.
 """
 
-import importlib.util
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from msgspec.structs import replace
 
-from antiphon_engine.backends.common import hub
+from antiphon_engine.backends.common import hardware, hub
+from antiphon_engine.backends.llm.vllm import install
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 
@@ -20,6 +20,7 @@ ModelRole = Literal[
     "model",
     "vision model",
     "draft model",
+    "summarizer",
     "speech recogniser",
     "turn model",
     "turn text model",
@@ -132,13 +133,14 @@ def _voice_backend(entry: str) -> Backend:
 
 def is_tuned(options: ModelOptions) -> bool:
     """Returns whether models that have an int8 form are to run in it, on onnxruntime."""
-    return _wanted_device(options) == "cpu" and not options.plain
+    return not (hardware.is_parallel(_wanted_device(options)) or options.plain)
 
 
 def choose_device(options: ModelOptions) -> str:
     """Returns the device for the torch models, or raises if this machine lacks it."""
     if options.device == "cuda" and not torch.cuda.is_available():
-        raise CommandError("Cannot use --device cuda: torch finds no CUDA device.")
+        cause = hardware.cuda_obstacle() or "torch finds no CUDA device"
+        raise CommandError(f"Cannot use --device cuda: {cause}.")
     return _wanted_device(options)
 
 
@@ -157,11 +159,16 @@ def choose_backend(options: ModelOptions, device: str, *, needs_torch: bool = Fa
         raise CommandError("--backend remote needs --remote-url, such as http://HOST:PORT/v1.")
     if backend == "remote" and options.chat_template:
         raise CommandError("A remote server applies its own template; leave out --chat-template.")
-    if backend == "vllm" and not importlib.util.find_spec("vllm"):
+    if backend == "vllm" and not install.is_installed():
         raise CommandError("The vLLM back end needs: pip install '.[vllm]'.")
     if backend != "torch" and (needs_torch or options.gate == "mage"):
         raise CommandError(f"'{options.model}' runs only with --backend torch.")
     return backend
+
+
+def may_fall_back(options: ModelOptions) -> bool:
+    """Returns whether torch may stand in for vLLM, which it may if no option asked for vLLM."""
+    return options.backend == "auto" and not _given(options)
 
 
 def _wanted_device(options: ModelOptions) -> str:
@@ -173,8 +180,9 @@ def _wanted_device(options: ModelOptions) -> str:
 def _wanted_backend(options: ModelOptions, device: str, *, needs_torch: bool = False) -> Backend:
     if options.backend != "auto":
         return options.backend
-    suits_vllm = device == "cuda" and not (options.plain or needs_torch or options.gate == "mage")
-    default: Backend = "vllm" if suits_vllm and importlib.util.find_spec("vllm") else "torch"
+    is_own = options.plain or needs_torch or options.gate == "mage"
+    suits_vllm = hardware.is_parallel(device) and not is_own
+    default: Backend = "vllm" if suits_vllm and install.is_installed() else "torch"
     return next(iter(_given(options).values()), default)
 
 

@@ -63,6 +63,7 @@ class JobControl:
     worked: float = 0.0  # and of all its steps
     cache_salt: str = ""  # its session's, for any cache that sessions share
     instructions_salt: str = ""  # if given, it is used for a prompt's instructions and tools
+    adapter: str = ""  # the name of the LoRA adapter that its request chose
 
     @property
     def takes_spare_time(self) -> bool:
@@ -90,6 +91,11 @@ class Batched:
     call: Callable[[Sequence[Any]], Sequence[Any]]
     argument: Any
     most: int = LARGEST_BATCH
+
+
+def batch_size(length: int, budget: int, shortest: int) -> int:
+    """Returns a `most` for padded rows. Only rows within a factor of two then share a call."""
+    return max(1, budget // max(shortest, 1 << (length - 1).bit_length()))
 
 
 Steps = Generator[_T | Batched | None, Any, None]

@@ -68,7 +68,7 @@ ClientKey = Annotated[str | None, Meta(description="the server's API key", extra
 
 class ModelOptions(Struct, kw_only=True):
     preset: Annotated[
-        Literal["auto", "small", "cpu", "24gb", "80gb"],
+        Literal["auto", "small", "cpu", "8gb", "12gb", "16gb", "24gb", "80gb"],
         about("the hardware for which to choose the models that are not named"),
     ] = "auto"
     model: Annotated[
@@ -96,7 +96,7 @@ class ModelOptions(Struct, kw_only=True):
     ] = []
     temperature: Annotated[
         Annotated[float, Meta(ge=0, le=HIGHEST_TEMPERATURE)] | None,
-        unless("remote_url", "for requests that give none (default: the preset's or the model's)"),
+        about("for requests that give none (default: the preset's or the model's)"),
     ] = None
     chat_template: Annotated[str | None, about("a Jinja file to use in place of the model's")] = (
         None
@@ -129,8 +129,12 @@ class ModelOptions(Struct, kw_only=True):
     target_fps: Annotated[float, about("frames a second that Mage-VL takes", gt=0)] = 1.0
     engine_sessions: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        about("how many calls one engine holds (default: by what a turn costs it)"),
+        about("how many calls one engine holds (default: by its cache, or a turn's cost)"),
     ] = None
+    warmup_frames: Annotated[
+        int,
+        about("camera frames in the warm-up; -1 skips all of it", ge=-1, le=limits.WATCH_WINDOW),
+    ] = 1
 
     backend: Annotated[
         Literal["auto", "torch", "vllm", "remote"], about("what runs the language model")
@@ -142,6 +146,13 @@ class ModelOptions(Struct, kw_only=True):
     ] = None
     vision_url: Annotated[str | None, about("an OpenAI-compatible server that sees")] = None
     vision_key: Annotated[str | None, needing("vision_url", "its API key")] = None
+    summarizer_backend_url: Annotated[
+        str | None, about("an OpenAI-compatible server that sees, and writes a watch's notes")
+    ] = None
+    summarizer_key: Annotated[str | None, needing("summarizer_backend_url", "its API key")] = None
+    summarizer_model: Annotated[
+        str | None, about("its model; alone, another model of the server at --remote-url")
+    ] = None
     asr_url: Annotated[str | None, about("an OpenAI-compatible server that transcribes")] = None
     asr_key: Annotated[str | None, needing("asr_url", "its API key")] = None
     tts_url: Annotated[str | None, about("an OpenAI-compatible server that speaks")] = None
@@ -152,7 +163,12 @@ class ModelOptions(Struct, kw_only=True):
     ] = 60.0
 
     lora: Annotated[
-        list[str], about("vLLM's LoRA adapter; as reply=ADAPTER or gate=ADAPTER, for that job only")
+        list[str],
+        with_aliases(
+            "vLLM's LoRA adapters; as reply=ADAPTER or gate=ADAPTER, for that job only; "
+            "as NAME=ADAPTER, for requests whose model is NAME",
+            "--lora-modules",
+        ),
     ] = []
     tensor_parallel_size: Annotated[
         Annotated[int, Meta(ge=1)] | None, about("GPUs that vLLM splits each layer over")
@@ -179,6 +195,12 @@ class ModelOptions(Struct, kw_only=True):
         str | None, about('defaults for its calls, as JSON: {"num_inference_steps": 4}')
     ] = None
     max_generated_image_size: Annotated[int, about("the most pixels in a picture", ge=1)] = 2048**2
+    usp: Annotated[
+        int, with_aliases("GPUs that share each of its passes by head", "--ulysses-degree", ge=1)
+    ] = 1
+    ring: Annotated[
+        int, with_aliases("GPUs that share each of its passes in a ring", "--ring-degree", ge=1)
+    ] = 1
     enable_cpu_offload: Annotated[bool, about("keep only its running part on the GPU")] = False
     enable_sequential_cpu_offload: Annotated[bool, about("or only its running layer")] = False
     vae_use_slicing: Annotated[bool, about("decode a batch one picture at a time")] = False

@@ -16,18 +16,23 @@ class Preset:
 _LARGE_WHISPER = "openai/whisper-large-v3-turbo"
 _SMALL_VISION, _BASE_WHISPER = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct", "openai/whisper-base"
 _PIPER = ("en_US-ljspeech-medium", "en_US-john-medium")
+_SMOL_LM, _SMALL_WHISPER = "HuggingFaceTB/SmolLM3-3B", "openai/whisper-small"
+_QWEN_4B = "Qwen/Qwen3-VL-4B-Instruct"
 _KOKORO = ("af_heart", "am_michael")
 
 PRESETS = {
     "small": Preset(_SMALL_VISION, _BASE_WHISPER, _PIPER),
     "cpu": Preset(
-        "HuggingFaceTB/SmolLM3-3B",
+        _SMOL_LM,
         _BASE_WHISPER,
         _PIPER,
         _SMALL_VISION,
         temperature=0.2,
         draft_model="HuggingFaceTB/SmolLM2-135M-Instruct",
     ),
-    "24gb": Preset("Qwen/Qwen3-VL-4B-Instruct", _LARGE_WHISPER, _KOKORO),
+    "8gb": Preset("Qwen/Qwen3-VL-2B-Instruct", _SMALL_WHISPER, _KOKORO),
+    "12gb": Preset(_SMOL_LM, _SMALL_WHISPER, _KOKORO, _SMALL_VISION, temperature=0.2),
+    "16gb": Preset(_QWEN_4B, _SMALL_WHISPER, _KOKORO),
+    "24gb": Preset(_QWEN_4B, _LARGE_WHISPER, _KOKORO),
     "80gb": Preset("Qwen/Qwen3-VL-30B-A3B-Instruct", _LARGE_WHISPER, _KOKORO),
 }

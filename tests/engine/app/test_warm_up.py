@@ -17,7 +17,7 @@ from antiphon_engine.loading.plan import plan_models
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
-from tests.support.parrot import Parrot
+from tests.support.parrot import PARROT, Parrot
 from tests.support.servers import antiphon, assert_one_sentence, running
 from tools import random_models
 
@@ -111,3 +111,21 @@ async def test_a_loop_that_gives_nothing_stops_the_start(scheduler, methods, cau
 )
 async def test_nothing_is_owed_where_nothing_can_be_expected(scheduler, methods):
     await warm_up(parrot_with(scheduler, methods), scheduler)
+
+
+@pytest.mark.parametrize("frames", [0, 3])
+async def test_the_warm_up_judges_as_many_frames_as_it_is_told(scheduler, frames):
+    parrot, judged = Parrot(scheduler), []
+    judge = parrot.judge
+    parrot.judge = lambda *args: judged.extend(args[1]) or judge(*args)
+    await warm_up(parrot.models(), scheduler, frames)
+    assert len(judged) == frames and all(each.pictures for each in judged)
+
+
+@pytest.mark.slow
+def test_the_warm_up_can_be_skipped(tmp_path):
+    (fault := tmp_path / "fault").touch()  # so that a warm-up would fail
+    env = PARROT | {"PARROT_FAULT": str(fault)}
+    assert antiphon("serve", "--port=0", env=env).returncode == 2
+    with running("serve", "--port=0", "--warmup-frames=-1", env=env) as server:
+        server.wait_ready()

@@ -1,6 +1,7 @@
 """The diffuse loop's back end against diffusers' own calls, on tiny random-weight pipelines."""
 
 import asyncio
+import itertools
 
 import diffusers
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+from antiphon_engine.backends.diffusion import setup
 from antiphon_engine.loading.load import load_diffuser
 from antiphon_engine.loading.plan import plan_models
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock, SessionTasks
@@ -227,3 +229,49 @@ async def test_options_that_cannot_be_met_are_named(stable_diffusion, scheduler,
 async def test_a_folder_that_is_no_pipeline_is_named(scheduler, tmp_path):
     with pytest.raises(CommandError, match=r"model_index\.json"):
         load(str(tmp_path), scheduler)
+
+
+async def test_a_step_on_a_gpu_is_timed_by_the_work_that_it_has_queued(
+    helios, scheduler, monkeypatch
+):
+    diffuser, events = load(helios, scheduler), []
+    diffuser._stepper._device = "cuda"
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: events.append("waited"))
+    for block in diffuser._pipeline.transformer.blocks:
+        block.register_forward_hook(lambda *_: events.append("queued"))
+    await filmed(diffuser, Sampling(), 1)
+    assert "queued" in events and ("queued", "queued") not in itertools.pairwise(events)
+
+
+@pytest.mark.slow
+async def test_a_video_goes_on_in_the_precisions_of_a_gpu(tmp_path, scheduler, monkeypatch):
+    folder = pipelines.helios_pyramid(tmp_path, distilled=True)
+    exact = await filmed(load(folder, scheduler), Sampling(seed=7), 2)
+    precision = setup._precision
+    monkeypatch.setattr(setup, "_precision", lambda name, _: precision(name, "cuda"))
+    diffuser = load(folder, scheduler)
+    assert diffuser._pipeline.transformer.dtype == torch.bfloat16
+    assert np.abs(await filmed(diffuser, Sampling(seed=7), 2) - exact).mean() < exact.std() / 4
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus", "cause"),
+    [
+        ({"usp": 2, "ring": 2}, 2, "ask for 4 GPUs, and there are 2"),
+        ({"usp": 2, "cache_backend": "FirstBlockCache"}, 2, "do not work with --cache-backend"),
+        ({"ring": 2, "diffusion_device": "balanced"}, 2, "leave out --diffusion-device"),
+        ({"usp": 2}, 2, "no transformer whose passes"),
+    ],
+)
+def test_a_split_that_cannot_work_is_refused(stable_diffusion, monkeypatch, options, gpus, cause):
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: gpus)
+    with pytest.raises(CommandError, match=cause):
+        load(stable_diffusion, None, **options)
+
+
+@pytest.mark.parametrize(
+    ("device", "offloads", "wanted"),
+    [("cuda:1", False, "cuda"), ("cuda", True, None), ("cpu", False, None)],
+)
+def test_a_pipeline_is_read_straight_to_a_gpu_that_it_stays_on(helios, device, offloads, wanted):
+    assert setup._device_map(helios, ModelOptions(enable_cpu_offload=offloads), device) == wanted

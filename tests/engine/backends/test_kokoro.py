@@ -1,13 +1,18 @@
 """Kokoro's real graph. Its voice files come from its makers' npm package, which has them all."""
 
+import asyncio
+import functools
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
+import torch
 
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.common.hub import kokoro_files
 from antiphon_engine.backends.onnx.runtime import open_graph
+from antiphon_engine.backends.tts import kokoro
 from antiphon_engine.backends.tts.kokoro import Kokoro
 from antiphon_engine.interfaces import Segment
 from antiphon_engine.loading.load import load_transcriber, load_voices
@@ -16,7 +21,9 @@ from antiphon_engine.media.pcm import Resampler
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
+from tests.support.gpus import DEVICES
 from tests.support.waiting import finish
+from tools import random_kokoro
 from tools.random_models import tone_voices
 
 
@@ -26,6 +33,12 @@ def voices(tmp_path_factory):
     subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=folder, check=True)
     shutil.unpack_archive(next(folder.glob("*.tgz")), folder, filter="data")
     return folder / "package/voices"
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(hardware, "is_parallel", lambda _: True)
+    monkeypatch.setattr(kokoro, "_open", functools.cache(kokoro._open.__wrapped__))
 
 
 async def spoken(voice, phrase):
@@ -63,6 +76,52 @@ def test_in_steps_it_makes_the_sound_of_the_whole_graph(voices):
     samples = finish(voice.synthesise(voice.phonemes("Hello there."), 1.0))
     [whole] = open_graph(files.graph.read_bytes()).run(None, fed[0])
     assert len(staged._stages) > 10 and np.corrcoef(samples, whole[0])[0, 1] > 0.99
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_makes_the_sound_of_the_graph(voices, as_on_a_gpu, device):
+    files = kokoro_files(f"{voices}/af_heart.bin")
+    voice, graph = Kokoro(files, None, device), open_graph(files.graph.read_bytes())
+    asked = [("Hello there.", 1.0), ("Where is the church, please?", 1.2)]
+    phrases = [next(voice.synthesise(voice.phonemes(t), speed)).argument for t, speed in asked]
+    for phrase, samples in zip(phrases, voice._graph.speak(phrases), strict=True):
+        feed = {"input_ids": [phrase.tokens], "style": phrase.style, "speed": [phrase.speed]}
+        [wanted] = graph.run(None, feed)
+        # The phases of its silent bands are rounding noise, so no two runtimes agree exactly.
+        assert np.corrcoef(samples, wanted[0])[0, 1] > 0.98
+        assert samples.std() == pytest.approx(wanted.std(), rel=0.05)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+async def test_the_phrases_of_several_calls_share_a_pass_and_keep_their_sound(
+    tmp_path, scheduler, as_on_a_gpu, device
+):
+    voice, sizes = Kokoro(kokoro_files(str(random_kokoro.save(tmp_path))), scheduler, device), []
+    speak = voice._graph.speak
+    voice._graph.speak = lambda phrases: sizes.append(len(phrases)) or speak(phrases)
+    phrases = ["Hello.", "It is a fine day,", "No", "Where is it?"]
+    together = await asyncio.gather(*(spoken(voice, each) for each in phrases))
+    assert voice.device == device and max(sizes) > 1
+    for phrase, samples in zip(phrases, together, strict=True):
+        assert len(samples) > 2_400
+        np.testing.assert_allclose(samples, await spoken(voice, phrase), atol=2e-3)
+
+
+def test_it_loads_while_another_model_has_changed_the_default_type(tmp_path, as_on_a_gpu):
+    files = kokoro_files(str(random_kokoro.save(tmp_path)))
+    torch.set_default_dtype(torch.float16)
+    try:
+        voice = Kokoro(files, None)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    asked = next(voice.synthesise("hI", 1.0))
+    assert asked.call([asked.argument])[0].any()
+
+
+def test_a_graph_of_another_shape_stays_on_the_cpu(tmp_path):
+    file = tone_voices(tmp_path, {"af_tone": 0.5}) / "voices/af_tone.bin"
+    assert Kokoro(kokoro_files(str(file)), None, "cuda").device == "cpu"
 
 
 async def test_a_phrase_too_long_for_the_graph_loses_nothing(tmp_path, scheduler):

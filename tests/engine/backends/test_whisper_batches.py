@@ -62,8 +62,8 @@ def test_padding_changes_no_windows_logits(tiny, device, dtype, tolerance):
         with pytest.raises(StopIteration) as end:
             listener.send(encoded)
         decoders.append(end.value.value)
-    for decode, lead in zip(decoders, leads, strict=True):
-        decode(lead)
+    first = network.decode(list(zip(decoders, leads, strict=True)))
+    assert list(map(len, first)) == list(map(len, leads))
     network.decode([(each, [80]) for each in decoders])
     batched = network.decode([(each, [81]) for each in decoders])
 

@@ -2,11 +2,13 @@
 
 Its folder goes on the path in vLLM's place. It keeps the habits that a caller could trip over:
 output is cumulative unless asked otherwise, only whole blocks are cached, a request runs on until
-it is aborted, and a rendered picture is taken to have reached the core.
+it is aborted, and a rendered picture is taken to have reached the core until that misses it.
+`STAND_IN_FAULT` has it fail at `start`, `die` at its first request, or `stall` there.
 """
 
 import asyncio
 import enum
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -21,7 +23,7 @@ import transformers
 from antiphon_engine.loading.language import load_processor
 from antiphon_engine.util import shared_prefix
 
-BLOCK = 16
+BLOCK, CACHE_TOKENS = 16, 40_960
 TokensPrompt = EngineInput = dict
 RequestOutput = SimpleNamespace
 RequestOutputKind = enum.Enum("RequestOutputKind", "CUMULATIVE DELTA")
@@ -124,10 +126,11 @@ class Renderer:
             {
                 "type": "multimodal",
                 "prompt_token_ids": tokens,
-                "mm_kwargs": {key: inputs[key] for key in inputs if key.startswith("pixel")},
+                "mm_kwargs": {key: inputs[key] for key in inputs if key != "attention_mask"},
                 "mm_hashes": {"image": ids},
                 "mm_placeholders": {"image": places},
                 "left_out": left_out,
+                "skip_mm_cache": skip_mm_cache,
                 **salt,
             }
         ]
@@ -138,6 +141,10 @@ class AsyncLLM:
 
     def __init__(self, args):
         AsyncLLM.latest, self.args = self, args
+        if (fault := os.environ.get("STAND_IN_FAULT")) == "start":
+            raise RuntimeError("Engine core initialization failed. See root cause above.")
+        self._fault, cache = fault, SimpleNamespace(kv_cache_size_tokens=CACHE_TOKENS)
+        self.vllm_config = SimpleNamespace(cache_config=cache)
         config = transformers.AutoConfig.from_pretrained(args.model)
         sees = hasattr(config, "vision_config")
         auto = transformers.AutoModelForCausalLM
@@ -150,7 +157,7 @@ class AsyncLLM:
         window = text.max_position_embeddings if args.max_model_len < 0 else args.max_model_len
         self.model_config = SimpleNamespace(max_model_len=window)
         self.errored = self.is_shut_down = False
-        self.requests, self.running = [], set()
+        self.requests, self.running, self.pictures_sent = [], set(), 0
         self._received, self._cached, self._device = set(), {}, ThreadPoolExecutor(1)
 
     @classmethod
@@ -161,6 +168,9 @@ class AsyncLLM:
         self.is_shut_down = True
 
     async def generate(self, prompt, params, request_id, *, lora_request=None, priority=0):
+        if self._fault == "stall":
+            await asyncio.Event().wait()
+        self.errored |= self._fault == "die"
         if self.errored:
             raise EngineDeadError
         if len(prompt["prompt_token_ids"]) >= self.model_config.max_model_len:
@@ -189,10 +199,13 @@ class AsyncLLM:
 
     def _steps(self, prompt, params, matcher):
         tokens, pictures = prompt["prompt_token_ids"], prompt.get("mm_hashes", {}).get("image", [])
-        if prompt.get("left_out", set()) - self._received:
+        if missed := prompt.get("left_out", set()) - self._received:
+            self.renderer.taken_as_sent -= missed
             yield _output([], "error")
             return
-        self._received.update(pictures)
+        self.pictures_sent += len(set(pictures) - prompt.get("left_out", set()))
+        if not prompt.get("skip_mm_cache"):
+            self._received.update(pictures)
         keys = list(tokens)
         places = prompt.get("mm_placeholders", {}).get("image", [])
         for place, picture in zip(places, pictures, strict=True):

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from antiphon_engine.backends.asr.alignment import alignment_heads
 from antiphon_engine.backends.asr.whisper import Decoder, SharedDecoder, Window
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.scheduling.scheduler import LARGEST_BATCH, Batched
 from antiphon_engine.util import Floats
 
@@ -22,7 +23,7 @@ class TorchWhisper:
     def __init__(self, model: Any, *, batched: bool | None = None) -> None:
         """A CPU gains little from a batch, and needs short steps, so by default it has none."""
         self._model = model.requires_grad_(False)
-        batched = model.device.type != "cpu" if batched is None else batched
+        batched = hardware.is_parallel(model.device.type) if batched is None else batched
         self.most = LARGEST_BATCH if batched else 1
         self._alignment_heads = alignment_heads(model)
         layers = list(model.model.encoder.layers)
@@ -59,13 +60,15 @@ class TorchWhisper:
         batch: Sequence[tuple["_Transcript", list[int]]],
         cross_inputs: list[torch.Tensor] | None = None,
     ) -> list[Floats]:
-        """Extends each transcript by the same number of tokens, and returns their logits.
+        """Extends each transcript by its tokens, and returns their logits.
 
         The input of each layer's cross-attention is added to `cross_inputs`, if that is given.
         """
         model, decoder = self._model, self._model.model.decoder
         transcripts = [transcript for transcript, _ in batch]
-        tokens = torch.tensor([tokens for _, tokens in batch], device=model.device)
+        counts = [len(tokens) for _, tokens in batch]
+        rows = [tokens + [0] * (max(counts) - len(tokens)) for _, tokens in batch]
+        tokens = torch.tensor(rows, device=model.device)
         lengths = [len(each.written) for each in transcripts]
         places = torch.tensor(lengths)[:, None] + torch.arange(tokens.shape[1])
         places = places.to(model.device)
@@ -76,7 +79,8 @@ class TorchWhisper:
         heard = _padded([each.heard for each in transcripts])
         bias = _bias([each.bias for each in transcripts])
 
-        x = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[places]
+        positions = decoder.embed_positions.weight  # padding may run past their end
+        x = decoder.embed_tokens(tokens) + positions[places.clamp(max=len(positions) - 1)]
         for at, layer in enumerate(decoder.layers):
             normed = layer.self_attn_layer_norm(x)
             written[:, :, at][new] = _keys_and_values(layer.self_attn, normed)
@@ -87,9 +91,11 @@ class TorchWhisper:
             x = x + _attend(layer.encoder_attn, normed, heard[:, :, at], bias)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         logits = model.proj_out(decoder.layer_norm(x)).float().cpu().numpy()
-        for transcript, row, length in zip(transcripts, written, lengths, strict=True):
-            transcript.written = row[: length + tokens.shape[1]]
-        return list(logits)
+        for transcript, row, length, count in zip(
+            transcripts, written, lengths, counts, strict=True
+        ):
+            transcript.written = row[: length + count]
+        return [row[:count] for row, count in zip(logits, counts, strict=True)]
 
 
 class _Transcript(SharedDecoder):
@@ -107,8 +113,8 @@ class _Transcript(SharedDecoder):
     def cross_attention(self, tokens: list[int]) -> Floats:
         return self._network.cross_attention(self, tokens)
 
-    def step(self, token: int) -> Batched:
-        return Batched(self._network.decode, (self, [token]), self._network.most)
+    def step(self, *tokens: int) -> Batched:
+        return Batched(self._network.decode, (self, [*tokens]), self._network.most)
 
 
 def _encode(

@@ -31,10 +31,12 @@ def loading(kind: str, name: str, *, verb: str = "load") -> Iterator[None]:
     except CommandError:
         raise
     except Exception as error:
-        raise CommandError(f"Cannot {verb} the {kind} '{name}': {_cause(error, name)}.") from error
+        raise CommandError(
+            f"Cannot {verb} the {kind} '{name}': {cause_of(error, name)}."
+        ) from error
 
 
-def _cause(error: Exception, name: str) -> str:
+def cause_of(error: Exception, name: str) -> str:
     text = str(error).strip()
     if "trust_remote_code" in text:
         return "it comes with Python code, which runs only with --trust-remote-code"

@@ -15,6 +15,7 @@ import transformers
 
 from antiphon_engine.backends.common.hub import adapter_file
 from antiphon_engine.backends.common.load_errors import json_object, require_vocabulary
+from antiphon_engine.backends.diffusion import parallel
 from antiphon_protocol.errors import RequestError
 from antiphon_protocol.process.options import ModelOptions
 from antiphon_protocol.sampling import Lora, Sampling, sized
@@ -67,18 +68,23 @@ def set_up(name: str, options: ModelOptions, default_device: str) -> Setup:
     folder = _folder_settings(Path(name) / _SETTINGS_FILE)
     asked = json_object(options.default_sampling_params, "--default-sampling-params")
     device = options.diffusion_device or default_device
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(
-        name,
-        dtype=_precision(name, device),
-        device_map="balanced" if device == "balanced" else None,
-        trust_remote_code=options.trust_remote_code,
-    )
+    if is_split := parallel.degree(options) > 1:
+        parallel.check(options, device)
+    with _made_current(device):
+        pipeline = diffusers.DiffusionPipeline.from_pretrained(
+            name,
+            dtype=_precision(name, device),
+            device_map=_device_map(name, options, device),
+            trust_remote_code=options.trust_remote_code,
+        )
     for part in pipeline.components.values():
         if isinstance(part, transformers.PreTrainedTokenizerBase):
             require_vocabulary(part)
     pipeline.set_progress_bar_config(disable=True)
     named, constant = _load_loras(pipeline, options.diffusion_lora)
     _place(pipeline, options, device)
+    if is_split:
+        parallel.split(pipeline, name, options)
     if options.vae_use_slicing:
         pipeline.vae.enable_slicing()
     if options.vae_use_tiling:
@@ -150,9 +156,29 @@ def _load_loras(pipeline: Any, entries: list[str]) -> tuple[list[str], list[str]
     return named, constant
 
 
+def _offloads(options: ModelOptions) -> bool:
+    return options.enable_cpu_offload or options.enable_sequential_cpu_offload
+
+
+def _device_map(name: str, options: ModelOptions, device: str) -> str | None:
+    """Has weights read straight to a GPU, since the host may have less memory than that has."""
+    if device == "balanced":
+        return device
+    if not device.startswith("cuda") or _offloads(options):
+        return None
+    kind = getattr(
+        diffusers, str(diffusers.DiffusionPipeline.load_config(name)["_class_name"]), None
+    )
+    return None if getattr(kind, "_load_connected_pipes", False) else "cuda"  # those take no map
+
+
+def _made_current(device: str) -> contextlib.AbstractContextManager[None]:
+    """A pipeline's `device_map` takes no index, and means the current GPU."""
+    return torch.cuda.device(device) if device.startswith("cuda:") else contextlib.nullcontext()
+
+
 def _place(pipeline: Any, options: ModelOptions, device: str) -> None:
-    offloads = options.enable_cpu_offload or options.enable_sequential_cpu_offload
-    if offloads and device in ("cpu", "balanced"):
+    if _offloads(options) and device in ("cpu", "balanced"):
         raise ValueError("offloading to the CPU needs one GPU to offload from")
     if options.enable_sequential_cpu_offload:
         pipeline.enable_sequential_cpu_offload(device=device)

@@ -31,7 +31,8 @@ class Stepper:
         for part in pipeline.components.values():
             if isinstance(part, torch.nn.Module):
                 part.register_forward_pre_hook(self._pause)
-                for block in _blocks(part):
+                # Other processes wait on a pass that is split, so it must run to its end.
+                for block in () if getattr(part, "_parallel_config", None) else _blocks(part):
                     block.register_forward_pre_hook(self._pause_if_long)
 
     async def run(self, call: Callable[[], _T], control: JobControl) -> _T:
@@ -57,14 +58,19 @@ class Stepper:
 
     def _pause(self, *_: Any) -> None:
         if self._end_step:
-            if self._device.startswith("cuda"):  # or the step would only have queued its work
-                torch.cuda.synchronize(self._device)
+            self._finish_queued()
             self._end_step(None)
             self._step_began = time.monotonic()
 
     def _pause_if_long(self, *_: Any) -> None:
+        self._finish_queued()
         if time.monotonic() - self._step_began > _STEP_SECONDS:
             self._pause()
+
+    def _finish_queued(self) -> None:
+        """A GPU is given seconds of work in milliseconds, which the clock alone would not show."""
+        if self._device.startswith("cuda"):
+            torch.cuda.synchronize(self._device)
 
 
 def _blocks(part: torch.nn.Module) -> Iterator[torch.nn.Module]:

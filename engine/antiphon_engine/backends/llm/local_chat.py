@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from antiphon_engine.backends.common.hardware import cache_bytes_a_token
+from antiphon_engine.backends.common import hardware
 from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.llm.sampler import Logits, Sampler, chance_of, masked, sampling_params
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
@@ -141,6 +141,7 @@ class LocalModel(ABC):
     history_tokens: int
     scheduler: Scheduler
     options: ModelOptions
+    is_last: bool = True  # false if another language model will load on its device
 
     backend = "torch"  # as start-up names it
     keeps_cache = True  # between one job and the next
@@ -152,7 +153,12 @@ class LocalModel(ABC):
     def __post_init__(self) -> None:
         self.device: str = self.network.requires_grad_(False).device.type
         self.weight_count: int = sum(weight.numel() for weight in self.network.parameters())
-        self.cache_bytes_a_token = cache_bytes_a_token(self.network.config.get_text_config())
+        text = self.network.config.get_text_config()
+        self.cache_bytes_a_token = hardware.cache_bytes_a_token(text)
+        self.cache_tokens: int | None = None  # of all conversations, where that limits the calls
+        if self.device == "cuda":
+            self.cache_tokens = room = self._cache_tokens()
+            self.history_tokens = hardware.history_in_cache(self.options, self.history_tokens, room)
         self.sees = self.processor is not None
         self.window: int | None = self.prompter.window
         self.prefill_slice = self.gate_slice = 32 if self.device == "cpu" else self.gpu_slice
@@ -160,6 +166,12 @@ class LocalModel(ABC):
         self.generation, head = self._output()
         self.detokenizers = DetokenizerFactory(self.prompter, self.generation, head.weight.shape[0])
         self.call_syntax = self.detokenizers.call_syntax
+
+    def _cache_tokens(self) -> int:
+        """Caches that grow as they are used decode apart, so they count for no more than usual."""
+        each = self.cache_bytes_a_token * self.network.dtype.itemsize // 4
+        room: int = hardware.cache_room(self.options, self.network.device) // each
+        return max(1, min(room, hardware.usual_cache_tokens(self.options)))
 
     def _output(self) -> tuple[Any, Any]:
         """Return the `GenerationConfig` of replies, and the layer that gives their logits."""

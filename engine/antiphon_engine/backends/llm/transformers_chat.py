@@ -57,6 +57,11 @@ class TransformersModel(LocalModel):
 
     def score_uncached(
         self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
+    ) -> Steps[float] | None:
+        return self._score(messages, yes, no)
+
+    def _score(
+        self, messages: Sequence[PromptMessage], yes: Sequence[str], no: Sequence[str]
     ) -> Steps[float]:
         choice, pictures = self.prompter.choice_tokens(yes, no), pictures_in(messages)
         prompt = self.prompter.render(messages) + self.prompter.tokenizer.decode(choice.shared)

@@ -17,6 +17,7 @@ from ray.exceptions import RayError
 
 from antiphon_gateway.engines.keys import new_keys
 from antiphon_gateway.engines.local import EngineProcess, engine_options, free_address
+from antiphon_gateway.engines.ray.gpus import gpu_variables, gpus_needed
 from antiphon_gateway.engines.ray.listing import ActorAddress, EngineGroup
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.launch import Launch
@@ -38,6 +39,8 @@ class EngineActor:
         self._address = ActorAddress(address, gateways)
         options = engine_options(group.models, address, group.drain_timeout)
         # It inherits the GPUs and the count of threads that Ray has set for this process.
+        resources = ray.get_runtime_context().get_assigned_resources()  # type: ignore[no-untyped-call]
+        os.environ.update(gpu_variables(resources.get("GPU", 0), os.environ))
         self._engine = EngineProcess(Launch(options, group.logs, ours))
         self._retiring = False
         self._waiter = threading.Thread(target=self._end_with_engine, daemon=True)
@@ -151,7 +154,7 @@ def _await_warm(names: list[str]) -> None:
 def _create(group: EngineGroup) -> list[str]:
     gpus = group.ray.ray_gpus
     if gpus is None:
-        gpus = int(group.models.device != "cpu" and bool(ray.cluster_resources().get("GPU")))
+        gpus = gpus_needed(group.models) if ray.cluster_resources().get("GPU") else 0
     kind: Any = ray.remote(EngineActor)
     names = [f"{_prefix(group)}{number}" for number in range(group.ray.engines)]
     for name in names:

@@ -6,21 +6,25 @@ On a CPU a tape of operations stands in for each CUDA graph. Nothing here needs 
 import asyncio
 import functools
 import gc
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 
 from antiphon_engine.backends.common import hardware
+from antiphon_engine.backends.gates.joyvl import JoyGate
+from antiphon_engine.backends.llm.paged import chat as paged
 from antiphon_engine.backends.llm.paged import passes
 from antiphon_engine.backends.llm.paged.chat import TEXT_KINDS, VISION_KINDS, PagedModel
 from antiphon_engine.backends.llm.paged.kv_cache import PAGE, PagePool, PageTable
 from antiphon_engine.backends.llm.sampler import Sampler
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
-from antiphon_engine.interfaces import Picture, PromptMessage
+from antiphon_engine.interfaces import Picture, PromptMessage, ResolvedFrame
 from antiphon_engine.loading import language
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import RequestError
+from antiphon_protocol.link import GateFrame, GateRequest
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.checkpoints import checkpoint
 from tests.support.gpus import DEVICES, needs_gpu, taped
@@ -139,6 +143,67 @@ async def test_sessions_decode_together_and_none_changes_anothers_reply(
     assert max(sizes) >= 4
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", KINDS)
+async def test_prompts_and_pictures_are_read_together_and_none_changes_another(
+    serve, monkeypatch, kind, device
+):
+    monkeypatch.setattr(hardware, "is_parallel", lambda _: True)
+    model, passes_read, passes_seen = serve(kind, device, graphs=False), [], []
+    model.prefill_slice, read, encode = 2_048, model.passes.read, model.vision._encode
+    model.passes.read = lambda rows: passes_read.append(len(rows)) or read(rows)
+    model.vision._encode = lambda rows: passes_seen.append(len(rows)) or encode(rows)
+    a, b, c = ([each] if model.sees else [] for each in pictures())
+    parts = [[*a, "x" * 150], [*b, "y" * 140], [*a, "z" * 130], ["w" * 200], [*c, *b, "Who?"]]
+    contexts = [[PromptMessage("user", each)] for each in parts]
+    chats = [model.open() for _ in contexts]
+    # One goes on from what it has read, so its row starts at another place.
+    await chats[3].prefill([PromptMessage("user", ["w" * 40])], control())
+    with model.scheduler._changed:  # so that all are there for the worker's first choice
+        replies = asyncio.gather(*map(reply, chats, contexts))
+        await asyncio.sleep(0)
+    found = [(read.tokens, text) for read, text in await replies]
+    assert found == [expected(model, each) for each in contexts]
+    assert max(passes_read) >= 2 and (not model.sees or max(passes_seen) >= 3)
+
+
+async def test_the_gate_reads_only_the_newest_frame_of_its_window(serve):
+    model, sizes = serve("qwen3_vl", graphs=False), []
+    read = model.passes.read
+    model.passes.read = lambda rows: sizes.append(len(rows[0].tokens)) or read(rows)
+    request, frames, costs = GateRequest("", None, "default", False, 1.1, 8), [], []
+    session = JoyGate(model).open()
+    for at, picture in enumerate(pictures()):
+        square = Picture(picture.image.resize((99, 99)))
+        frames.append(ResolvedFrame(GateFrame(str(at), at), [square]))
+        verdict = await session.judge(request, frames, 1, "", control())
+        costs.append(sum(sizes) - sum(costs))
+    assert costs[1] == costs[2] < costs[0] / 4
+    model.prefixes = None
+    afresh = await JoyGate(model).open().judge(request, frames, 1, "", control())
+    assert verdict.scores == pytest.approx(afresh.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize(("capability", "is_batched"), [((8, 0), True), ((9, 0), False)])
+def test_experts_are_captured_in_a_form_that_never_waits(
+    serve, monkeypatch, capability, is_batched
+):
+    network = serve("qwen3_vl_moe", dtype=torch.bfloat16, graphs=False).network
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    config = network.model.language_model.layers[0].mlp.experts.config
+    usual = config._experts_implementation
+    with paged._capturable_experts(network):
+        assert (config._experts_implementation == "batched_mm") == is_batched
+    assert config._experts_implementation == usual
+
+
+def test_a_vision_model_leaves_most_of_the_room_to_the_chat_model(folder, monkeypatch):
+    monkeypatch.setattr(hardware, "free_bytes", lambda _: 9_000_000)
+    options = ModelOptions(model=folder("qwen3"), device="cpu")
+    first, last = (language.load_language_model(options, None, is_last=x) for x in (False, True))
+    assert (first.pool.pages, last.pool.pages) == (4, 41)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 0.999), (torch.bfloat16, 0.98)])
@@ -237,6 +302,15 @@ async def test_with_little_memory_idle_contexts_give_way_and_are_read_again(serv
         assert read.cached_tokens == (PAGE if turn > 1 else 0)
     with pytest.raises(RequestError, match="the model takes 1024"):
         await reply(chats[0], [PromptMessage("user", ["x" * 1_100])])
+
+
+def test_a_small_pool_has_no_graph_that_copies_much_more_than_itself(serve):
+    network, sizes = serve("qwen3", graphs=False).network, {}
+    for pages in (50, 5_000):
+        recorded = passes.Passes(network, SimpleNamespace(pages=pages))
+        recorded.record(lambda run: run, 50 * PAGE)
+        sizes[pages] = max(height * width for height, width in recorded._graphs)
+    assert sizes == {50: 64, 5_000: 512}
 
 
 def test_a_running_reply_keeps_its_pages_and_a_closed_session_frees_them(serve):

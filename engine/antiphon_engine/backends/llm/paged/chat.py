@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from antiphon_engine.backends.common import hardware
-from antiphon_engine.backends.common.hardware import capacity
+from antiphon_engine.backends.common.cuda_graphs import GraphRecorder
 from antiphon_engine.backends.llm.local_chat import Key, Prompt, Render, SharingRunner, Work
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
@@ -17,21 +17,22 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
     page_bytes,
     pages_for,
 )
-from antiphon_engine.backends.llm.paged.passes import Passes, Row
+from antiphon_engine.backends.llm.paged.passes import Passes, Row, Slice
 from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel, has_full_attention
-from antiphon_engine.backends.llm.vision import encodings_of
 from antiphon_engine.context import pictures_in
 from antiphon_engine.interfaces import PromptMessage
-from antiphon_engine.scheduling.scheduler import Batched, JobControl
+from antiphon_engine.scheduling.scheduler import Batched, JobControl, batch_size
 
 _log = logging.getLogger(__name__)
 
 # Those that are tested against transformers' `generate`.
-TEXT_KINDS = ("granite", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
+TEXT_KINDS = ("granite", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3")
 VISION_KINDS = ("llava", "qwen3_vl", "qwen3_vl_moe", "smolvlm")
-_SHARE_OF_FREE_MEMORY = 0.6  # the rest is for prompts, pictures, Whisper and the graphs
 _HISTORIES_A_SESSION = 4  # it also has instructions, pictures and out-of-band responses
+_FIRST_MODELS_SHARE = 0.1  # of the room, for a vision model, whose contexts are short
+_PICTURES_A_PASS = 8
+_PASS_TOKENS, _SHORT_SLICE = 4_096, 64  # of the prompts that are read together, with padding
 
 
 def suits(network: Any) -> bool:
@@ -56,12 +57,29 @@ def _obstacle(config: Any) -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _capturable_experts(network: Any) -> Iterator[None]:
+    """Where torch has no kernel for a grouped product, it asks the card for each group's size."""
+    text = network.config.get_text_config()
+    has_kernel = torch.cuda.get_device_capability()[0] in (9, 10)
+    if "moe" not in text.model_type or (has_kernel and network.dtype == torch.bfloat16):
+        yield
+        return
+    usual = text._experts_implementation
+    network.set_experts_implementation("batched_mm")
+    try:
+        yield
+    finally:
+        network.set_experts_implementation(usual)
+
+
 class PagedModel(TransformersModel):
     def __post_init__(self) -> None:
         model, prompter, options = self.network, self.prompter, self.options
-        histories = capacity(options) * _HISTORIES_A_SESSION
+        histories = hardware.capacity(options) * _HISTORIES_A_SESSION
         wanted = pages_for(max(prompter.window, histories * self.history_tokens))
-        room = int(hardware.free_bytes(model.device) * _SHARE_OF_FREE_MEMORY) // page_bytes(model)
+        share = 1 if self.is_last else _FIRST_MODELS_SHARE
+        room = int(hardware.cache_room(options, model.device) * share) // page_bytes(model)
         if not room:
             raise ValueError("its weights leave no memory for a context")
         self.pool = PagePool(model, min(wanted, room))
@@ -69,10 +87,22 @@ class PagedModel(TransformersModel):
             prompter.window = room * PAGE
             self.history_tokens = min(self.history_tokens, prompter.window // 2)
         super().__post_init__()
-        self.keeps_cache, self.prefixes = True, PrefixCache(options.prefix_cache_mib * 2**20)
+        # On a small card, copies of prompts must not take the memory that passes work in.
+        spare = min(options.prefix_cache_mib * 2**20, room * page_bytes(model) // 8)
+        kept = spare if self.device == "cuda" else options.prefix_cache_mib * 2**20
+        self.keeps_cache, self.prefixes = True, PrefixCache(kept)
         self.passes = Passes(model, self.pool)
+        self.is_parallel = hardware.is_parallel(self.device)
+        self.vision.batch = _PICTURES_A_PASS if self.is_parallel else 1
         if self.device == "cuda" and not options.no_cuda_graphs:
-            self.passes.record(hardware.GraphRecorder(), prompter.window)
+            with _capturable_experts(model):
+                self.passes.record(GraphRecorder(), prompter.window)
+
+    def _cache_tokens(self) -> int:
+        return self.pool.pages * PAGE
+
+    def score_uncached(self, *_: Any) -> None:
+        """The gate reads through the cache, so that a window of frames is read only once."""
 
     def runner(self) -> "PagedRunner":
         return PagedRunner(self)
@@ -136,18 +166,17 @@ class PagedRunner(SharingRunner):
     def extend(
         self, prompt: Prompt, stop: int, batch: int, control: JobControl
     ) -> Work[torch.Tensor]:
-        start = len(self.keys)
-        self._model.pool.reserve(self._page_table, len(prompt.keys))
-        pictures = [picture for at, picture in prompt.pictures.items() if start <= at < stop]
-        logits = self._model.passes.read(
+        model, start = self._model, len(self.keys)
+        model.pool.reserve(self._page_table, len(prompt.keys))
+        part = Slice(
             self._page_table,
+            prompt.keys[start:stop],
             prompt.tokens(start, stop),
             self._positions[..., start:stop],
-            **(encodings_of(pictures) if pictures else {}),
+            [picture for at, picture in prompt.pictures.items() if start <= at < stop],
         )
-        self.keys += prompt.keys[start:stop]
-        if stop < len(prompt.keys):
-            yield None
+        most = batch_size(stop - start, _PASS_TOKENS, _SHORT_SLICE) if model.is_parallel else 1
+        logits: torch.Tensor = yield Batched(model.passes.read, part, most)
         return logits
 
     def first_logits(self, prompt: Prompt, state: torch.Tensor, max_tokens: int) -> torch.Tensor:

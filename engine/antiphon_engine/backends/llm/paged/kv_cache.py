@@ -87,9 +87,13 @@ class PoolView:
     """This shows the pool to transformers' attention layers as the cache of one pass."""
 
     def __init__(self, pool: PagePool, tables: torch.Tensor, places: torch.Tensor) -> None:
-        """`tables` has each row's pages, and `places` the index in its context of each token."""
+        """`tables` has each row's pages, and `places` the index in its context of each token.
+
+        The place of padding is -1.
+        """
         self._stores, self._tables = pool.stores, tables
-        self._new = (tables.gather(1, places // PAGE), places % PAGE)
+        pages = tables.gather(1, places.clamp(min=0) // PAGE)
+        self._new = (pages.masked_fill(places < 0, SPARE_PAGE), places % PAGE)
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any

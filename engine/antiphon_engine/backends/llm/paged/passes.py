@@ -1,14 +1,16 @@
-"""A pass runs the network over the pool, for a slice of one prompt or a token each of many."""
+"""A pass runs the network over the pool, for a slice of a prompt or a token, each of many calls."""
 
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch.nn.functional import pad
 
-from antiphon_engine.backends.common.hardware import Replay
+from antiphon_engine.backends.common.cuda_graphs import Replay
+from antiphon_engine.backends.llm.local_chat import Key
 from antiphon_engine.backends.llm.paged.kv_cache import (
     PAGE,
     SPARE_PAGE,
@@ -17,11 +19,15 @@ from antiphon_engine.backends.llm.paged.kv_cache import (
     PoolView,
     pages_for,
 )
+from antiphon_engine.backends.llm.vision import encodings_of
+from antiphon_engine.interfaces import Picture
 from antiphon_engine.scheduling.scheduler import LARGEST_BATCH
 
 _log = logging.getLogger(__name__)
 _NARROWEST = 2  # pages in a row of a graph
-_MOST_GATHERED = 512  # pages in all rows of a pass: each layer works on a copy of them
+# Pages in all rows of a pass: each layer works on a copy of them. For a prompt, attention then
+# copies them again for each head that shares them.
+_MOST_GATHERED, _MOST_GATHERED_TO_READ = 512, 128
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,23 @@ class Row:
     position: int  # for the rotary embedding, in which a picture may take fewer than its tokens
 
 
+@dataclass(frozen=True)
+class Slice:
+    page_table: PageTable  # with room for the tokens
+    keys: list[Key]
+    tokens: list[int]
+    positions: torch.Tensor  # [1, token], or [axis, 1, token] where pictures have rows and columns
+    pictures: list[Picture]
+
+
+_Member = TypeVar("_Member", Row, Slice)
+
+
 class Passes:
     def __init__(self, network: Any, pool: PagePool) -> None:
         self._network, self._pool = network, pool
+        # A small card has a small pool, and as little memory to work in.
+        self._most_pages = min(_MOST_GATHERED, max(_bucket(pool.pages), _NARROWEST * LARGEST_BATCH))
         self._graphs: dict[tuple[int, int], tuple[torch.Tensor, Replay]] = {}
 
     @property
@@ -44,7 +64,7 @@ class Passes:
         """Capture a graph for each shape that `decode` may meet, or else none."""
         widths = {_bucket(max(pages, _NARROWEST)) for pages in range(1, pages_for(window) + 1)}
         heights = {_bucket(rows) for rows in range(1, LARGEST_BATCH + 1)}
-        shapes = [(h, w) for h in heights for w in widths if h == 1 or h * w <= _MOST_GATHERED]
+        shapes = [(h, w) for h in heights for w in widths if h == 1 or h * w <= self._most_pages]
         try:
             # The largest first, so that the others fit in its working memory.
             for shape in sorted(shapes, key=lambda shape: -shape[0] * shape[1]):
@@ -55,19 +75,21 @@ class Passes:
             cause = str(error).partition("\n")[0]
             _log.warning("No CUDA graph could be made, and --no-cuda-graphs tries none: %s", cause)
 
-    def read(
-        self, page_table: PageTable, tokens: list[int], positions: torch.Tensor, **pictures: Any
-    ) -> torch.Tensor:
-        """Put tokens after those in the page table, and return the last one's logits."""
-        start, end = len(page_table.keys), len(page_table.keys) + len(tokens)
-        table, places = torch.tensor([page_table.pages[: pages_for(end)]]), torch.arange(start, end)
-        given = (torch.tensor([tokens]), positions, places[None], table)
-        logits = self._forward(*(each.to(self._network.device) for each in given), **pictures)
-        return logits[0].float()
+    def read(self, slices: Sequence[Slice]) -> list[torch.Tensor]:
+        """Put each slice after what its page table holds, and return its last token's logits."""
+        logits: dict[PageTable, torch.Tensor] = {}
+        for group, _ in _groups(slices, min(self._most_pages, _MOST_GATHERED_TO_READ)):
+            pictures = [picture for each in group for picture in each.pictures]
+            given = (each.to(self._network.device) for each in _padded(group))
+            result = self._forward(*given, **(encodings_of(pictures) if pictures else {})).float()
+            logits |= {each.page_table: result[at] for at, each in enumerate(group)}
+        for each in slices:  # only now, so that a pass that raises has changed nothing
+            each.page_table.keys += each.keys
+        return [logits[each.page_table] for each in slices]
 
     def decode(self, rows: Sequence[Row]) -> list[torch.Tensor]:
         logits: dict[PageTable, torch.Tensor] = {}
-        for group, width in _groups(rows):
+        for group, width in _groups(rows, self._most_pages):
             if self._graphs:
                 shape = _bucket(len(group)), _bucket(max(width, _NARROWEST))
                 feed, replay = self._graphs[shape]
@@ -94,7 +116,9 @@ class Passes:
     ) -> torch.Tensor:
         """A graph replays this, so it must never read a tensor's value."""
         network = self._network
-        later = torch.arange(tables.shape[1] * PAGE, device=tables.device) > places[..., None]
+        # Padding attends to the first place, since a row with nothing to attend to is NaN.
+        seen = places.clamp(min=0)[..., None]
+        later = torch.arange(tables.shape[1] * PAGE, device=tables.device) > seen
         mask = torch.zeros_like(later, dtype=network.dtype).masked_fill_(later, -torch.inf)
         logits: torch.Tensor = network(
             input_ids=tokens,
@@ -117,12 +141,27 @@ def _feed(rows: Sequence[Row], height: int, width: int) -> torch.Tensor:
     return torch.tensor([line + [SPARE_PAGE] * (3 + width - len(line)) for line in lines])
 
 
-def _groups(rows: Sequence[Row]) -> Iterator[tuple[list[Row], int]]:
+def _padded(slices: Sequence[Slice]) -> list[torch.Tensor]:
+    """Return the tokens, positions, places and tables. Padding comes first, so the ends align."""
+    longest = max(len(each.tokens) for each in slices)
+    width = max(pages_for(len(each.page_table.keys) + len(each.tokens)) for each in slices)
+    tokens, positions, places, tables = [], [], [], []
+    for each in slices:
+        start, lead = len(each.page_table.keys), longest - len(each.tokens)
+        tokens.append([0] * lead + each.tokens)
+        positions.append(pad(each.positions, (lead, 0)))
+        places.append([-1] * lead + [*range(start, start + len(each.tokens))])
+        tables.append((each.page_table.pages + [SPARE_PAGE] * width)[:width])
+    joined = torch.cat(torch.broadcast_tensors(*positions), dim=-2)
+    return [torch.tensor(tokens), joined, torch.tensor(places), torch.tensor(tables)]
+
+
+def _groups(rows: Sequence[_Member], most_pages: int) -> Iterator[tuple[list[_Member], int]]:
     """Every row of a pass is as wide as the widest, so long contexts go with fewer others."""
     left = sorted(rows, key=lambda row: -len(row.page_table.pages))
     while left:
         width = len(left[0].page_table.pages)
-        count = max(1, _MOST_GATHERED // _bucket(width))
+        count = max(1, most_pages // _bucket(width))
         yield left[:count], width
         left = left[count:]
 

@@ -4,15 +4,16 @@ import copy
 import dataclasses
 import os
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import transformers
 
+from antiphon_engine.backends.common.hardware import history_in_cache
 from antiphon_engine.backends.llm.sampler import sampling_params
-from antiphon_engine.backends.llm.vllm.arguments import adapters, engine_arguments
+from antiphon_engine.backends.llm.vllm.arguments import JOBS, adapters, engine_arguments
 from antiphon_engine.backends.prompt.detokenizer import DetokenizerFactory
 from antiphon_engine.backends.prompt.template import Prompter
 from antiphon_engine.context import pictures_in
@@ -58,10 +59,16 @@ class VllmModel:
         self.engine = Engine(arguments, folders)
         prompter.window = self.engine.window
         self.window: int | None = prompter.window
-        self.history_tokens = options.history_tokens or min(history_tokens, prompter.window // 2)
+        self.cache_tokens = self.engine.cache_tokens
+        most = options.history_tokens or min(history_tokens, prompter.window // 2)
+        self.history_tokens = history_in_cache(options, most, self.cache_tokens)
+        self.adapter_names = [name for name in self._adapters if name not in JOBS]
         vocabulary = config.get_text_config().vocab_size
         self.detokenizers = DetokenizerFactory(prompter, self._generation, vocabulary)
         self.call_syntax = self.detokenizers.call_syntax
+
+    def on_trial(self) -> AbstractAsyncContextManager[None]:
+        return self.engine.on_trial()
 
     def open(self) -> "VllmModel":
         return self
@@ -79,7 +86,8 @@ class VllmModel:
     ) -> None:
         text = self.prompter.render_unfinished(messages, decode_options)
         prompt = await self._prompt(text, messages, control)
-        async for _ in self.engine.generate(prompt, {"max_tokens": 1}, None, self._lora, control):
+        lora = self._lora(control)
+        async for _ in self.engine.generate(prompt, {"max_tokens": 1}, None, lora, control):
             pass
 
     async def generate(
@@ -97,7 +105,7 @@ class VllmModel:
         params = sampling_params(decode_options.decoding, self._generation, self._temperature)
         sampling = dataclasses.asdict(params) | ends
         outputs = self.engine.generate(
-            prompt, sampling, decode_options.grammar, self._lora, control
+            prompt, sampling, decode_options.grammar, self._lora(control), control
         )
         async with aclosing(outputs):
             async for output in outputs:
@@ -116,14 +124,16 @@ class VllmModel:
         choice = self.prompter.choice_tokens(yes, no)
         text = self.prompter.render(messages) + self.prompter.tokenizer.decode(choice.shared)
         prompt = await self._prompt(text, messages, control)
-        logprobs = await self.engine.logprobs(prompt, choice.yes + choice.no, self._lora, control)
+        logprobs = await self.engine.logprobs(
+            prompt, choice.yes + choice.no, self._lora(control), control
+        )
         logits = np.zeros(max(logprobs) + 1, np.float32)
         logits[list(logprobs)] = list(logprobs.values())
         return choice.chance(logits)
 
-    @property
-    def _lora(self) -> Path | None:
-        return self._adapters.get(self._job)
+    def _lora(self, control: JobControl) -> Path | None:
+        is_chosen = self._job == "reply" and control.adapter in self.adapter_names
+        return self._adapters.get(control.adapter if is_chosen else self._job)
 
     async def _prompt(
         self, text: str, messages: Sequence[PromptMessage], control: JobControl

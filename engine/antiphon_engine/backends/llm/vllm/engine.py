@@ -8,7 +8,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,7 @@ _STALL_SECONDS = 120.0  # a kernel may be compiled on its first use
 class VllmPrompt:
     """This is a prompt in which vLLM has widened each picture's placeholder to its tokens."""
 
+    given: TokensPrompt
     input: EngineInput
     tokens: int
     picture_spans: list[range]
@@ -49,11 +50,17 @@ class VllmPrompt:
         return PromptRead(self.tokens, sum(map(len, spans)), cached, cached_pictures)
 
 
+class _GivenUp(RequestError):
+    pass
+
+
 class Engine:
     def __init__(self, arguments: dict[str, Any], loras: set[Path]) -> None:
         settings = _settings(arguments)
         self._llm = AsyncLLM.from_engine_args(settings)
         self.window: int = self._llm.model_config.max_model_len
+        cache = self._llm.vllm_config.cache_config
+        self.cache_tokens: int = cache.kv_cache_size_tokens or self.window
         self._loras = {
             folder: LoRARequest(f"adapter-{number}", number, str(folder))
             for number, folder in enumerate(sorted(loras), start=1)
@@ -61,6 +68,31 @@ class Engine:
         self._has_priorities = settings.scheduling_policy == "priority"
         self._waiting, self._progress = 0, 0.0
         self._watcher = asyncio.create_task(self._watch())
+        self._on_failure: Callable[[str], None] | None = None  # in place of ending the process
+
+    @contextlib.asynccontextmanager
+    async def on_trial(self) -> AsyncIterator[None]:
+        """Within this, vLLM's death or silence raises, and any error frees the GPU for another."""
+        causes: list[str] = []
+        try:
+            async with asyncio.timeout(None) as trial:
+
+                def interrupt(cause: str) -> None:
+                    causes.append(cause)
+                    trial.reschedule(0)
+
+                self._on_failure = interrupt
+                yield
+                if causes:
+                    raise TimeoutError
+        except Exception as error:
+            self._watcher.cancel()
+            self._llm.shutdown()
+            if causes and isinstance(error, TimeoutError):
+                raise CommandError(f"vLLM's engine has {causes[0]}.") from None
+            raise
+        finally:
+            self._on_failure = None
 
     async def prompt(self, tokens: list[int], pictures: Sequence[Picture], salt: str) -> VllmPrompt:
         given = TokensPrompt(prompt_token_ids=tokens)
@@ -71,16 +103,21 @@ class Engine:
                 picture.encoding = picture.encoding or uuid.uuid4().hex
             given["multi_modal_data"] = {"image": [picture.image for picture in pictures]}
             given["multi_modal_uuids"] = {"image": [picture.encoding for picture in pictures]}
-        try:
-            # Otherwise vLLM takes a rendered picture to have reached its core, and does not send it
-            # again. A job that was cancelled just after this line would fail the next one.
-            (rendered,) = await self._llm.renderer.render_cmpl_async([given], skip_mm_cache=True)
-        except VLLMClientError as error:
-            raise _refusal(error) from None
+        rendered = await self._render(given)
         assert rendered["type"] == "token" or rendered["type"] == "multimodal"
         places = rendered["mm_placeholders"]["image"] if rendered["type"] == "multimodal" else []
         spans = [range(each.offset, each.offset + each.length) for each in places]
-        return VllmPrompt(rendered, len(rendered["prompt_token_ids"]), spans)
+        return VllmPrompt(given, rendered, len(rendered["prompt_token_ids"]), spans)
+
+    async def _render(self, given: TokensPrompt, *, whole: bool = False) -> EngineInput:
+        """Unless it is to be `whole`, this leaves out each picture that was rendered before."""
+        rendered: EngineInput
+        try:
+            renderer = self._llm.renderer
+            (rendered,) = await renderer.render_cmpl_async([given.copy()], skip_mm_cache=whole)
+        except VLLMClientError as error:
+            raise _refusal(error) from None
+        return rendered
 
     async def generate(
         self,
@@ -121,10 +158,29 @@ class Engine:
     async def _outputs(
         self, prompt: VllmPrompt, params: SamplingParams, lora: Path | None, control: JobControl
     ) -> AsyncGenerator[RequestOutput]:
+        has_begun = False
+        try:
+            async with aclosing(self._request(prompt.input, params, lora, control)) as outputs:
+                async for output in outputs:
+                    has_begun = True
+                    yield output
+            return
+        except _GivenUp:
+            if has_begun or not prompt.picture_spans:
+                raise
+        # The core lacks a picture that was left out, if the job that rendered it was cancelled.
+        whole = await self._render(prompt.given, whole=True)
+        async with aclosing(self._request(whole, params, lora, control)) as outputs:
+            async for output in outputs:
+                yield output
+
+    async def _request(
+        self, prompt: EngineInput, params: SamplingParams, lora: Path | None, control: JobControl
+    ) -> AsyncGenerator[RequestOutput]:
         # Lower goes first: someone who is waiting, then spare-time work by how long it may wait.
         priority = 0 if control.deadline is not None else round(control.max_wait * 10)
         outputs = self._llm.generate(
-            prompt.input,
+            prompt,
             params,
             uuid.uuid4().hex,
             lora_request=self._loras[lora] if lora else None,
@@ -134,7 +190,7 @@ class Engine:
             async with aclosing(outputs):
                 while output := await self._next(outputs):
                     if output.outputs[0].finish_reason in ("abort", "error"):
-                        raise RequestError(ErrorCode.ENGINE_ERROR, "vLLM gave up the request.")
+                        raise _GivenUp(ErrorCode.ENGINE_ERROR, "vLLM gave up the request.")
                     yield output
         except EngineDeadError:
             raise RequestError(ErrorCode.ENGINE_UNAVAILABLE, "vLLM's engine has died.") from None
@@ -165,12 +221,12 @@ class Engine:
             self._llm.shutdown()
             raise
         cause = "died" if self._llm.errored else f"given nothing for {_STALL_SECONDS:g} seconds"
-        _log.critical("vLLM's engine has %s, so this engine ends", cause)
-        _end_this_process()
+        (self._on_failure or _end_this_process)(cause)
 
 
-def _end_this_process() -> None:
+def _end_this_process(cause: str) -> None:
     """An orderly end could wait on the GPU for ever."""
+    _log.critical("vLLM's engine has %s, so this engine ends", cause)
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
