@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 JS := clients/js
 LIGHT := tests/gateway tests/limits tests/faults tests/fuzz
-# Another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
+# Without vLLM, another build of torch may be asked for, such as `make run TORCH=torch==2.14.0`.
 TORCH ?= torch==2.13.0
 VLLM := $(shell grep -o 'vllm==[0-9.]*' pyproject.toml)
 VLLM_SOURCE := .cache/$(subst ==,-,$(VLLM))
 
-.PHONY: run install lint lint-vllm test test-light test-full test-gpu test-js bench bench-width bench-gpu soak study tiny-diffusion
+.PHONY: run install lint lint-vllm test test-light test-full test-gpu test-js bench bench-width bench-gpu prove-gpu gpu-kit soak study tiny-diffusion
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -16,7 +16,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install '$(TORCH)' --editable '.[engine,diffusion]'
+	PYTHONPATH=engine $(BIN)/python -m tools.install '$(TORCH)'
 	touch $@
 
 .venv/installed-dev: .venv/installed
@@ -83,6 +83,13 @@ bench-width: .venv/installed-dev .cache/peer/installed
 
 bench-gpu: .venv/installed-dev
 	$(BIN)/python -m antiphon_studies gpu $$($(BIN)/antiphon download $(ARGS) >&2 || echo --random) $(ARGS)
+
+# It installs nothing, so that it runs on a machine with no network and no .venv.
+prove-gpu:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m tools.prove_gpu $(ARGS)
+
+gpu-kit:
+	$(PYTHON) -m tools.prove_gpu.kit
 
 soak: .venv/installed-dev tiny-diffusion
 	$(BIN)/python -m antiphon_studies soak --diffusion=.cache/tiny-diffusion $(ARGS)

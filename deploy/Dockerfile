@@ -6,7 +6,7 @@
 FROM python:3.11-slim AS gateway
 RUN useradd --create-home antiphon && install -d -o antiphon /models /keys
 COPY . /source
-RUN pip install --no-cache-dir /source
+RUN pip install --no-cache-dir "/source[mcp]"
 ENV ANTIPHON_HOST=0.0.0.0 ANTIPHON_LOG_FORMAT=json HF_HOME=/models
 USER antiphon
 EXPOSE 8000
@@ -15,7 +15,7 @@ CMD ["gateway"]
 
 FROM gateway AS engine
 # PyPI's torch brings CUDA's libraries with it. For a GPU, add vllm.
-ARG EXTRAS=engine
+ARG EXTRAS=engine,diffusion
 USER root
 # Triton, which vLLM uses, compiles as it runs.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \

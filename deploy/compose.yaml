@@ -38,7 +38,8 @@ services:
     volumes: ["keys:/keys:ro", "models:/models"]
     stop_grace_period: 40s
     restart: unless-stopped
-    # For a GPU, add `args: { EXTRAS: vllm }` to `build`, and:
+    shm_size: 8gb # vLLM's and NCCL's processes talk through it; Docker's default is 64 MB
+    # For a GPU, add this line; and for vLLM, `args: { EXTRAS: "vllm,diffusion" }` to `build`.
     # gpus: all
 
   keys:

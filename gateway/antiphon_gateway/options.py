@@ -66,6 +66,16 @@ class ServerOptions(Struct, kw_only=True):
     )
     ssl_certfile: Annotated[str | None, about("serve HTTPS with this PEM certificate")] = None
     ssl_keyfile: Annotated[str | None, about("its private key, if that is another file")] = None
+    ssl_ca_certs: Annotated[
+        str | None,
+        needing("ssl_certfile", "PEM certificates that clients' own are checked against"),
+    ] = None
+    ssl_cert_reqs: Annotated[
+        Annotated[int, Meta(ge=0, le=2)] | None,
+        needing(
+            "ssl_ca_certs", "a client's certificate: 0 ignored, 1 optional, 2 required (default)"
+        ),
+    ] = None
     forwarded_allow_ips: Annotated[
         list[str], about("proxies, besides loopback, whose X-Forwarded headers are believed")
     ] = []
@@ -111,9 +121,7 @@ class RayOptions(Struct, kw_only=True):
     ray_cpus: Annotated[int, needing("ray", "the cores that Ray gives each engine", ge=1)] = 2
     ray_gpus: Annotated[
         Annotated[float, Meta(ge=0)] | None,
-        needing(
-            "ray", "the GPUs that Ray gives each engine (default: one, if the cluster has any)"
-        ),
+        needing("ray", "the GPUs that Ray gives each engine (default: as many as its flags use)"),
     ] = None
 
 

@@ -64,6 +64,7 @@ class EngineInfo(Struct):
     only_draws: bool = False
     window: int | None = None  # the longest prompt and reply, in tokens, where that is known
     translates: bool = False  # speech into English text
+    adapters: list[str] = []  # LoRA adapters, which a session chooses by its model's name
 
 
 class Status(Struct, tag=True):
@@ -217,6 +218,7 @@ class MintedPrompt(Struct, frozen=True):
 class Open(Addressed):
     cache_salt: str = ""  # sessions share cached prompts only if this is the same
     minted: MintedPrompt | None = None
+    adapter: str = ""
 
 
 class Close(Addressed):

@@ -137,6 +137,7 @@ class EngineServer:
                 self._diffuser,
                 command.cache_salt,
                 command.minted,
+                command.adapter,
             )
         elif isinstance(command, link.Close):
             self._close(gateway, command.session)

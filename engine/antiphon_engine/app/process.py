@@ -109,5 +109,6 @@ def _describe(
         diffusion=diffuser.info if diffuser else None,
         only_draws=models is None,
         window=language.window if language else None,
+        adapters=getattr(language, "adapter_names", []),
         translates=models.transcriber.translates if models else False,
     )

@@ -329,8 +329,10 @@ class SessionTask(Generic[_T]):
 class SessionTasks:
     """The group starts a session's coroutines, whose steps all take one lock, and ends them."""
 
-    def __init__(self, scheduler: Scheduler, session: str = "", cache_salt: str = "") -> None:
-        self._scheduler, self._cache_salt = scheduler, cache_salt
+    def __init__(
+        self, scheduler: Scheduler, session: str = "", cache_salt: str = "", adapter: str = ""
+    ) -> None:
+        self._scheduler, self._cache_salt, self._adapter = scheduler, cache_salt, adapter
         self._lock = SessionLock(session)
         self._jobs: set[SessionTask[Any]] = set()
 
@@ -340,7 +342,9 @@ class SessionTasks:
         deadline: float | None = None,
         max_wait: float = SPARE_TIME_MAX_WAIT,
     ) -> SessionTask[_T]:
-        control = JobControl(self._lock, deadline, max_wait, cache_salt=self._cache_salt)
+        control = JobControl(
+            self._lock, deadline, max_wait, cache_salt=self._cache_salt, adapter=self._adapter
+        )
         job = SessionTask(asyncio.create_task(run(control)), control)
         self._jobs.add(job)
         job.task.add_done_callback(lambda _: self._jobs.discard(job))

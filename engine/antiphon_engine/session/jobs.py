@@ -134,7 +134,9 @@ class JobDispatcher:
 
     def _generate(self, command: link.Generate) -> None:
         sight: Sight | None
-        if command.request.by_vision_model and self._models.vision:
+        if command.purpose == "note" and self._models.summarizer:
+            caller, sight = open_caller(self._models.summarizer), None
+        elif command.request.by_vision_model and self._models.vision:
             caller, sight = open_caller(self._models.vision), None
         elif command.aside:
             caller, sight = self._aside(command), self._open_sight()

@@ -25,9 +25,10 @@ class Session:
         diffuser: Diffuser | None = None,
         cache_salt: str = "",
         minted: link.MintedPrompt | None = None,
+        adapter: str = "",
     ) -> None:
         self._id, self._report, self._crash_marker = session_id, report, scheduler.crash_marker
-        self._tasks = tasks = SessionTasks(scheduler, session_id, cache_salt)
+        self._tasks = tasks = SessionTasks(scheduler, session_id, cache_salt, adapter)
         gate, has_eyes = (models.gate, bool(models.vision)) if models else (None, False)
         self._pictures = pictures = PictureStore(gate, samples_frames=has_eyes)
         self._job_table = job_table = JobTable(session_id, report)

@@ -182,7 +182,8 @@ class Conversation:
             self._created, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
             self._mcp.list_tools(self.settings)
-        self._out.command(link.Open(self.id, self._policy.cache_salt, self._policy.minted))
+        adapter = self.settings.model if self.settings.model in engine.adapters else ""
+        self._out.command(link.Open(self.id, self._policy.cache_salt, self._policy.minted, adapter))
         for command in self._turns.replay(self.settings):
             if isinstance(command, link.Audio):
                 self._queue.send_media(command)

@@ -48,7 +48,7 @@ class Need:
 
     def is_named(self, engine: EngineInfo) -> bool:
         drawer = engine.diffusion.model if engine.diffusion else engine.model
-        return self.model in (engine.model, drawer)
+        return self.model in (engine.model, drawer, *engine.adapters)
 
     def is_usual(self, engine: EngineInfo) -> bool:
         """A request that does not say what it is for is most likely for talk."""

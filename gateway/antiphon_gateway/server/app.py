@@ -66,7 +66,8 @@ def create_app(
         infos = [pool.require(TALKER), *(status.info for status in pool.statuses)]
         drawers = [info.diffusion.model for info in infos if info.diffusion and not info.only_draws]
         card = {"object": "model", "created": started, "owned_by": "antiphon"}
-        cards = {name: {"id": name, **card} for name in (*(i.model for i in infos), *drawers)}
+        talkers = [name for info in infos for name in (info.model, *info.adapters)]
+        cards = {name: {"id": name, **card} for name in (*talkers, *drawers)}
         if (name := request.path_params.get("model")) is None:
             return JSONResponse({"object": "list", "data": list(cards.values())})
         if name not in cards:

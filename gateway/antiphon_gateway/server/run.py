@@ -120,14 +120,24 @@ def _main_config(app: Starlette, options: ServerOptions) -> uvicorn.Config:
     certificate, key = options.ssl_certfile, options.ssl_keyfile
     if key and not certificate:
         raise CommandError("--ssl-keyfile needs --ssl-certfile.")
+    authorities, wanted = options.ssl_ca_certs, options.ssl_cert_reqs
+    # To pass over these would admit clients that the operator meant to keep out.
+    if (authorities and not certificate) or (wanted and not authorities):
+        raise CommandError("Clients' certificates need --ssl-certfile and --ssl-ca-certs.")
+    if authorities and options.lan:
+        raise CommandError("--lan asks for no client's certificate, so leave out --ssl-ca-certs.")
+    tls: dict[str, Any] = {"ssl_certfile": certificate, "ssl_keyfile": key}
+    if authorities:
+        mode = ssl.CERT_REQUIRED if wanted is None else wanted
+        tls |= {"ssl_ca_certs": authorities, "ssl_cert_reqs": mode}
     proxies = ["127.0.0.1", "::1", *options.forwarded_allow_ips]
     trusted = "*" if "*" in proxies else proxies
     try:
-        return _config(app, ssl_certfile=certificate, ssl_keyfile=key, forwarded_allow_ips=trusted)
+        return _config(app, forwarded_allow_ips=trusted, **tls)
     except OSError as error:
         unmatched = "expected a PEM certificate and its own unencrypted key"
         cause = unmatched if isinstance(error, ssl.SSLError) else error.strerror
-        files = " and ".join(filter(None, [certificate, key]))
+        files = " and ".join(filter(None, [certificate, key, authorities]))
         raise CommandError(f"Cannot serve TLS with {files}: {cause}.") from None
 
 

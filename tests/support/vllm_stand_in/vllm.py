@@ -179,6 +179,8 @@ class AsyncLLM:
         assert self.args.enable_lora or not lora_request
         assert self.args.scheduling_policy == "priority" or not priority
         self.requests.append(SimpleNamespace(params=params, lora=lora_request, priority=priority))
+        if lora_request:
+            print("The adapter is", lora_request.lora_path, file=sys.stderr, flush=True)
         steps = self._steps(prompt, params, self._matcher(params))
         self.running.add(request_id)
         try:

@@ -90,7 +90,7 @@ class SharedDecoder(abc.ABC):
     """This decoder's steps may run together with those of other sessions."""
 
     @abc.abstractmethod
-    def step(self, token: int) -> Batched: ...
+    def step(self, *tokens: int) -> Batched: ...
 
 
 class WhisperNetwork(Protocol):
@@ -181,7 +181,7 @@ class Whisper:
         if segment.prompt and segment.surely_speech:  # or noise is written down as the prompt
             hints = self._encode(f" {segment.prompt}")[-_PROMPT_TOKENS:]
             lead = [self._tokenizer.convert_tokens_to_ids("<|startofprev|>"), *hints, *lead]
-        first = decode(lead)[-1]
+        first = (yield from _read(decode, lead))[-1]
         # <|nospeech|> is the token before <|notimestamps|> in every Whisper vocabulary.
         no_speech = math.exp(_log_probability(first, generation.no_timestamps_token_id - 1))
         language, task = "en", []
@@ -195,7 +195,7 @@ class Whisper:
         most = min(expected, _POSITIONS - len(lead) - len(given))
         guess = self._encode(f" {segment.guess}")[len(opening) :] if segment.guess else []
         guess = guess[: max(0, most)]
-        logits, *later = decode(given + guess)[len(given) - 1 :]
+        logits, *later = (yield from _read(decode, given + guess))[len(given) - 1 :]
         ahead = deque(
             zip(guess, later, strict=True)
         )  # read already, and good while they are picked
@@ -271,6 +271,14 @@ class Whisper:
         plain = text.replace("<|", "< |")
         tokens: list[int] = self._tokenizer.encode(plain, add_special_tokens=False, verbose=False)
         return tokens
+
+
+def _read(decode: Decoder, tokens: list[int]) -> Generator[Batched, Any, Floats]:
+    """Reads tokens at once, or in a pass with other sessions' where the network allows that."""
+    logits: Floats = (
+        (yield decode.step(*tokens)) if isinstance(decode, SharedDecoder) else decode(tokens)
+    )
+    return logits
 
 
 def cleaned(

@@ -100,7 +100,7 @@ def _settings(body: ChatBody, data: bytes) -> Session:
         },
     }
     try:
-        return updated(new_session(), patch)
+        return updated(new_session(body.model), patch)
     except RequestError as error:  # nothing else in the patch can be too large or too deep
         if error.param != "session":
             raise
