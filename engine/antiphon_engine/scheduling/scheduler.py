@@ -63,6 +63,7 @@ class JobControl:
     worked: float = 0.0  # and of all its steps
     cache_salt: str = ""  # its session's, for any cache that sessions share
     instructions_salt: str = ""  # if given, it is used for a prompt's instructions and tools
+    adapter: str = ""  # the name of the LoRA adapter that its request chose
 
     @property
     def takes_spare_time(self) -> bool:
@@ -90,6 +91,11 @@ class Batched:
     call: Callable[[Sequence[Any]], Sequence[Any]]
     argument: Any
     most: int = LARGEST_BATCH
+
+
+def batch_size(length: int, budget: int, shortest: int) -> int:
+    """Returns a `most` for padded rows. Only rows within a factor of two then share a call."""
+    return max(1, budget // max(shortest, 1 << (length - 1).bit_length()))
 
 
 Steps = Generator[_T | Batched | None, Any, None]
@@ -323,8 +329,10 @@ class SessionTask(Generic[_T]):
 class SessionTasks:
     """The group starts a session's coroutines, whose steps all take one lock, and ends them."""
 
-    def __init__(self, scheduler: Scheduler, session: str = "", cache_salt: str = "") -> None:
-        self._scheduler, self._cache_salt = scheduler, cache_salt
+    def __init__(
+        self, scheduler: Scheduler, session: str = "", cache_salt: str = "", adapter: str = ""
+    ) -> None:
+        self._scheduler, self._cache_salt, self._adapter = scheduler, cache_salt, adapter
         self._lock = SessionLock(session)
         self._jobs: set[SessionTask[Any]] = set()
 
@@ -334,7 +342,9 @@ class SessionTasks:
         deadline: float | None = None,
         max_wait: float = SPARE_TIME_MAX_WAIT,
     ) -> SessionTask[_T]:
-        control = JobControl(self._lock, deadline, max_wait, cache_salt=self._cache_salt)
+        control = JobControl(
+            self._lock, deadline, max_wait, cache_salt=self._cache_salt, adapter=self._adapter
+        )
         job = SessionTask(asyncio.create_task(run(control)), control)
         self._jobs.add(job)
         job.task.add_done_callback(lambda _: self._jobs.discard(job))
