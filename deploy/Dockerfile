@@ -6,7 +6,7 @@
 FROM python:3.11-slim AS gateway
 RUN useradd --create-home antiphon && install -d -o antiphon /models /keys
 COPY . /source
-RUN pip install --no-cache-dir /source
+RUN pip install --no-cache-dir "/source[webrtc]"
 ENV ANTIPHON_HOST=0.0.0.0 ANTIPHON_LOG_FORMAT=json HF_HOME=/models
 USER antiphon
 EXPOSE 8000

@@ -3,6 +3,8 @@
 #   export ANTIPHON_API_KEY=...
 #   docker compose -f deploy/compose.yaml run --rm keys    # once
 #   docker compose -f deploy/compose.yaml up
+#
+# For WebRTC, give each gateway --webrtc-address and its own --webrtc-ports, and publish those as UDP.
 name: antiphon
 
 x-gateway: &gateway

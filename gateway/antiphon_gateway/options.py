@@ -1,10 +1,12 @@
 """Declares the gateway's options. Those for watching keep the names that vLLM-Omni gives them."""
 
-from typing import Annotated, Literal
+import ipaddress
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from antiphon_protocol import limits
+from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import (
     DRAIN_SECONDS,
     DrainTimeout,
@@ -14,11 +16,15 @@ from antiphon_protocol.process.options import (
     needing,
     with_aliases,
 )
-from antiphon_protocol.session import DEFAULT_INSTRUCTIONS, Persona, ServerLabel, ServerVad
+from antiphon_protocol.session import DEFAULT_INSTRUCTIONS, Persona, ServerLabel, ServerVad, Text
 
 _NAME = r"^[a-z0-9-]{1,32}\Z"
 _NAME_FORM = "of up to 32 small letters, digits and hyphens"
 _KEY = r"^[!-+\--~]+\Z"  # what a header can carry, less the comma that parts a list
+_KeyName = Annotated[str, Meta(pattern=_NAME)]
+_SERVER = r"[\w.-]+(:\d{1,5})?"
+_STUN_URL = rf"^stun:{_SERVER}\Z"
+_TURN_URL = rf"^(turn:{_SERVER}(\?transport=(udp|tcp))?|turns:{_SERVER})\Z"
 _RayAddress = Annotated[str | None, about("a Ray cluster for the engines: auto, or HOST:PORT")]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -50,6 +56,27 @@ McpServerTable = Annotated[
 ]
 
 
+class Agent(Struct, kw_only=True, forbid_unknown_fields=True):
+    """An agent is a session's settings, kept on the server. See docs/agents.md."""
+
+    instructions: Text | None = None
+    instructions_file: str | None = None
+    variables: dict[str, Text] = {}  # their defaults
+    greeting: Annotated[str, Meta(max_length=limits.SPEECH_CHARS)] = ""
+    voice: str | None = None
+    turn_detection: dict[str, Any] | bool = True  # false is for manual turns
+    tools: list[dict[str, Any]] = []  # that the caller's client runs
+    backend_tools: list[dict[str, Any]] = []  # that a back end runs, on a sideband
+    mcp_servers: list[str | dict[str, Any]] = []
+    max_seconds: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    may_end_call: bool = False
+    keys: list[str] | None = None  # the names of those that may use it, if not all may
+    session: dict[str, Any] = {}  # any other settings
+
+
+RecordsFolder = Annotated[str | None, about("a folder with a JSON Lines file for each call")]
+
+
 class ServerOptions(Struct, kw_only=True):
     host: Annotated[str, about("the address to listen on")] = "127.0.0.1"
     port: Annotated[int, about("the port to listen on; 0 picks a free one", ge=0, le=65535)] = 8000
@@ -60,6 +87,10 @@ class ServerOptions(Struct, kw_only=True):
             "--auth-token",
         ),
     ] = []
+    named_keys: Annotated[
+        dict[_KeyName, Annotated[str, Meta(pattern=_KEY)]],
+        about(f'more keys, with names {_NAME_FORM} for records and metrics: {{"NAME": "KEY"}}'),
+    ] = {}
     no_auth: Annotated[bool, about("admit anyone, on any address")] = False
     lan: Annotated[bool, about("also serve HTTPS for a phone, and print a link as a QR code")] = (
         False
@@ -94,6 +125,52 @@ class ServerOptions(Struct, kw_only=True):
     ] = ServerVad().silence_duration_ms
     drain_timeout: DrainTimeout = DRAIN_SECONDS
     mcp_servers: McpServerTable = {}
+    agents: Annotated[
+        dict[ServerLabel, Agent],
+        about('agents that sessions may pick, as JSON: {"NAME": {"instructions": "..."}}'),
+    ] = {}
+    records: RecordsFolder = None
+    record_audio: Annotated[bool, needing("records", "put each call's sound in its record")] = False
+
+    webrtc_address: Annotated[
+        str | None, about("the IP address that WebRTC peers call (default: where the offer came)")
+    ] = None
+    webrtc_ports: Annotated[
+        Annotated[str, Meta(pattern=r"^\d{1,5}-\d{1,5}\Z")] | None,
+        about("the UDP ports for WebRTC, one for each call, as FIRST-LAST"),
+    ] = None
+    stun_url: Annotated[
+        Annotated[str, Meta(pattern=_STUN_URL)] | None,
+        about("a STUN server for WebRTC, as stun:HOST:PORT"),
+    ] = None
+    turn_url: Annotated[
+        Annotated[str, Meta(pattern=_TURN_URL)] | None,
+        about("a TURN server for WebRTC, as turn:HOST:PORT or turns:HOST:PORT"),
+    ] = None
+    turn_username: Annotated[str | None, needing("turn_url", "the TURN server's user")] = None
+    turn_password: Annotated[str | None, needing("turn_url", "that user's password")] = None
+
+    def __post_init__(self) -> None:
+        if len(set(self.keys)) < len(set(self.api_key)) + len(self.named_keys):
+            raise CommandError("A named key must differ from every other key.")
+        if self.turn_url and not (self.turn_username and self.turn_password):
+            raise CommandError("--turn-url needs --turn-username and --turn-password.")
+        if (ports := self.webrtc_port_range) and not 0 < ports[0] <= ports[1] <= 65_535:
+            raise CommandError("--webrtc-ports is not valid: Expected FIRST-LAST, up to 65535.")
+        try:
+            ipaddress.ip_address(self.webrtc_address or "::")
+        except ValueError:
+            raise CommandError("--webrtc-address is not valid: Expected an IP address.") from None
+
+    @property
+    def keys(self) -> list[str]:
+        """Lists every API key. A key's place in the list is the `owner` of its work."""
+        return [*self.api_key, *self.named_keys.values()]
+
+    @property
+    def webrtc_port_range(self) -> tuple[int, int] | None:
+        first, _, last = (self.webrtc_ports or "").partition("-")
+        return (int(first), int(last)) if first else None
 
 
 class GatewayOptions(ServerOptions, kw_only=True):

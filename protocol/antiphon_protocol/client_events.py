@@ -7,16 +7,10 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from antiphon_protocol import limits
 from antiphon_protocol.items import Id, Item, ItemReference
 from antiphon_protocol.sampling import Fps, Prompt, Sampling, Transition
-from antiphon_protocol.session import MaxTokens, Modalities, Text
+from antiphon_protocol.session import MaxTokens, Metadata, Modalities, Text
 
-Metadata = Annotated[
-    dict[
-        Annotated[str, Meta(max_length=limits.METADATA_KEY_CHARS)],
-        Annotated[str, Meta(max_length=limits.METADATA_VALUE_CHARS)],
-    ],
-    Meta(max_length=limits.METADATA_PAIRS),
-]
 EventId = Annotated[str, Meta(max_length=limits.LABEL_CHARS)]
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
 Timestamp = Annotated[float, Meta(ge=0, le=1e15)]  # milliseconds, on any clock
 
 
@@ -133,7 +127,9 @@ class SessionEventAck(_Event, tag="session.event_ack"):
 class SessionResume(_Event, tag="session.resume"):
     session_id: str
     resume_token: str
-    last_received_server_event_seq: Annotated[int, Meta(ge=0)] = 0
+    last_received_server_event_seq: _Count = 0
+    snapshot: str | None = None  # the latest, for a gateway that does not have the session
+    client_event_count: _Count = 0  # that cannot be sent again
 
 
 class SessionClose(_Event, tag="session.close"):

@@ -31,7 +31,7 @@ class ErrorCode(StrEnum):
     INVALID_TOOL_SCHEMA = "invalid_tool_schema"
     VOICE_LOCKED = "cannot_update_voice"
     RATE_LIMITED = "rate_limit_exceeded"
-    WEBSOCKET_ONLY = "unsupported_transport"
+    UNSUPPORTED_TRANSPORT = "unsupported_transport"
     CONTEXT_TOO_LONG = "context_length_exceeded"
     INVALID_API_KEY = "invalid_api_key"
     FORBIDDEN_ORIGIN = "forbidden_origin"
@@ -43,6 +43,11 @@ class ErrorCode(StrEnum):
     NOT_FOUND = "not_found"
     SESSION_EXPIRED = "session_expired"
     REQUEST_TIMEOUT = "request_timeout"
+    SERVER_ERROR = "server_error"
+    INVALID_OFFER = "invalid_offer"
+    UNKNOWN_CALL_ID = "call_id_not_found"
+    UNKNOWN_AGENT = "prompt_not_found"
+    LOCKED = "session_locked"
 
     # Of generated video
     VIDEO_ACTIVE = "video_already_active"

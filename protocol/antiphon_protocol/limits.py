@@ -53,6 +53,22 @@ IDLE_SECONDS = 3_600.0  # with no event, unless --max-idle says otherwise
 DIALECT_IDLE_SECONDS = 300.0  # the default of the duplex and Mage-VL sockets
 EVENTS_A_SECOND, EVENTS_IN_A_BURST = 200, 4_000  # other than media, which credit paces
 FIRST_EVENT_SECONDS = 10.0  # on a socket that has no session yet
+SIDEBANDS = 4  # sockets that have joined it by its id
+SIDEBAND_UNSENT_BYTES = 8 * MIB
+SNAPSHOT_BYTES = 4 * MIB
+SNAPSHOT_SECONDS = 120  # for which one can be restored
+FOLLOW_UPS = 5  # replies in a row in which an agent may call MCP tools
+RECORD_BYTES, RECORD_SOUND_BYTES = 64 * MIB, 1_024 * MIB
+
+# One WebRTC peer
+OFFER_BYTES = MIB // 16
+CONNECT_SECONDS = 10.0  # from the answer to an open data channel
+PEER_ADDRESSES, PEER_CHANNELS = 16, 8
+PEER_PACKETS_A_SECOND, PEER_PACKETS_IN_A_BURST = 2_000, 10_000
+PEER_EVENT_BYTES = 4_096  # a larger event counts as several
+PEER_AUDIO_SPEED = 2  # seconds of sound in a second
+PEER_UNSENT_BYTES = 16 * MIB
+UNPLAYED_SECONDS, MOST_UNPLAYED_SECONDS = 30, 300
 
 # One watch
 WATCH_WINDOW = 64  # the most frames or clips that a gate may look at together
@@ -111,6 +127,7 @@ BODIES_BYTES = 1_024 * MIB  # of all HTTP requests that have not been answered
 UNOPENED_SOCKETS = 1_024  # that have yet to send their first event
 KEY_SHARE = 16  # past either of those two, a key may still have one part in so many
 SECRETS_BYTES = 16 * MIB  # of one key's live client secrets, with their settings
+UNWRITTEN_RECORD_BYTES = 64 * MIB
 
 # The link
 INPUT_CREDIT_BYTES = MIB

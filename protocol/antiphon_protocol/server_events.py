@@ -37,7 +37,7 @@ class _SessionEvent(_Event):
 
 
 class SessionHeartbeatAck(_SessionEvent, tag="session.heartbeat_ack"):
-    client_event_count: int  # received so far, less those about the connection
+    client_event_count: int  # that need not be sent again, less those about the connection
 
 
 class SessionResumed(_SessionEvent, tag="session.resumed"):
@@ -45,6 +45,15 @@ class SessionResumed(_SessionEvent, tag="session.resumed"):
     resume_token: str
     attachment_generation: int
     client_event_count: int
+    restored: bool | UnsetType = UNSET  # from a snapshot, so any response in flight is lost
+
+
+class SessionSnapshot(_Event, tag="session.snapshot"):
+    """The session's state, sealed, for its client to keep. An empty one withdraws the last."""
+
+    data: str
+    more: bool = False  # the next such event has more of it
+    secret: str | None = None  # with which to resume, in the place of a client secret
 
 
 class SessionReplaced(_SessionEvent, tag="session.replaced"):
@@ -86,6 +95,14 @@ class TimeoutTriggered(_Event, tag="input_audio_buffer.timeout_triggered"):
     item_id: str
     audio_start_ms: int
     audio_end_ms: int
+
+
+class OutputAudioStarted(_Event, tag="output_audio_buffer.started"):
+    response_id: str
+
+
+class OutputAudioStopped(_Event, tag="output_audio_buffer.stopped"):
+    response_id: str
 
 
 class OutputAudioCleared(_Event, tag="output_audio_buffer.cleared"):
@@ -338,6 +355,7 @@ ServerEvent = (
     | SessionUpdated
     | SessionHeartbeatAck
     | SessionResumed
+    | SessionSnapshot
     | SessionReplaced
     | SessionClosed
     | SessionExpired
@@ -347,6 +365,8 @@ ServerEvent = (
     | AudioCommitted
     | AudioCleared
     | TimeoutTriggered
+    | OutputAudioStarted
+    | OutputAudioStopped
     | OutputAudioCleared
     | VideoCleared
     | ItemAdded

@@ -20,6 +20,13 @@ ToolName = Annotated[str, Meta(pattern=r"\A[\w.:/-]{1,128}\Z")]
 ServerLabel = Annotated[str, Meta(pattern=r"\A[\w-]{1,64}\Z")]
 Eagerness = Literal["auto", "low", "medium", "high"]
 Persona = Literal["default", "silent", "talkative"]
+Metadata = Annotated[
+    dict[
+        Annotated[str, Meta(max_length=limits.METADATA_KEY_CHARS)],
+        Annotated[str, Meta(max_length=limits.METADATA_VALUE_CHARS)],
+    ],
+    Meta(max_length=limits.METADATA_PAIRS),
+]
 _Language = Annotated[str, Meta(max_length=35)]
 
 
@@ -138,6 +145,19 @@ class Watch(_Settings):
     cooldown_ms: Annotated[int, Meta(ge=0, le=86_400_000)] | None = None
 
 
+class VariableText(_Settings, forbid_unknown_fields=False):
+    type: Literal["input_text"]
+    text: Text
+
+
+class AgentPrompt(_Settings):
+    """Names one of the server's agents. OpenAI names a stored prompt in the same way."""
+
+    id: Annotated[str, Meta(max_length=limits.NAME_CHARS)]
+    variables: dict[str, Text | VariableText] | UnsetType | None = UNSET
+    version: str | UnsetType | None = UNSET  # an agent has only one
+
+
 class Session(_Settings):
     id: str
     model: str
@@ -154,11 +174,12 @@ class Session(_Settings):
     timings: bool | UnsetType = UNSET
     resumable: bool | UnsetType = UNSET
     watch: Watch | UnsetType | None = UNSET
+    prompt: AgentPrompt | None = None
+    metadata: Metadata | UnsetType = UNSET  # for the call's record, and the list of calls
 
     # Accepted and echoed, with no effect.
     tracing: str | dict[str, Any] | None = None
     include: list[str] | None = None
-    prompt: dict[str, Any] | None = None
     reasoning: Any = UNSET
 
     # Fields that only another dialect has. A GA client can neither set nor see them.

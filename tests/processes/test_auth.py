@@ -70,7 +70,9 @@ async def test_every_route_is_locked_but_the_probes_and_the_studios_files(server
         for headers in foreign:
             assert await statuses(server, route, headers | bearing("first")) == {403}, route
         with_secret = await statuses(server, route, bearing(secret["value"]))
-        assert (with_secret != locked) == (route.path in FOR_SECRETS), route
+        assert (with_secret != locked) == (route.path in FOR_SECRETS and route.name != "listing"), (
+            route
+        )
         assert not await statuses(server, route, bearing("second")) & {401, 403}, route
 
 

@@ -29,6 +29,8 @@ class RequestLimiter:
 
     def count(self, request: BufferedRequest) -> None:
         """Counts a request until it ends. One that is bounded in another way needs no more."""
+        if request not in self.requests:
+            self._services.metrics.key_requests.labels(credentials_of(request).key_name).inc()
         self.requests.add(request)
         request.exits.callback(self.requests.discard, request)
 

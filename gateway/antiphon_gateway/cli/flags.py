@@ -35,6 +35,9 @@ def add_flags(parser: argparse.ArgumentParser, groups: _Groups) -> None:
         shown = shown and field.default != ""
         text = f"{meta.description} (default: {field.default})" if shown else meta.description
         extra = meta.extra or {}
+        if "positional" in extra and not field.required:
+            shape["nargs"] = "?"
+            shape.pop("choices", None)  # argparse would check its own default against them
         names = (
             [field.name]
             if "positional" in extra
@@ -77,7 +80,8 @@ def resolve(
     for name, field in fields_of([group]).items():
         variable = f"ANTIPHON_{name.upper()}"
         if name in flags:
-            source, value = _flag(name), flags[name]
+            is_positional = "positional" in (typing.get_args(field.type)[1].extra or {})
+            source, value = f"The {name}" if is_positional else _flag(name), flags[name]
         elif os.environ.get(variable):
             source, value = variable, os.environ[variable]
         elif name in config:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from antiphon_gateway.conversation.agent import AgentTurns
 from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.input.audio_replay import AudioReplayBuffer
 from antiphon_gateway.conversation.input.containers import ContainerFilter
@@ -21,6 +22,7 @@ from antiphon_gateway.conversation.input.turns import Turns
 from antiphon_gateway.conversation.items import ItemCommands, ItemReader
 from antiphon_gateway.conversation.mcp.tools import McpTools
 from antiphon_gateway.conversation.response.responder import Responder
+from antiphon_gateway.conversation.snapshot import ConversationState, history_state, restore_history
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state import settings as rules
 from antiphon_gateway.conversation.state.engine_requests import require_language, require_sight
@@ -35,7 +37,7 @@ from antiphon_gateway.conversation.state.outbox import (
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.video.controller import VideoCommand, VideoController
 from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
-from antiphon_gateway.conversation.watch.watcher import Settled, Watcher
+from antiphon_gateway.conversation.watch.watcher import Settled, Watcher, WatchState
 from antiphon_gateway.parsing import checked, inline_bytes
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits, link
@@ -65,18 +67,22 @@ class Conversation:
         self._containers = ContainerFilter()
         self._media = media = Media(out, self._queue)
         self._video = VideoController(out, self._queue, media)
-        self._mcp = McpTools(out, history, self._policy.mcp_servers)
+        self._mcp = McpTools(out, history, self._policy)
         self._item_reader = ItemReader(self._queue, history, media)
         self._items = ItemCommands(out, history, self._mcp.calls)
         self._turns = Turns(out, history, self._audio, on_words=self._video.hear)
         self._responder = Responder(out, history, media, self._turns, self._mcp, self._policy)
+        self._agent = AgentTurns(out, history, self._responder, self._mcp.calls, self._policy)
         self._watcher: Watcher | None = None
+        self._restored_watch: WatchState | None = None  # until there is an engine to watch with
         self._engine: link.EngineInfo | None = None
         self._now = 0.0  # an input that has waited for the engine acts at the time of its answer
         self._first_frame_at: float | None = None  # frames with no time of their own count from it
+        self._frame_ms = 0.0  # of the last such frame
         self._restoring = False  # a new engine is reading the pictures and the speech again
-        self._created = False
-        self._unread_answers = 0
+        self._is_announced = self.has_had_engine = False
+        self._unread_answers = self._held_events = 0
+        self.on_audio: Callable[[bytes, AudioFormat], None] | None = None  # for a recording
 
     # What the driver asks
 
@@ -96,10 +102,19 @@ class Conversation:
         return not (busy or self._restoring or self._queue.is_waiting or self._media.is_reading)
 
     @property
+    def is_settled(self) -> bool:
+        """Says whether its state has the whole effect of every event so far."""
+        return not (self._held_events or self._queue.is_waiting or self._turns.unfinished)
+
+    @property
+    def sees(self) -> bool:
+        return bool(self._engine and self._engine.sees and self.settings.type == "realtime")
+
+    @property
     def wakes_at(self) -> float | None:
         """Gives the time at which the driver should call `wake`."""
         due, responder = self._watcher.due if self._watcher else None, self._responder
-        for each in (responder.idle.due, responder.drafts.due, self._video.due):
+        for each in (responder.idle.due, responder.drafts.due, self._video.due, self._agent.due):
             if each is not None and (due is None or each < due):
                 due = each
         return due if self._engine and not self._restoring else None
@@ -115,10 +130,55 @@ class Conversation:
     def take_measures(self) -> list[tuple[Measure, float]]:
         return self._out.take_measures()
 
+    def entry(self, item_id: str) -> Entry | None:
+        return self._history.get(item_id)
+
+    def so_far(self) -> list[Output]:
+        """Returns the events that bring a new listener up to date."""
+        if not self._is_announced:
+            return []
+        entries = self._history.entries
+        before = [None, *(entry.id for entry in entries)]
+        added = map(server.ItemAdded, (entry.snapshot() for entry in entries), before)
+        return [server.SessionCreated(msgspec.to_builtins(self.settings)), *added]
+
+    def state(self) -> ConversationState:
+        return ConversationState(
+            msgspec.to_builtins(self.settings),
+            history_state(self._history),
+            self._agent.state,
+            self._watcher.state() if self._watcher else self._restored_watch,
+            self._frame_ms,
+            self._turns.language,
+            self._responder.has_spoken,
+        )
+
     # What the driver tells
+
+    def restore(self, state: ConversationState) -> None:
+        """Goes on from another's state. This one must be new, and have that one's settings."""
+        restore_history(self._history, state.history)
+        self._agent.restore(state.agent)
+        self._restored_watch, self._frame_ms = state.watch, state.frame_ms
+        self._turns.language, self._responder.has_spoken = state.language, state.has_spoken
+        self._is_announced = True
+
+    def caller_arrived(self, now: float) -> None:
+        self._agent.caller_arrived(now)
+        self._advance(now, changed=self.settings.prompt is not None)
+
+    def played(
+        self, event: server.ServerEvent | None, cut: tuple[str, int] | None, now: float
+    ) -> None:
+        """Takes the word of the server's own player: an event, and where it cut an item short."""
+        self._out.emit(*filter(None, [event]))
+        if cut and (entry := self._history.get(cut[0])) and entry.playback:
+            self._items.truncate(client.ItemTruncate(*cut))
+            self._advance(now, changed=True)
 
     def receive(self, event: events.Input, size: int, now: float) -> None:
         self._queue.put(event, size)
+        self._held_events += 1
         self._advance(now, changed=False)
 
     def report(self, report: link.SessionReport, now: float) -> None:
@@ -156,10 +216,11 @@ class Conversation:
         self._out.deliver_outcome(outcome)
         self._advance(now, changed=True)
 
-    def output_written(self, now: float) -> None:
-        """Notes that everything taken so far has gone to the client."""
+    def output_written(self, now: float, takes_sound: bool = True) -> None:
+        """Notes that everything taken so far has gone to the client, or to a player with room."""
         self._unread_answers = 0
-        self._responder.output_written()
+        if takes_sound:
+            self._responder.output_written()
         self._video.output_written()
         self._advance(now, changed=False)
 
@@ -178,9 +239,11 @@ class Conversation:
         self._engine = engine
         self._responder.attach(engine)
         self._policy = dataclasses.replace(self._policy, draws=engine.diffusion is not None)
-        if not self._created:
-            self._created, self.settings.model = True, self.settings.model or engine.model
+        if not self._is_announced:
+            self._is_announced, self.settings.model = True, self.settings.model or engine.model
             self._out.emit(server.SessionCreated(msgspec.to_builtins(self.settings)))
+        if not self.has_had_engine:
+            self.has_had_engine = True
             self._mcp.list_tools(self.settings)
         self._out.command(link.Open(self.id, self._policy.cache_salt, self._policy.minted))
         for command in self._turns.replay(self.settings):
@@ -203,6 +266,7 @@ class Conversation:
             self._media.drop_bytes()
         self._engine, self._restoring = None, False
         self._out.forget_jobs()
+        self._held_events += self._queue.is_waiting  # that event is taken again
         self._queue.engine_lost()
         self._turns.engine_lost(self.settings)
         self._responder.engine_lost()
@@ -223,6 +287,7 @@ class Conversation:
         # A backlog is taken a few events at a time, so that it neither stalls other sessions nor
         # piles up answers for a client that is not reading.
         while self._unread_answers < limits.UNREAD_ANSWERS and (event := self._queue.pop()):
+            self._held_events -= 1
             self._attempt(partial(self._dispatch, event, self._engine), event.event_id)
             if not isinstance(event, events.Media):
                 self._settle()
@@ -234,6 +299,9 @@ class Conversation:
         self._video.settle(now)
         if settings.watch and not self._watcher and (gate := self._engine and self._engine.gate):
             self._watcher = Watcher(self._out, self._history, media, responder, self._policy, gate)
+            if restored := self._restored_watch:
+                self._watcher.restore(restored)
+                self._restored_watch = None
         if watcher := self._watcher:
             watcher.observe(settings)
             responder.settle(settings, now, watcher.advise)
@@ -242,6 +310,8 @@ class Conversation:
             watcher.tidy(now)
         else:
             media.take_frames()
+            responder.settle(settings, now)
+        if self._agent.settle(settings, now):
             responder.settle(settings, now)
         self._turns.tell_question(settings)
         # The pictures of an item that is waiting for the engine are not in the history yet.
@@ -334,10 +404,10 @@ class Conversation:
             action()
 
     def _update(self, patch: dict[str, Any], engine: link.EngineInfo) -> None:
-        settings = rules.updated(self.settings, patch)
-        self._policy.defaults.fill(settings, patch, self.settings)
-        if grant := self._policy.grant:
-            settings = grant.confine(settings)
+        settings, picks_agent = (
+            self._policy.updated(self.settings, patch),
+            bool(patch.get("prompt")),
+        )
         if patch.get("tools"):
             self._mcp.check(settings, "session")
         listen = engine_requests.listening(settings)
@@ -345,7 +415,7 @@ class Conversation:
         if settings.watch:
             require_sight(engine.gate is not None, "session.watch")
         changes_voice = rules.voice_of(settings) != rules.voice_of(self.settings)
-        if changes_voice and self._responder.has_spoken:
+        if changes_voice and self._responder.has_spoken and not picks_agent:
             param = "session.audio.output.voice"
             message = f"{param}: It cannot change once it has spoken; set it in response.create."
             raise RequestError(ErrorCode.VOICE_LOCKED, message, param)
@@ -362,7 +432,7 @@ class Conversation:
         if settings.watch and intent_of(settings.watch.query or "") is Intent.STOP:
             shown["watch"]["query"] = None  # as it will be, once the watch has read it
         self._out.emit(server.SessionUpdated(shown))
-        if patch.get("tools"):
+        if patch.get("tools") or picks_agent:
             self._mcp.list_tools(settings)
 
     def _add(self, previous_id: str | None, entries: list[Entry]) -> None:
@@ -370,11 +440,13 @@ class Conversation:
         self._video.hear(entries[0])
 
     def _respond(self, options: client.ResponseOptions, engine: link.EngineInfo) -> None:
-        settings = rules.for_response(self.settings, options)
+        settings = self._policy.confined(rules.for_response(self.settings, options), "response")
         if options.tools:
-            if grant := self._policy.grant:
-                settings = grant.confine(settings, "response")
             self._mcp.check(settings, "response")
+        # Many clients open a call by asking for a response, and that is the time to greet.
+        is_plain = options.input is None and options.conversation != "none"
+        if is_plain and self._agent.greet(settings):
+            return
 
         def create(entries: list[Entry]) -> None:
             own_input = None if options.input is None else entries
@@ -386,6 +458,8 @@ class Conversation:
     def _hear(self, data: bytes, format: AudioFormat) -> None:
         samples = self._audio.record(checked(data, "audio"), format)
         self._queue.send_media(link.Audio(self.id, format, data=samples))
+        if self.on_audio:
+            self.on_audio(samples, format)
 
     def _show(self, event: client.VideoAppend, label: str | None, engine: link.EngineInfo) -> None:
         if (event.image is UNSET) == (event.video is UNSET):
@@ -395,8 +469,10 @@ class Conversation:
         require_sight(engine.sees, param)
         data = inline_bytes(getattr(event, param), param)
         now, ms = self._now, event.timestamp_ms
-        self._first_frame_at = now if self._first_frame_at is None else self._first_frame_at
-        frame = Frame(round((now - self._first_frame_at) * 1000) if ms is None else ms, label)
+        if self._first_frame_at is None:
+            self._first_frame_at = now - self._frame_ms / 1000
+        self._frame_ms = round((now - self._first_frame_at) * 1000)
+        frame = Frame(self._frame_ms if ms is None else ms, label)
         kind: link.Shown = "frame" if param == "image" else "clip"
         self._show_frame(data, kind, param, event.event_id, frame)
 
@@ -455,4 +531,4 @@ class Conversation:
     def _stop_watching(self) -> None:
         if self._watcher:
             self._watcher.close()
-        self._watcher = None
+        self._watcher = self._restored_watch = None

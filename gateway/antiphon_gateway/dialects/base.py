@@ -18,7 +18,7 @@ from antiphon_protocol.client_events import ConnectionEvent
 from antiphon_protocol.errors import ErrorCode, RequestError, explain
 from antiphon_protocol.session import Session
 
-NORMAL, REFUSED, INTERNAL_ERROR, TRY_LATER = 1000, 1008, 1011, 1013  # close codes
+NORMAL, REFUSED, INTERNAL_ERROR, RESTARTING, TRY_LATER = 1000, 1008, 1011, 1012, 1013  # close codes
 YES, NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")  # in a query string
 ATTACHED = "attached"  # an event's key for bytes that follow it in a binary frame
 BAD_MESSAGE = (RequestError, *UNREADABLE)  # what reading a message may raise

@@ -20,6 +20,20 @@ class Journal:
         self._events: deque[bytes] = deque()
         self._bytes = self._last = 0
 
+    @classmethod
+    def restored(
+        cls, serialise: Callable[[Json], bytes], request: SessionResume, generation: int
+    ) -> "Journal":
+        """Returns an empty journal that goes on from where the client is, and takes its token."""
+        journal = cls(serialise)
+        journal.token, journal.generation = request.resume_token, generation
+        journal._last = request.last_received_server_event_seq
+        return journal
+
+    @property
+    def last(self) -> int:
+        return self._last
+
     def add(self, event: Json) -> bytes:
         self._last += 1
         data = self._serialise(event | {"server_event_seq": self._last})

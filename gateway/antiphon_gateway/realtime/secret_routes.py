@@ -12,16 +12,17 @@ from starlette.routing import Route
 from antiphon_gateway.conversation.mcp.tools import check_labels
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state import settings as rules
-from antiphon_gateway.conversation.state.policy import Grant, Policy
+from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.dialects import beta
 from antiphon_gateway.dialects.ga import Ga
 from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.parsing import Json, decoded
+from antiphon_gateway.realtime.terms import terms_for
 from antiphon_gateway.web.auth import credentials_of
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_gateway.web.endpoint import BufferedRequest, json_response, post
 from antiphon_protocol import limits
-from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.errors import RequestError
 
 _BETA_SECONDS = 60
 _Life = Annotated[int, Meta(ge=limits.SHORTEST_SECRET_SECONDS, le=limits.LONGEST_SECRET_SECONDS)]
@@ -52,16 +53,14 @@ def secret_routes(store: SecretStore, pool: EnginePool, policy: Policy) -> list[
     ) -> tuple[Json, Json]:
         served = pool.info(TALKER)
         model = patch.get("model") or (served.model if served else None)
-        if not isinstance(model, str | None):
-            raise RequestError(ErrorCode.INVALID_VALUE, "model: Expected a string.", "model")
-        session = dialect.initial(model, patch)
-        policy.defaults.fill(session, patch)
-        check_labels(session, policy.mcp_servers, "session")
-        Grant(session).confine(session)  # or it could never open one
+        terms = terms_for(policy, dialect, credentials_of(request), patch, model)
+        check_labels(session := terms.settings, policy.mcp_servers, "session")
         if served:
             engine_requests.check_languages(engine_requests.listening(session).languages, served)
         value, expires_at = store.issue(credentials_of(request).owner, patch, seconds)
-        shown = dialect.describe(msgspec.to_builtins(session))
+        # A back end often passes this whole answer on to its page.
+        shown = msgspec.to_builtins(session)
+        shown = dialect.describe(terms.lock.describe(shown) if terms.lock else shown)
         return {"value": value, "expires_at": expires_at}, shown
 
     def ga(request: BufferedRequest) -> Json:

@@ -54,6 +54,9 @@ class WebSocketTransport(Transport):
         self._unsent.append((data, binary or frames.is_frame(data)))
         self._write_soon()
 
+    def flush(self) -> None:
+        self._write_soon()
+
     def close(self, code: int) -> None:
         self._listener, self._close_code = None, code
         self.check_room()  # or the client's own close would not be read

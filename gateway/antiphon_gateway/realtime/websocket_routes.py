@@ -1,4 +1,4 @@
-"""Accepts each WebSocket: picks its dialect, and asks the registry for a new or a resumed call."""
+"""Accepts each WebSocket: picks its dialect, and asks the registry for its call."""
 
 import asyncio
 from collections import Counter
@@ -31,7 +31,10 @@ class WebSocketRoutes:
         self._unopened = Counter[int]()  # sockets that have yet to name their session, by owner
 
     async def realtime(self, socket: WebSocket) -> None:
-        await self._accept(socket, _realtime_dialect(socket))
+        if "call_id" in socket.query_params:
+            await self._join(socket, socket.query_params["call_id"])
+        else:
+            await self._accept(socket, _realtime_dialect(socket))
 
     async def mage(self, socket: WebSocket) -> None:
         name, scores = socket.query_params.get("session_id"), socket.query_params.get("scores")
@@ -39,6 +42,23 @@ class WebSocketRoutes:
 
     async def video(self, socket: WebSocket) -> None:
         await self._accept(socket, Video())
+
+    async def _join(self, socket: WebSocket, call_id: str) -> None:
+        dialect, transport = Ga(), WebSocketTransport(socket)
+        dialect.binary = frames.SUBPROTOCOL in socket.scope["subprotocols"]
+        try:
+            call = self._registry.find(call_id, credentials_of(socket))
+            if not isinstance(call.dialect, Ga):
+                cause = "call_id: That session has none of the Realtime API's events."
+                raise RequestError(ErrorCode.INVALID_VALUE, cause, "call_id")
+            call.add_sideband(transport, dialect)
+        except RequestError as error:
+            return await socket.send_denial_response(errors.refusal(error))
+        try:
+            await socket.accept(dialect.subprotocol(socket.scope["subprotocols"]))
+            await transport.run()
+        finally:
+            call.transport_closed(transport)
 
     async def _accept(self, socket: WebSocket, dialect: Dialect) -> None:
         query, credentials = socket.query_params, credentials_of(socket)

@@ -11,7 +11,7 @@ from typing import TypeVarTuple
 
 from antiphon_gateway.conversation.conversation import Conversation
 from antiphon_gateway.conversation.mcp.calls import McpRequest
-from antiphon_gateway.conversation.state.outbox import Output, RequestDropped
+from antiphon_gateway.conversation.state.outbox import Measure, Output, RequestDropped
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.watch.delegation import Delegation
 from antiphon_gateway.engines.pool import EnginePool, Need
@@ -19,6 +19,7 @@ from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
 from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.runtime.metrics import Metrics
+from antiphon_gateway.runtime.record_writer import RecordWriter
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.process import logs
@@ -40,6 +41,7 @@ class Services:
     metrics: Metrics = field(default_factory=Metrics)
     shutdown: GracefulShutdown = field(default_factory=lambda: GracefulShutdown(0))
     quota: Quota = field(default_factory=Quota)
+    records: RecordWriter | None = None
 
 
 class Driver(ABC):
@@ -49,7 +51,7 @@ class Driver(ABC):
         self, settings: Session, policy: Policy, services: Services, on_end: Callable[[], object]
     ) -> None:
         self.id, self._services, self._on_end = settings.id, services, on_end
-        self._conversation = Conversation(settings, policy)
+        self._conversation, self._key_name = Conversation(settings, policy), policy.key_name
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._requests: dict[str, asyncio.Task[None]] = {}
         self._rings_at = math.inf
@@ -59,6 +61,9 @@ class Driver(ABC):
 
     @abstractmethod
     def _emit(self, output: Output) -> None: ...
+
+    def _stepping(self, outputs: list[Output], measures: list[tuple[Measure, float]]) -> None:  # noqa: B027
+        """These follow from one input, and are about to be passed on."""
 
     def _stepped(self) -> None:  # noqa: B027
         """All that follows from one input has been emitted."""
@@ -96,7 +101,7 @@ class Driver(ABC):
 
     def report(self, report: link.SessionReport) -> None:
         if isinstance(report, link.SessionFailed):
-            self._give_up("server_error", "The engine failed this session; see its log.")
+            self._give_up(ErrorCode.SERVER_ERROR, "The engine failed this session; see its log.")
         else:
             self._step(self._conversation.report, report, time.monotonic())
 
@@ -135,17 +140,18 @@ class Driver(ABC):
                 return
             for command in commands:
                 self._services.engines.send(command)
+            self._stepping(outputs, measures := self._conversation.take_measures())
             for output in outputs:
                 self._pass_on(output)
-            for measure in self._conversation.take_measures():
+            for measure in measures:
                 self._services.metrics.observe(*measure)
             self._watch_clock()
+            self._stepped()
         except Exception:
             _log.exception("A conversation failed")
-            self._give_up("server_error", "The server failed; see its log.")
+            self._give_up(ErrorCode.SERVER_ERROR, "The server failed; see its log.")
         finally:
             logs.session.reset(token)
-        self._stepped()
 
     def _set_timer(
         self, name: str, delay: float | None, action: Callable[[], None] = lambda: None
@@ -163,7 +169,11 @@ class Driver(ABC):
         else:
             self._emit(output)
         if isinstance(output, ResponseDone):
-            self._services.metrics.responses.labels(output.response.status).inc()
+            metrics = self._services.metrics
+            metrics.responses.labels(output.response.status).inc()
+            if usage := output.response.usage:
+                metrics.key_input_tokens.labels(self._key_name).inc(usage.input_tokens)
+                metrics.key_output_tokens.labels(self._key_name).inc(usage.output_tokens)
             _log.info("Response %s: %s", output.response.id, output.response.status)
 
     async def _run(self, request: Delegation | McpRequest) -> None:

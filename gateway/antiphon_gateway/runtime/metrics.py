@@ -1,7 +1,7 @@
 """Collects what `/metrics` tells Prometheus. No label holds a client's text."""
 
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -22,7 +22,7 @@ _OF_AN_ENGINE: dict[str, tuple[str, Callable[[EngineLink], float]]] = {
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, key_names: Sequence[str] = ()) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -46,6 +46,15 @@ class Metrics:
         statuses = ["completed", "incomplete", "cancelled", "failed"]
         self.responses = counter("responses", "Responses that have ended", "status", statuses)
         self.calls = counter("call_attempts", "New calls", "outcome", ["admitted", "refused"])
+
+        def of_keys(name: str, about: str) -> Counter:
+            return counter(f"key_{name}", f"{about}, by the API key's name", "key", list(key_names))
+
+        self.key_calls = of_keys("calls", "New calls")
+        self.key_call_seconds = of_keys("call_seconds", "The length of calls that have ended")
+        self.key_requests = of_keys("requests", "HTTP requests for a model's work")
+        self.key_input_tokens = of_keys("input_tokens", "Tokens that responses have read")
+        self.key_output_tokens = of_keys("output_tokens", "Tokens that responses have written")
 
     def observe(self, what: Measure, amount: float) -> None:
         self._observers[what](amount)

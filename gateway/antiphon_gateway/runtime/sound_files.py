@@ -5,6 +5,7 @@ from typing import Literal
 
 from antiphon_gateway.runtime.engine_jobs import EngineJobs
 from antiphon_protocol import limits, link
+from antiphon_protocol.audio import AudioFormat, Encoding
 
 SoundFormat = Literal["wav", "pcm", "mp3", "opus", "aac", "flac"]
 
@@ -16,6 +17,7 @@ MEDIA_TYPES = {
     "aac": "audio/aac",
     "flac": "audio/flac",
 }
+_WAV_TAGS = {"audio/pcm": 1, "audio/pcm_f32le": 3, "audio/pcma": 6, "audio/pcmu": 7}
 _UNKNOWN_SIZE = 0xFFFFFFFF
 _SILENCE_SECONDS = 0.25
 
@@ -47,8 +49,9 @@ class SoundFile:
         return data
 
 
-def wav_header(rate: int, size: int | None) -> bytes:
+def wav_header(rate: int, size: int | None, encoding: Encoding = "audio/pcm") -> bytes:
     """Returns a WAV header, whose length may be left open, unlike the standard library's."""
     outer, inner = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if size is None else (size + 36, size)
-    form = (b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
+    width = AudioFormat(encoding).width
+    form = (b"fmt ", 16, _WAV_TAGS[encoding], 1, rate, width * rate, width, 8 * width)
     return struct.pack("<4sI4s4sIHHIIHH4sI", b"RIFF", outer, b"WAVE", *form, b"data", inner)

@@ -9,10 +9,9 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.websockets import WebSocket
 
 from antiphon_gateway.api import images, speech, transcriptions
 from antiphon_gateway.api.chat.routes import chat_routes
@@ -21,13 +20,18 @@ from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.options import ServerOptions, WatchOptions
+from antiphon_gateway.realtime.call_routes import call_routes
 from antiphon_gateway.realtime.registry import CallRegistry
 from antiphon_gateway.realtime.secret_routes import secret_routes
+from antiphon_gateway.realtime.webrtc_workers import Workers
 from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
 from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
+from antiphon_gateway.runtime.agents import load_agents
 from antiphon_gateway.runtime.delegation import DelegationClient
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.runtime.mcp_servers import McpServers
+from antiphon_gateway.runtime.metrics import Metrics
+from antiphon_gateway.runtime.record_writer import RecordWriter
 from antiphon_gateway.server.operator_routes import monitor_routes, probe_routes
 from antiphon_gateway.server.studio import studio_routes
 from antiphon_gateway.web.auth import MAGE_ROUTE, AuthMiddleware, allowed_origins, credentials_of
@@ -36,29 +40,37 @@ from antiphon_gateway.web.endpoint import post
 from antiphon_gateway.web.errors import http_refusal, refusal
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
-
-_WEBRTC_ROUTES = ("/v1/realtime", "/v1/realtime/calls", "/v1/realtime/calls/{rest:path}")
-_USE_WEBSOCKET = (
-    "Antiphon serves WebSocket, not WebRTC or SIP. With @openai/agents-realtime, pass "
-    "{transport: 'websocket'} to RealtimeSession; otherwise open a WebSocket to /v1/realtime."
-)
+from antiphon_protocol.process.options import LogOptions
+from antiphon_protocol.webrtc_link import Setup
 
 
 class App(NamedTuple):
     asgi: Starlette
     work_left: Callable[[], int]  # calls and requests, which a graceful shutdown waits for
+    close: Callable[[], None]
 
 
 def create_app(
-    options: ServerOptions, watch: WatchOptions, pool: EnginePool, shutdown: GracefulShutdown
+    options: ServerOptions,
+    watch: WatchOptions,
+    pool: EnginePool,
+    shutdown: GracefulShutdown,
+    logs: LogOptions | None = None,
 ) -> App:
-    started, secrets = int(time.time()), SecretStore(options.api_key, options.gateway_name)
+    started = int(time.time())
+    secrets = SecretStore(options.keys, options.gateway_name, options.named_keys)
     defaults = Defaults(options.instructions, options.silence_ms)
-    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults)
+    agents = load_agents(options, secrets.key_names)
+    policy = Policy(watch, mcp_servers=tuple(options.mcp_servers), defaults=defaults, agents=agents)
     mcp = McpServers(options.mcp_servers)
     quota = Quota(options.max_sessions, options.max_sessions_per_key, options.max_idle)
     delegates = DelegationClient(watch, pool)
-    services = Services(pool, delegates, policy, mcp, shutdown=shutdown, quota=quota)
+    records = None
+    if options.records:
+        records = RecordWriter(options.records, keeps_sound=options.record_audio)
+    metrics = Metrics(secrets.key_names)
+    services = Services(pool, delegates, policy, mcp, metrics, shutdown, quota, records)
+    workers = Workers(_webrtc_setup(options, logs or LogOptions()))
     registry = CallRegistry(services, secrets, options.gateway_name)
     sockets, limiter = WebSocketRoutes(registry, watch), RequestLimiter(services)
 
@@ -76,35 +88,39 @@ def create_app(
     async def voices(_: Request) -> Response:
         return speech.voices(limiter)
 
-    async def realtime(socket: WebSocket) -> None:
-        if "call_id" in socket.query_params:
-            await socket.send_denial_response(await no_webrtc(socket))
-        else:
-            await sockets.realtime(socket)
-
     async def not_a_socket(request: Request) -> Response:
         """A browser hides why a socket was refused, so the SDK asks here."""
         registry.check_room(TALKER, credentials_of(request).owner)
-        return http_refusal(426, ErrorCode.WEBSOCKET_ONLY, "Open a WebSocket to this address.")
+        return http_refusal(
+            426, ErrorCode.UNSUPPORTED_TRANSPORT, "Open a WebSocket to this address."
+        )
 
-    async def no_webrtc(_: HTTPConnection) -> Response:
-        return http_refusal(400, ErrorCode.WEBSOCKET_ONLY, _USE_WEBSOCKET)
+    def close() -> None:
+        registry.close()
+        if records:
+            records.close()
 
     origins = allowed_origins(options)
     open_routes = [
         *probe_routes(services),
-        *studio_routes(pool, needs_key=bool(options.api_key)),
+        *studio_routes(pool, needs_key=bool(options.keys)),
     ]
     middleware = [
         # Outside authentication, so that a page can read why it was refused.
-        Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]),
+        Middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Location"],
+        ),
         Middleware(AuthMiddleware, options, secrets, {route.path for route in open_routes}),
     ]
     large = limits.SOCKET_MESSAGE_BYTES
     translate = partial(transcriptions.transcribe, translate=True)
     routes = [
         *open_routes,
-        *monitor_routes(services, registry, limiter),
+        *monitor_routes(services, registry, limiter, workers),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
         Route("/v1/audio/voices", voices),
@@ -114,17 +130,22 @@ def create_app(
         post("/v1/images/generations", partial(images.generate, limiter)),
         post("/v1/images/edits", partial(images.edit, limiter), large),
         WebSocketRoute("/v1/realtime/video", sockets.video),
-        WebSocketRoute("/v1/realtime", realtime),
+        WebSocketRoute("/v1/realtime", sockets.realtime),
         Route("/v1/realtime", not_a_socket),
-        WebSocketRoute("/v1/duplex", realtime),
+        WebSocketRoute("/v1/duplex", sockets.realtime),
         WebSocketRoute(MAGE_ROUTE, sockets.mage),
         *chat_routes(services, limiter),
         *secret_routes(secrets, pool, policy),
-        *(Route(path, no_webrtc, methods=["POST"]) for path in _WEBRTC_ROUTES),
+        *call_routes(registry, workers),
     ]
     handlers = dict.fromkeys((HTTPException, RequestError), _refuse)
     asgi = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
-    return App(asgi, lambda: registry.call_count + len(limiter.requests))
+    return App(asgi, lambda: registry.call_count + len(limiter.requests), close)
+
+
+def _webrtc_setup(options: ServerOptions, logs: LogOptions) -> Setup:
+    turn = options.turn_url, options.turn_username, options.turn_password
+    return Setup(logs, options.webrtc_address, options.webrtc_port_range, options.stun_url, *turn)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

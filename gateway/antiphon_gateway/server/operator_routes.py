@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from antiphon_gateway.api.limiter import RequestLimiter
 from antiphon_gateway.realtime.registry import CallRegistry
+from antiphon_gateway.realtime.webrtc_workers import Workers
 from antiphon_gateway.runtime.driver import Services
 
 
@@ -35,11 +36,15 @@ def probe_routes(services: Services) -> list[Route]:
 
 
 def monitor_routes(
-    services: Services, registry: CallRegistry, limiter: RequestLimiter
+    services: Services, registry: CallRegistry, limiter: RequestLimiter, workers: Workers
 ) -> list[Route]:
     metrics = services.metrics
     metrics.follow(services.engines)
     metrics.gauge("calls", "Open calls, with any that may resume", lambda: registry.call_count)
+    metrics.gauge("webrtc_peers", "WebRTC connections", lambda: workers.peer_count)
+    if records := services.records:
+        about = "Lines that could not be written to records, since the start"
+        metrics.gauge("lost_record_lines", about, lambda: records.lost_lines)
     metrics.gauge("tasks", "The gateway's asyncio tasks", lambda: len(asyncio.all_tasks()))
     metrics.gauge("requests", "HTTP requests, running or queued", lambda: len(limiter.requests))
     metrics.gauge("queued_requests", "HTTP requests that wait their turn", lambda: limiter.queued)

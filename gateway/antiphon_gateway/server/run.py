@@ -10,7 +10,7 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -39,13 +39,13 @@ def run(options: ServerOptions, watch: WatchOptions, log: LogOptions, source: So
     logs.configure(log)
     open_files.raise_limit()
     host = "127.0.0.1" if options.lan else options.host
-    if not (is_loopback(host) or options.api_key or options.no_auth):
+    if not (is_loopback(host) or options.keys or options.no_auth):
         raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
     with contextlib.ExitStack() as stack:
         port, on_lan = stack.enter_context(_listen(host, options.port)), None
         if options.lan:  # HTTPS is on the same port of another address
             on_lan = stack.enter_context(_listen(lan.lan_address(options.host), port.number))
-        _serve(options, watch, port, on_lan, source)
+        _serve(options, watch, log, port, on_lan, source)
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,15 @@ def _listen(host: str, port: int) -> Iterator[_Port]:
 
 
 class _FirstServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, shutdown: GracefulShutdown) -> None:
+    def __init__(
+        self, config: uvicorn.Config, shutdown: GracefulShutdown, close_app: Callable[[], None]
+    ) -> None:
         super().__init__(config)
-        self._shutdown = shutdown
+        self._shutdown, self._close_app = shutdown, close_app
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._close_app()  # before the sockets close, so that each record has the true reason
+        await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would close every socket at once. A second signal still has it do so.
@@ -132,19 +138,24 @@ def _main_config(app: Starlette, options: ServerOptions) -> uvicorn.Config:
 
 
 def _serve(
-    options: ServerOptions, watch: WatchOptions, port: _Port, on_lan: _Port | None, source: Source
+    options: ServerOptions,
+    watch: WatchOptions,
+    log: LogOptions,
+    port: _Port,
+    on_lan: _Port | None,
+    source: Source,
 ) -> None:
-    if on_lan and not options.no_auth:
-        options.api_key = options.api_key or [secrets.token_urlsafe(16)]
+    if on_lan and not (options.no_auth or options.keys):
+        options.api_key = [secrets.token_urlsafe(16)]
     secure = "s" if options.ssl_certfile else ""
     url = f"ws{secure}://{port.address}/v1/realtime"
     on_ready = partial(print, f"Antiphon is ready at {url}", flush=True)
     pool = EnginePool(options.served_model_name, on_ready, options.instructions)
     shutdown = GracefulShutdown(options.drain_timeout)
-    app, work_left = create_app(options, watch, pool, shutdown)
-    server = _FirstServer(_main_config(app, options), shutdown)
+    app, work_left, close_app = create_app(options, watch, pool, shutdown, log)
+    server = _FirstServer(_main_config(app, options), shutdown, close_app)
     others = list[tuple[uvicorn.Server, socket.socket]]()
-    key = f"#key={quote(options.api_key[0], safe='')}" if on_lan and options.api_key else ""
+    key = f"#key={quote(options.keys[0], safe='')}" if on_lan and options.keys else ""
     print(f"Starting at {url}; waiting for the engine to load and warm up.")
     print(f"The studio is at http{secure}://{port.address}/{key}", flush=True)
     if on_lan:

@@ -1,6 +1,7 @@
 """Checks API keys and client secrets, and each request's host and origin. Nothing else does."""
 
 import contextlib
+import dataclasses
 import ipaddress
 from collections.abc import Collection
 from secrets import token_hex
@@ -12,13 +13,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.options import ServerOptions
 from antiphon_gateway.web.client_secrets import SecretStore, digest
 from antiphon_gateway.web.errors import http_refusal
 from antiphon_protocol.errors import ErrorCode
 
 MAGE_ROUTE = "/v1/mage-vl/duplex"
-_SESSION_ROUTES = ("/v1/realtime", "/v1/duplex", "/v1/realtime/calls")  # all that a secret opens
+CALLS_ROUTE = "/v1/realtime/calls"
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # browsers cannot set headers on a WebSocket
 
 
@@ -26,12 +28,22 @@ class Credentials(NamedTuple):
     owner: int  # which of the API keys it came with, or its secret came from
     secret: str | None = None
     cache_salt: str = ""  # sessions share cached prompts only if they have the same
-    key_salt: str = ""  # for a secret, that of the key that made it
+    key_salt: str = ""  # that of the key, which a secret shares only for its own prompt
+    key_name: str = ""
+    resumes: str | None = None  # the session of a secret that is only for resuming
 
-    def may_resume(self, opener: "Credentials") -> bool:
-        """A key may resume the sessions of its secrets, but a secret only those that it opened."""
+    def policy(self, servers: Policy) -> Policy:
+        return dataclasses.replace(servers, cache_salt=self.cache_salt, key_name=self.key_name)
+
+    def for_stranger(self) -> "Credentials":
+        """Anyone may hold a secret or be a WebRTC peer, so such a session shares no cache."""
+        return self._replace(cache_salt=token_hex(16))
+
+    def may_resume(self, session_id: str, opener: "Credentials") -> bool:
+        """A key may resume the sessions of its secrets, but a secret only its own."""
         is_opener = digest(self.secret or "") == digest(opener.secret or "")
-        return self.owner == opener.owner and (self.secret is None or is_opener)
+        is_own = self.secret is None or is_opener or self.resumes == session_id
+        return self.owner == opener.owner and is_own
 
 
 def credentials_of(request: HTTPConnection) -> Credentials:
@@ -61,14 +73,14 @@ class AuthMiddleware:
     ) -> None:
         self._app, self._secrets, self._open_paths = app, secrets, open_paths
         # By digest, so that the time that a lookup takes tells nothing of any key.
-        self._owners = {digest(key): owner for owner, key in enumerate(options.api_key)}
+        self._owners = {digest(key): owner for owner, key in enumerate(options.keys)}
         self._origins = set(allowed_origins(options))
         # A public server cannot know its own names, unless it is told them.
         is_public = options.no_auth or not (options.lan or is_loopback(options.host))
         self._hosts = set(map(_host_name, options.allow_host or ["*"] * is_public))
         if options.lan:  # its link and its certificate are for this name
             self._hosts.add(options.host.lower())
-        self._takes_addresses = bool(options.api_key or options.no_auth)
+        self._takes_addresses = bool(options.keys or options.no_auth)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
@@ -109,15 +121,27 @@ class AuthMiddleware:
         return http_refusal(401, ErrorCode.INVALID_API_KEY, message)
 
     def _check_api_key(self, request: HTTPConnection) -> Credentials | None:
-        keys, salts = _keys(request), self._secrets.cache_salts
-        for key in keys if request.scope["path"] in _SESSION_ROUTES else ():
-            if (owner := self._secrets.owner(key)) is not None:
-                # Anyone may hold a secret, so what is said in its session is shared with no other.
-                return Credentials(owner, key, token_hex(16), salts[owner])
+        keys = _keys(request)
+        for key in keys if _takes_secrets(request) else ():
+            owner, resumes = self._secrets.resumed_by(key) or (self._secrets.owner(key), None)
+            if owner is not None:
+                return self._of_key(owner).for_stranger()._replace(secret=key, resumes=resumes)
         for key in keys:
             if (owner := self._owners.get(digest(key))) is not None:
-                return Credentials(owner, cache_salt=salts[owner])
-        return None if self._owners else Credentials(0, cache_salt=salts[0])
+                return self._of_key(owner)
+        return None if self._owners else self._of_key(0)
+
+    def _of_key(self, owner: int) -> Credentials:
+        salt = self._secrets.cache_salts[owner]
+        return Credentials(owner, None, salt, salt, self._secrets.key_names[owner])
+
+
+def _takes_secrets(request: HTTPConnection) -> bool:
+    """A secret opens a call, and can neither list calls nor join one."""
+    if request.scope["path"] == CALLS_ROUTE:
+        return request.scope.get("method") == "POST"
+    is_socket_route = request.scope["path"] in ("/v1/realtime", "/v1/duplex")
+    return is_socket_route and "call_id" not in request.query_params
 
 
 def _host_name(host: str) -> str:

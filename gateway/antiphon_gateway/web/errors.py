@@ -10,9 +10,11 @@ _STATUSES = {
     ErrorCode.FORBIDDEN_ORIGIN: 403,
     ErrorCode.MODEL_NOT_LOADED: 404,
     ErrorCode.NOT_FOUND: 404,
+    ErrorCode.UNKNOWN_CALL_ID: 404,
     ErrorCode.REQUEST_TIMEOUT: 408,
     ErrorCode.RATE_LIMITED: 429,
     ErrorCode.ENGINE_ERROR: 500,
+    ErrorCode.SERVER_ERROR: 500,
     ErrorCode.SERVER_FULL: 503,
     ErrorCode.ENGINE_UNAVAILABLE: 503,
 }

@@ -41,6 +41,7 @@ class Key(NamedTuple):
     address: str  # the client's, if it gave no id
     name: str
     cache_salt: str = ""  # the owner's
+    key_name: str = ""
 
 
 @dataclass(eq=False)
@@ -151,7 +152,9 @@ class TickSessions:
         if not (slot.session and slot.session.is_open):
             settings = updated(new_session(), {"output_modalities": ["text"], "watch": {}})
             self._policy.defaults.fill(settings, {})
-            policy = dataclasses.replace(self._policy, cache_salt=key.cache_salt)
+            policy = dataclasses.replace(
+                self._policy, cache_salt=key.cache_salt, key_name=key.key_name
+            )
             slot.session = HttpConversation(
                 settings, policy, self._services, WATCHER, lambda: self._tidy(key)
             )

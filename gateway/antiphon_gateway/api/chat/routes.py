@@ -102,4 +102,4 @@ def _key(request: Request, body: SessionBody) -> Key:
         raise RequestError(ErrorCode.TOO_LARGE, message, "session_id")
     address = request.client.host if request.client and name == "default" else ""
     credentials = credentials_of(request)
-    return Key(credentials.owner, address, name, credentials.cache_salt)
+    return Key(credentials.owner, address, name, credentials.cache_salt, credentials.key_name)

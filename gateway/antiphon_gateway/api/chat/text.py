@@ -1,6 +1,5 @@
 """Answers an ordinary chat request with one out-of-band response."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -48,7 +47,7 @@ async def answer(
         settings = _settings(body, request.data)
         await messages.read(body.messages)
         need = Need(talks=True, model=body.model)
-        policy = dataclasses.replace(_POLICY, cache_salt=credentials_of(request).cache_salt)
+        policy = credentials_of(request).policy(_POLICY)
         conversation = HttpConversation(settings, policy, services, need, lambda: None)
         request.exits.callback(conversation.end)
         options = ResponseOptions(conversation="none", input=messages.items)

@@ -38,6 +38,11 @@ class Route:
     needs_approval: bool
 
 
+# An agent's own tool has the events of an MCP one, since no client is to run it.
+END_CALL = Route("antiphon", "end_call", needs_approval=False)
+_ENDING = "The call will end after your next words. Say goodbye in one short sentence."
+
+
 @dataclass
 class _Call:
     entry: Entry
@@ -51,6 +56,7 @@ class Calls:
     def __init__(self, out: Outbox, history: History) -> None:
         self._out, self._history = out, history
         self._open: dict[str, _Call] = {}  # by item, oldest first
+        self._end_calls: list[str] = []
 
     def begin(self, reply: ResponseEvents, called: link.Called, route: Route) -> None:
         if len(self._open) >= limits.MCP_CALLS:
@@ -61,6 +67,10 @@ class Calls:
         )
         entry, output_index = reply.add_mcp_call(called, item)
         call = self._open[entry.id] = _Call(entry, item, reply.id, output_index)
+        if route is END_CALL:
+            self._out.emit(server.McpCallBegan(entry.id, output_index))
+            self._end_calls.append(entry.id)
+            return
         if request_id is None:
             self._run(call)
             return
@@ -69,6 +79,13 @@ class Calls:
         )
         self._history.add(asking := Entry(request_id, request))
         self._history.announce(asking)
+
+    def answer_end_call(self) -> bool:
+        """Gives any call of `END_CALL` its output. Returns whether there was one."""
+        answered, self._end_calls = self._end_calls, []
+        for item_id in filter(self._open.__contains__, answered):
+            self._ended(McpOutcome(item_id, _ENDING))
+        return bool(answered)
 
     def awaiting(self, answer: items.McpApprovalResponse) -> _Call:
         for call in self._open.values():

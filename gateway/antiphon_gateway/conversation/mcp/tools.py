@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from antiphon_gateway.conversation.mcp.calls import Calls, Route
+from antiphon_gateway.conversation.mcp.calls import END_CALL, Calls, Route
 from antiphon_gateway.conversation.mcp.listings import Listings
 from antiphon_gateway.conversation.state.history import History
 from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import functions, mcp_tools
 from antiphon_protocol import limits
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.session import FunctionChoice, McpChoice, Session
 
 _NAME_CHARS = 120  # leaves room for a number
+_END_CALL_PURPOSE = "Hang up, when the user says goodbye or asks to end the call."
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,9 @@ class Offer:
     routes: dict[str, Route] = field(default_factory=dict)  # by the name that the model calls
 
 
-def offer(settings: Session, listings: Listings) -> Offer:
+def offer(settings: Session, listings: Listings, *, may_end_call: bool = False) -> Offer:
     servers, choice = mcp_tools(settings), settings.tool_choice
-    if not servers or isinstance(choice, FunctionChoice):
+    if not (servers or may_end_call) or isinstance(choice, FunctionChoice):
         return Offer(settings)
     own = functions(settings)
     taken = {tool.name for tool in own}
@@ -39,6 +41,9 @@ def offer(settings: Session, listings: Listings) -> Offer:
             routes[name] = Route(declared.server_label, tool.name, asks)
             purpose = (tool.description or "")[: limits.TEXT_CHARS]
             tools.append({"name": name, "description": purpose, "parameters": tool.input_schema})
+    if may_end_call:
+        routes[name := _free_name(END_CALL.server, END_CALL.tool, taken)] = END_CALL
+        tools.append({"name": name, "description": _END_CALL_PURPOSE})
     if isinstance(choice, McpChoice):
         routes = {
             name: route
@@ -70,13 +75,13 @@ def check_labels(settings: Session, labels: Collection[str], root: str) -> None:
 
 
 class McpTools:
-    def __init__(self, out: Outbox, history: History, labels: Collection[str]) -> None:
-        self._labels = labels
+    def __init__(self, out: Outbox, history: History, policy: Policy) -> None:
+        self._policy = policy
         self._listings = Listings(out, history)
         self.calls = Calls(out, history)
 
     def check(self, settings: Session, root: str) -> None:
-        check_labels(settings, self._labels, root)
+        check_labels(settings, self._policy.mcp_servers, root)
 
     def list_tools(self, settings: Session) -> None:
         for declared in mcp_tools(settings):
@@ -88,4 +93,5 @@ class McpTools:
         return needed and any(map(self._listings.is_awaited, mcp_tools(settings)))
 
     def offer(self, settings: Session) -> Offer:
-        return offer(settings, self._listings)
+        agent = self._policy.agent_of(settings)
+        return offer(settings, self._listings, may_end_call=bool(agent and agent.may_end_call))

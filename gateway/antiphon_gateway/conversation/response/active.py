@@ -41,6 +41,7 @@ class ActiveResponse:
     resumption: Resumption | None = None  # if it goes on with a reply that a noise stopped
     job: GenerationJob | None = None  # None while a transcript is awaited
     routes: dict[str, Route] = field(default_factory=dict)  # of the job's tools that are MCP's
+    is_follow_up: bool = False  # an agent has begun it by itself, after a tool's output
     ended: bool = False
     gave_way: bool = False  # to the user, who did not mean to be rid of it
     error: RequestError | None = None

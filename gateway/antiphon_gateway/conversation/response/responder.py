@@ -13,7 +13,7 @@ from antiphon_gateway.conversation.response.active import ActiveResponse, Genera
 from antiphon_gateway.conversation.response.compaction import Compactor
 from antiphon_gateway.conversation.response.drafts import Drafts
 from antiphon_gateway.conversation.response.idle_timer import IdleTimer
-from antiphon_gateway.conversation.response.resumption import resumption_of
+from antiphon_gateway.conversation.response.resumption import Resumption, resumption_of
 from antiphon_gateway.conversation.state import engine_requests
 from antiphon_gateway.conversation.state.engine_requests import cannot_fit, context_of, frame_host
 from antiphon_gateway.conversation.state.history import ContextWindow, Entry, History
@@ -58,6 +58,10 @@ class Responder:
     @property
     def is_active(self) -> bool:
         return self._active is not None
+
+    @property
+    def latest_id(self) -> str | None:
+        return self._latest.reply.id if self._latest else None
 
     @property
     def has_responses(self) -> bool:
@@ -118,7 +122,7 @@ class Responder:
             raise RequestError(ErrorCode.RATE_LIMITED, message)
         if not aside:
             self.drop_remark(now)  # the client could not know that it would be in the way
-            if self._active and self._active.resumption:
+            if self._active and (self._active.resumption or self._active.is_follow_up):
                 self.interrupt("client_cancelled", now)
         if self._active and not aside:
             message = f"The conversation already has an active response: {self._active.reply.id}."
@@ -146,6 +150,20 @@ class Responder:
         response.reply.unprompted = True
         response.reply.frame = None if frame in self._history.shown else frame
         return response
+
+    def say(self, settings: Session, text: str, metadata: dict[str, str]) -> None:
+        """Speaks set words, as a reply of which nothing has been heard yet."""
+        settings = msgspec.structs.replace(settings, tool_choice="none", max_output_tokens="inf")
+        self._open(settings, metadata).resumption = Resumption([], text)
+
+    def follow_up(self, settings: Session) -> str:
+        """Opens a response that gives way to any that a client asks for. Returns its id."""
+        response = self._open(settings)
+        response.is_follow_up = True
+        return response.reply.id
+
+    def has_read(self, entry: Entry) -> bool:
+        return self._latest is not None and entry in self._latest.sources
 
     def drop_remark(self, now: float) -> None:
         if self._active and self._active.reply.unprompted:
@@ -247,7 +265,11 @@ class Responder:
     def _can_start(self, response: ActiveResponse, advise: _Adviser) -> bool:
         if response.awaited and response.awaited.is_busy:
             return False
-        if self._mcp.holds_up(response.reply.settings, own_tools=response.own_tools):
+        # An agent's caller may not be told when its tools have been listed, so it cannot wait.
+        needs_tools = response.own_tools or bool(
+            response.reply.settings.prompt and response.answers_history
+        )
+        if self._mcp.holds_up(response.reply.settings, own_tools=needs_tools):
             return False
         if response.job or not response.answers_history or response is not self._active:
             return response.job is None

@@ -1,19 +1,23 @@
 """Says what a conversation may do, by the server's options, its surface and its client secret."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
+from antiphon_gateway.conversation.state import agents as agent_rules
+from antiphon_gateway.conversation.state import settings as rules
 from antiphon_gateway.conversation.state.settings import Defaults, mcp_tools
-from antiphon_gateway.options import WatchOptions
+from antiphon_gateway.options import Agent, WatchOptions
+from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import items
+from antiphon_protocol.audio import AudioFormat
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.link import MintedPrompt
-from antiphon_protocol.session import McpApprovals, McpFilter, McpTool, Session
+from antiphon_protocol.session import AgentPrompt, McpApprovals, McpFilter, McpTool, Session
 
 _ONLY_TRANSCRIBES = "The client secret is only for transcription."
 
@@ -120,11 +124,51 @@ class Policy:
     minted: MintedPrompt | None = None
     defaults: Defaults = field(default_factory=Defaults)
     grant: Grant | None = None  # of the client secret that opened the session
+    agents: Mapping[str, Agent] = field(default_factory=dict)
+    key_name: str = ""
+    fixed_format: AudioFormat | None = None  # of sound both ways, where the transport decides it
+
+    def for_key(self) -> "Policy":
+        kept = {n: a for n, a in self.agents.items() if a.keys is None or self.key_name in a.keys}
+        return replace(self, agents=kept)
 
     def granted(self, grant: Grant) -> "Policy":
-        """Returns the policy for a secret's session, which is not even told of other servers."""
+        """Returns the policy for a stranger, who is not even told of other servers or of agents."""
         labels = tuple(label for label in self.mcp_servers if label in grant.servers)
-        return replace(self, grant=grant, mcp_servers=labels)
+        return replace(self, grant=grant, mcp_servers=labels, agents={})
+
+    def agent_of(self, settings: Session) -> Agent | None:
+        return self.agents.get(settings.prompt.id) if settings.prompt else None
+
+    def updated(self, before: Session, patch: Json) -> Session:
+        """Returns the settings after an update. Any agent that it picks is applied first."""
+        agent = None if "prompt" in patch else self.agent_of(before)
+        if patch.get("prompt") is not None:
+            prompt = converted(patch["prompt"], AgentPrompt, "session.prompt")
+            agent = self._agent(prompt.id)
+            before = self._merged(before, agent_rules.settings_of(agent, prompt))
+        patch = agent_rules.laid_over(agent, patch) if agent else patch
+        return self.confined(self._merged(before, patch))
+
+    def confined(self, settings: Session, root: str = "session") -> Session:
+        if format := self.fixed_format:
+            settings.audio.input.format = settings.audio.output.format = format
+        return self.grant.confine(settings, root) if self.grant else settings
+
+    def _merged(self, before: Session, patch: Json) -> Session:
+        settings = rules.updated(before, patch)
+        self.defaults.fill(settings, patch, before)
+        return settings
+
+    def _agent(self, name: str) -> Agent:
+        if name in self.agents:
+            return self.agents[name]
+        cause = f"There is no agent {name!r}; this key has {', '.join(self.agents) or 'none'}."
+        if self.grant:
+            cause = "Only an API key picks an agent, as it makes the secret or posts the offer."
+        raise RequestError(
+            ErrorCode.UNKNOWN_AGENT, f"session.prompt.id: {cause}", "session.prompt.id"
+        )
 
     @property
     def delegates(self) -> list[str]:

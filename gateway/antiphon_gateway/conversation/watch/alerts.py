@@ -81,6 +81,9 @@ class EdgeDetector:
         """Notes the gate's last words. After a silence, the same words would be news again."""
         self._last_text = text
 
+    def state(self) -> tuple[bool, list[float], str]:
+        return self.is_new, list(self._quiet), self._last_text
+
     def has_cooled(self, ms: float, cooldown_ms: int) -> bool:
         return self._fired_ms is None or not 0 <= ms - self._fired_ms < cooldown_ms
 
@@ -99,6 +102,15 @@ class _Standing:
     question: link.Question | None = None
     withdrawn: bool = False
     narrated: bytes = b""  # the look of the scene last spoken of
+
+
+@dataclass
+class AlertState:
+    request: str
+    withdrawn: bool
+    is_new: bool
+    quiet: list[float]
+    last_text: str
 
 
 class AlertPolicy:
@@ -158,6 +170,19 @@ class AlertPolicy:
             self._fired.extend(filter(None, [frame.label]))
         self._out.emit(decision)
         return remark
+
+    def state(self, *, has_untold_news: bool) -> AlertState:
+        """A thing that lasts is not told of again after a restore, unless its remark was lost."""
+        is_new, quiet, last_text = self._edges.state()
+        if has_untold_news:
+            is_new, last_text = True, ""
+        return AlertState(self.standing.request, self.standing.withdrawn, is_new, quiet, last_text)
+
+    def restore(self, state: AlertState) -> None:
+        if state.request or state.withdrawn:
+            self.adopt(state.request)
+        quiet = deque(state.quiet, _USUAL_SCORES)
+        self._edges = EdgeDetector(quiet, state.is_new, None, state.last_text)
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns what undoes everything from here on."""

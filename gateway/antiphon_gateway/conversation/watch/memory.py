@@ -7,7 +7,10 @@ striking notes of the one before it, word for word, so nothing is made up on the
 import re
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.state.history import Entry
 from antiphon_protocol import limits
@@ -71,6 +74,19 @@ class Question:
     seconds: float
     text: str
     answers: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_ANSWERS))
+
+
+_Spans = Annotated[list[_Span], Meta(max_length=limits.ITEMS)]
+
+
+class MemoryState(Struct):
+    blocks: _Spans
+    summaries: _Spans
+    closed: _Spans
+    open: _Span
+    in_chunk: int
+    frame_count: int
+    questions: list[tuple[float, str, list[tuple[float, str]]]]
 
 
 class SceneMemory:
@@ -144,6 +160,25 @@ class SceneMemory:
             "\n\n".join(f"<{block.range}>\n{block.text}" for block in self._blocks),
             [ChunkSummary(span.index, span.range, span.text) for span in self._summaries],
         )
+
+    def state(self) -> MemoryState:
+        """Returns it as plain data, less the notes that have yet to be written."""
+
+        def written(span: _Span) -> _Span:
+            return replace(span, notes=[replace(n, picture=None) for n in span.notes if n.text])
+
+        blocks, summaries, closed = (
+            list(map(written, tier)) for tier in (self._blocks, self._summaries, self._closed)
+        )
+        questions = [(each.seconds, each.text, list(each.answers)) for each in self.questions]
+        counts = self._in_chunk, self.frame_count
+        return MemoryState(blocks, summaries, closed, written(self._open), *counts, questions)
+
+    def restore(self, state: MemoryState) -> None:
+        self._blocks, self._summaries, self._closed = state.blocks, state.summaries, state.closed
+        self._open, self._in_chunk, self.frame_count = state.open, state.in_chunk, state.frame_count
+        for seconds, text, answers in state.questions:
+            self.questions.append(Question(seconds, text, deque(answers, _ANSWERS)))
 
     def _add(self, note: FrameNote) -> None:
         if not self._takes_notes:

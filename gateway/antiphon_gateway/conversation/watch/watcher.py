@@ -10,11 +10,11 @@ from antiphon_gateway.conversation.response.responder import Responder
 from antiphon_gateway.conversation.state.history import Entry, History, unsaid
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.alerts import AlertPolicy
+from antiphon_gateway.conversation.watch.alerts import AlertPolicy, AlertState
 from antiphon_gateway.conversation.watch.captioner import FrameCaptioner
 from antiphon_gateway.conversation.watch.delegation import DelegationOutcome, Delegations
 from antiphon_gateway.conversation.watch.gate_job import Finding, GateJob
-from antiphon_gateway.conversation.watch.memory import SceneMemory, as_prompt
+from antiphon_gateway.conversation.watch.memory import MemoryState, SceneMemory, as_prompt
 from antiphon_gateway.conversation.watch.remarks import Remark, RemarkQueue
 from antiphon_gateway.conversation.watch.requests import WatchRequests
 from antiphon_protocol import link
@@ -40,6 +40,15 @@ class _Tick:
     undo: Callable[[], None]
     query_before: str
     failed: bool = False
+
+
+@dataclass
+class WatchState:
+    query: str
+    configured: str | None
+    origin_ms: float | None
+    alerts: AlertState
+    memory: MemoryState
 
 
 class Watcher:
@@ -79,6 +88,18 @@ class Watcher:
         frames = [*self._media.arrived, *(self._tick.frames if self._tick else ())]
         held = [each.picture for each in (*frames, *self._scene_memory.unwritten)]
         return [*held, *self._gate_job.pictures, *self._remarks.pictures]
+
+    def state(self) -> WatchState:
+        alerts = self._alerts.state(has_untold_news=not self._remarks.is_idle)
+        query, memory = self._watch_requests.query, self._scene_memory.state()
+        return WatchState(query, self._configured, self._origin_ms, alerts, memory)
+
+    def restore(self, state: WatchState) -> None:
+        self._watch_requests.query, self._configured = state.query, state.configured
+        self._origin_ms = state.origin_ms
+        self._alerts.restore(state.alerts)
+        self._scene_memory.restore(state.memory)
+        self._watch_requests.pass_over(self._history)
 
     def tick(self, frame_count: int, query: str | None) -> None:
         frames = self._media.take_frames()
