@@ -6,20 +6,23 @@ import { newId } from './frames.js'
 import { openMicrophone } from './microphone.js'
 import { RATE } from './pcm.js'
 import { Playback } from './playback.js'
+import { RemoteSpeaker } from './remote-speaker.js'
 import { Speaker } from './speaker.js'
 import { Tools } from './tools.js'
 import { Videos } from './videos.js'
+import { WebRtc } from './webrtc.js'
 
 /** @implements {Api.Call} */
 export class Call {
   /** @type {Api.Settings} */ settings = {}
-  /** @type {Speaker | undefined} */ speaker
+  /** @type {Speaker | RemoteSpeaker | undefined} */ speaker
   /** @type {Set<(event: Api.AnyEvent) => void>} */ #listeners = new Set()
   /** @type {(() => void)[]} */ #cleanUps = []
   /** @type {AudioContext | undefined} */ #context
   /** @type {Playback | undefined} */ #playback
   /** @type {Api.Microphone | undefined} */ #microphone
   /** @type {Api.Camera | undefined} */ #camera
+  /** @type {WebRtc | undefined} */ #webRtc
   #closing = new AntiphonError('closed', 'The call has been closed.')
   #cancelId = newId()
   #tools = new Tools(this)
@@ -30,11 +33,18 @@ export class Call {
   constructor(options) {
     this.#context = options.audioContext
     this.#tools.declared = options.settings?.tools
-    if (options.speaker ?? 'AudioContext' in globalThis) {
+    const { transport = 'websocket', speaker: plays = 'AudioContext' in globalThis } = options
+    if (transport === 'webrtc') {
+      const speaker = plays ? new RemoteSpeaker(this.#audio()) : undefined
+      this.speaker = speaker
+      this.#webRtc = new WebRtc(options, (stream) => speaker?.play(stream))
+    } else if (transport !== 'websocket') {
+      throw new AntiphonError('invalid_value', "transport: Expected 'websocket' or 'webrtc'.")
+    } else if (plays) {
       this.speaker = new Speaker(this.#audio())
       this.#playback = new Playback(this.speaker, this, (event) => this.#emit(event))
     }
-    this.#connection = new Connection(options, (event) => this.#see(event))
+    this.#connection = new Connection(options, (event) => this.#see(event), this.#webRtc)
     this.ready = this.next('state').then(({ state }) => {
       if (state === 'closed') throw this.#closing
     })
@@ -98,6 +108,7 @@ export class Call {
   interrupt() {
     // Sent even if none is known to be active, since one may be on its way.
     this.send({ type: 'response.cancel', event_id: this.#cancelId })
+    if (this.#webRtc) this.send({ type: 'output_audio_buffer.clear' })
     this.#playback?.stop()
   }
 
@@ -130,18 +141,25 @@ export class Call {
   async startMicrophone(options = {}) {
     // What is said while the models load would be answered long after.
     const send = (/** @type {Int16Array} */ pcm) => {
-      if (this.state !== 'connecting') this.appendAudio(pcm)
+      if (this.state !== 'connecting' && !this.#webRtc) this.appendAudio(pcm)
     }
     const stopped = (/** @type {Api.Microphone} */ microphone) => {
-      if (this.#microphone === microphone) this.#microphone = undefined
+      if (this.#microphone !== microphone) return
+      this.#microphone = undefined
+      this.#webRtc?.useMicrophone(undefined)
+    }
+    const muteChanged = (/** @type {Api.Microphone} */ microphone) => {
+      if (this.#microphone === microphone) this.#webRtc?.mute(microphone.muted)
     }
     const microphone = await this.#device(() =>
-      openMicrophone(this.#audio(), options, send, stopped),
+      openMicrophone(this.#audio(), options, send, stopped, muteChanged),
     )
     // A change of device must not undo a mute, even one that came while the device was opening.
     microphone.muted = options.muted ?? this.#microphone?.muted ?? false
     this.#microphone?.stop()
     this.#microphone = microphone
+    this.#webRtc?.useMicrophone(microphone.stream)
+    muteChanged(microphone)
     return microphone
   }
 
@@ -227,9 +245,13 @@ export class Call {
       for (const cleanUp of this.#cleanUps) cleanUp()
     }
     this.#playback?.see(event)
+    if (this.speaker instanceof RemoteSpeaker) this.speaker.see(event)
     this.#videos.see(event)
     if (!this.#tools.see(event)) this.#emit(event)
     if (event.type === 'response.done') this.#alert(event.response)
+    if (event.type === 'conversation.item.truncated' && this.#webRtc) {
+      this.#emit({ type: 'interrupted', item_id: event.item_id, heard_ms: event.audio_end_ms })
+    }
   }
 
   /** @param {Api.Response} response */

@@ -18,12 +18,18 @@ export function pack(event) {
 
 /** @param {string | ArrayBuffer} data */
 export function unpack(data) {
-  if (typeof data === 'string') return JSON.parse(data)
+  if (typeof data === 'string') return withBytes(JSON.parse(data))
   const end = 4 + new DataView(data).getUint32(0)
   const event = JSON.parse(new TextDecoder().decode(data.slice(4, end)))
   const field = MEDIA_FIELDS.find((name) => event[name] === '')
   if (field) event[field] = new Uint8Array(data.slice(end))
   return event
+}
+
+/** A data channel carries video as base64. @param {{ video?: unknown }} event */
+function withBytes(event) {
+  if (typeof event.video !== 'string') return event
+  return { ...event, video: Uint8Array.from(atob(event.video), (each) => each.charCodeAt(0)) }
 }
 
 export const newId = () => `event_${Math.random().toString(36).slice(2)}${Date.now().toString(36)}`

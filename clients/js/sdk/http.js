@@ -22,10 +22,10 @@ export async function createSecret({ url, apiKey, settings, seconds }) {
 
 /**
  * A browser does not say why a socket was refused, so the same route is asked over HTTP.
- * @param {string | URL} address @param {string | undefined} secret
+ * @param {string | URL} address @param {string | undefined} secret @param {string} link
  * @returns {Promise<AntiphonError>}
  */
-export async function whyRefused(address, secret) {
+export async function whyRefused(address, secret, link) {
   const url = realtimeUrl(address, 'http')
   // First with no secret: with one, the browser would hide a refusal of the page's origin.
   let error = await request(url).catch((error) => error)
@@ -33,7 +33,7 @@ export async function whyRefused(address, secret) {
     error = await request(url, secret).catch((error) => error)
   }
   const isOpen = !(error instanceof AntiphonError) || error.code === 'unsupported_transport'
-  return isOpen ? new AntiphonError('unreachable', `No WebSocket gets through to ${url}.`) : error
+  return isOpen ? new AntiphonError('unreachable', `No ${link} gets through to ${url}.`) : error
 }
 
 /** @param {URL} url @param {string} [key] @param {object} [body] */

@@ -6,9 +6,10 @@ import { levelOf, RATE, Resampler, toPcm } from './pcm.js'
  * @param {AudioContext} context @param {MicrophoneOptions} options
  * @param {(pcm: Int16Array) => void} send
  * @param {(microphone: Microphone) => void} stopped Is called by `stop()`, but not when the device goes.
+ * @param {(microphone: Microphone) => void} muteChanged
  * @returns {Promise<Microphone>}
  */
-export async function openMicrophone(context, options, send, stopped) {
+export async function openMicrophone(context, options, send, stopped, muteChanged) {
   const { deviceId, muted = false, workletUrl = new URL('./worklet.js', import.meta.url) } = options
   const audio = { deviceId, echoCancellation: true, noiseSuppression: true, channelCount: 1 }
   const stream = options.stream ?? (await mediaDevices().getUserMedia({ audio }))
@@ -31,8 +32,15 @@ export async function openMicrophone(context, options, send, stopped) {
       microphone.level = 0
       release()
     }
+    let isMuted = muted
     const microphone = {
-      muted,
+      get muted() {
+        return isMuted
+      },
+      set muted(value) {
+        isMuted = value
+        muteChanged(microphone)
+      },
       stream,
       level: 0,
       stop() {

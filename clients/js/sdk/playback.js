@@ -1,5 +1,6 @@
 /** @import { AnyEvent, Call } from '../types/index.js' */
 /** @import { Speaker } from './speaker.js' */
+import { RATE } from './pcm.js'
 
 const KEPT_MARKS = 4000
 
@@ -42,6 +43,12 @@ export class Playback {
   see(event) {
     const detection = this.#call.settings.audio?.input?.turn_detection
     switch (event.type) {
+      case 'restored':
+        // The server's audio clock begins again, and it has no item of a lost reply to truncate.
+        this.#marks = []
+        this.#sentMs = (1000 * event.resent_bytes) / 2 / RATE
+        if (event.lost_response_ids.includes(this.#responseId)) this.#speaker.stop()
+        break
       case 'response.created':
         // One that is out of band has no item to truncate, and is left to the program.
         if (event.response.conversation_id) this.#responseId = event.response.id

@@ -13,6 +13,10 @@ export interface Settings {
     output?: { voice?: string; speed?: number }
   }
   tools?: { type: string; name?: string; [field: string]: unknown }[]
+  /** One of the server's agents. */
+  prompt?: { id: string; variables?: Record<string, string> } | null
+  /** For the call's record, and the list of calls. */
+  metadata?: Record<string, string>
   timings?: boolean
   watch?: Watch | null
   [other: string]: unknown
@@ -95,6 +99,8 @@ interface ServerFields {
   'input_audio_buffer.committed': OfItem & { previous_item_id: string | null }
   'input_audio_buffer.cleared': object
   'input_audio_buffer.timeout_triggered': OfItem & { audio_start_ms: number; audio_end_ms: number }
+  'output_audio_buffer.started': { response_id: string }
+  'output_audio_buffer.stopped': { response_id: string }
   'output_audio_buffer.cleared': { response_id: string }
   'input_video_buffer.cleared': object
   'conversation.item.added': Placed
@@ -174,7 +180,9 @@ interface LocalFields {
   state: { state: State; error?: Error & { code: string } }
   /** A reply's sound was stopped, and the server has been told how much was heard. */
   interrupted: OfItem & { heard_ms: number }
-  /** From the end of the user's speech, or from `respond()`, to the reply's first sound. */
+  /** The gateway was lost, and the call has gone on from a snapshot. */
+  restored: { lost_response_ids: string[]; resent_bytes: number }
+  /** From the end of the user's speech, or from `respond()`, to the first sound. Not on WebRTC. */
   wait: { response_id: string; ms: number }
   /** A watch has made a remark. */
   alert: { text: string; score: number; timestamp_ms: number }

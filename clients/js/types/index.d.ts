@@ -8,6 +8,10 @@ export interface ConnectOptions {
   /** A client secret from `createSecret`, or a function that fetches one. Never the API key. */
   secret?: string | (() => string | Promise<string>)
   settings?: Settings
+  /** `websocket` by default. With `webrtc` the sound goes as Opus, and the server plays it. */
+  transport?: 'websocket' | 'webrtc'
+  /** STUN and TURN servers for WebRTC. By default there are none. */
+  iceServers?: RTCIceServer[]
   /** False leaves replies unplayed. True by default where there is Web Audio. */
   speaker?: boolean
   /** To share one with the rest of the page. The SDK closes only one that it made. */

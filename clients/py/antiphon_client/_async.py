@@ -87,9 +87,13 @@ class AsyncSession:
 
     async def use_tools(self, *functions: Callable[..., Any]) -> None:
         """Offer these as the session's tools. Their calls are run, and their results answered."""
-        tools = {tool.name: tool for tool in map(Function, functions)}
-        self._tools.functions |= tools  # a response under way may still call an earlier one
-        await self.update(tools=[tool.declaration() for tool in tools.values()])
+        self.answer_tools(*functions)
+        await self.update(tools=[Function(each).declaration() for each in functions])
+
+    def answer_tools(self, *functions: Callable[..., Any]) -> None:
+        """Run the calls of these tools, which the session has already, as an agent's has."""
+        # They join the earlier ones, which a response under way may still call.
+        self._tools.functions |= {tool.name: tool for tool in map(Function, functions)}
 
     async def append_audio(self, pcm: bytes) -> None:
         await self.send(client.AudioAppend(pcm))
@@ -134,16 +138,24 @@ class AsyncSession:
 
 @contextlib.asynccontextmanager
 async def connect(
-    url: str = DEFAULT_URL, *, api_key: str | None = None, resume: bool = True
+    url: str = DEFAULT_URL,
+    *,
+    api_key: str | None = None,
+    resume: bool = True,
+    call_id: str | None = None,
 ) -> AsyncIterator[AsyncSession]:
     """Open a session. `url` is the server's, with or without `/v1` or `/v1/realtime`.
 
     With `resume`, a dropped socket is replaced, and no event is lost or repeated either way.
+    The session also outlives its gateway, at the cost of the response in flight.
+    With `call_id`, it joins that call as its back end, and is not resumed.
     """
-    socket = await _open(url, api_key)
+    resume = resume and call_id is None
+    query = "snapshots=1" if resume else "" if call_id is None else f"call_id={quote(call_id)}"
+    socket = await _open(url, api_key, query)
     # A proxy routes by the id, to the gateway that holds the session.
     connection = Connection(
-        socket, lambda id: _open(url, api_key, f"resume=1&session_id={quote(id)}")
+        socket, lambda id, secret: _open(url, secret or api_key, f"resume=1&session_id={quote(id)}")
     )
     transcribes = "intent=transcription" in urlsplit(url).query
     session = AsyncSession(connection, "transcription" if transcribes else "realtime")

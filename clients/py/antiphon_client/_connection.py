@@ -1,4 +1,4 @@
-"""Carries events in both directions, and resumes the session when its socket drops."""
+"""Carries events in both directions, and resumes the session when its socket or gateway is lost."""
 
 import asyncio
 import contextlib
@@ -8,20 +8,28 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 import websockets
+from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection
 
 from antiphon_client._decoding import known_event
 from antiphon_protocol import client_events as client
 from antiphon_protocol import frames, limits
 from antiphon_protocol import server_events as server
+from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.ids import new_id
+from antiphon_protocol.items import Response
 
 _HEARTBEAT_SECONDS = 2.0
 _DEAD_SECONDS = 15.0  # with no answer to a heartbeat
 _RESUME_SECONDS = limits.RESUME_GRACE_SECONDS
 _CLOSE_SECONDS = 5.0
 _KEPT_BYTES = 64 * limits.MIB
-_MEANT_CLOSES = (1000, 1008, 1009, 1012, 1013)
+_MEANT_CLOSES = (1000, 1008, 1009, 1013)
+_RESTARTING = 1012
+_BUSY = (ErrorCode.SERVER_FULL, ErrorCode.RATE_LIMITED)
+_LOST = {"type": "server_error", "code": "server_error", "message": "The server was restarted."}
+
+Reopen = Callable[[str, str | None], Awaitable[ClientConnection]]  # takes an id, and any new secret
 
 
 class ConnectionFailed(ConnectionError):
@@ -34,9 +42,7 @@ class _Envelope(msgspec.Struct):
 
 
 class Connection:
-    def __init__(
-        self, socket: ClientConnection, reopen: Callable[[str], Awaitable[ClientConnection]]
-    ) -> None:
+    def __init__(self, socket: ClientConnection, reopen: Reopen) -> None:
         self._socket, self._reopen = socket, reopen
         self._session_id = self._token = ""
         self._asking: str | None = None  # the id of the event that asks for a resumable session
@@ -47,6 +53,11 @@ class Connection:
         self._writing = asyncio.Lock()
         self._failure: ConnectionFailed | None = None
         self._catch_up: asyncio.Task[None] | None = None
+        self._snapshot = self._snapshot_parts = ""
+        self._secret: str | None = None  # that came with it
+        self._has_snapshot = asyncio.Event()  # a new one, which the server must be told of
+        self._responses: dict[str, Response] = {}  # that are under way
+        self._lost_responses: deque[Response] = deque()
 
     async def ask_to_be_resumable(self) -> None:
         self._asking = new_id("event")
@@ -73,6 +84,9 @@ class Connection:
     async def receive(self) -> server.ServerEvent:
         """Returns the next event, to one reader. Types unknown to this client are skipped."""
         while True:
+            if self._lost_responses:
+                failed = {"status": "failed", "status_details": {"type": "failed", "error": _LOST}}
+                return server.ResponseDone(replace(self._lost_responses.popleft(), **failed))
             try:
                 async with asyncio.timeout(_DEAD_SECONDS if self._token else None):
                     data = await self._socket.recv(decode=False)
@@ -83,12 +97,19 @@ class Connection:
                     return event
 
     async def keep_alive(self) -> None:
+        beats_at = time.monotonic() + _HEARTBEAT_SECONDS
         while True:
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(beats_at - time.monotonic()):
+                    await self._has_snapshot.wait()  # no tool runs until the server knows
+            self._has_snapshot.clear()
+            if beats := time.monotonic() >= beats_at:
+                beats_at = time.monotonic() + _HEARTBEAT_SECONDS
             if self._token:
                 with contextlib.suppress(ConnectionFailed):
                     await self.send(client.SessionEventAck(self._last_seen))
-                    await self.send(client.SessionHeartbeat())
+                    if beats:
+                        await self.send(client.SessionHeartbeat())
 
     async def close(self) -> None:
         """Closes the connection, on which nothing may still be receiving."""
@@ -129,6 +150,17 @@ class Connection:
             case server.SessionHeartbeatAck():
                 self._forget(event.client_event_count)
                 return None
+            case server.SessionSnapshot():
+                self._snapshot_parts += event.data
+                if not event.more:
+                    self._snapshot, self._snapshot_parts = self._snapshot_parts, ""
+                    self._secret = event.secret
+                    self._has_snapshot.set()
+                return None
+            case server.ResponseCreated():
+                self._responses[event.response.id] = event.response
+            case server.ResponseDone():
+                self._responses.pop(event.response.id, None)
             case server.SessionReplaced() | server.SessionClosed() | server.SessionExpired():
                 self._token = ""
         if self._asking and isinstance(event, server.SessionUpdated):  # ours was the first update
@@ -151,6 +183,8 @@ class Connection:
 
     def _can_resume(self, error: Exception) -> bool:
         frame = error.rcvd if isinstance(error, websockets.ConnectionClosed) else None
+        if frame and frame.code == _RESTARTING:
+            return bool(self._token and self._snapshot)
         return bool(self._token) and not (frame and frame.code in _MEANT_CLOSES)
 
     async def _recover(self, error: Exception) -> None:
@@ -158,7 +192,12 @@ class Connection:
         self._socket.transport.abort()
         if self._can_resume(error):
             request = client.SessionResume(
-                self._session_id, self._token, self._last_seen, event_id=new_id("event")
+                self._session_id,
+                self._token,
+                self._last_seen,
+                self._snapshot or None,
+                self._dropped,
+                event_id=new_id("event"),
             )
             give_up, delay = time.monotonic() + _RESUME_SECONDS, 0.05
             while time.monotonic() < give_up:
@@ -174,7 +213,7 @@ class Connection:
     async def _resume(self, request: client.SessionResume) -> str | None:
         """Returns why the session is lost, if it is."""
         try:
-            socket = await self._reopen(request.session_id)
+            socket = await self._reopen(request.session_id, self._secret)
         except ConnectionFailed as error:
             refusal = error.__cause__
             if isinstance(refusal, websockets.InvalidStatus) and refusal.response.status_code < 500:
@@ -184,6 +223,8 @@ class Connection:
             async with asyncio.timeout(limits.FIRST_EVENT_SECONDS):
                 await socket.send(msgspec.json.encode(request), text=True)
                 answer = known_event(await socket.recv(decode=False))
+            if isinstance(answer, server.Error) and answer.error.code in _BUSY:
+                raise ConnectionFailed(answer.error.message)  # so that it is tried again
             if isinstance(answer, server.Error):
                 return answer.error.message
             if not isinstance(answer, server.SessionResumed):
@@ -194,6 +235,9 @@ class Connection:
         finally:
             if socket is not self._socket:
                 socket.transport.abort()
+        if answer.restored:
+            self._lost_responses += self._responses.values()
+            self._responses, self._snapshot_parts = {}, ""
         self._written = answer.client_event_count
         self._catch_up = asyncio.create_task(self._send_again())
         return None

@@ -26,6 +26,7 @@ class TalkOptions(Struct, kw_only=True):
         None
     )
     instructions: Annotated[str | None, unless("draw", "the system prompt")] = None
+    agent: Annotated[str | None, unless("draw", "one of the server's agents, to talk to")] = None
     silence_ms: Annotated[int, about("the silence that ends a turn", ge=0, le=60_000)] = 500
     loudspeaker: Annotated[bool, about("mute the microphone while an answer plays")] = False
     draw: Annotated[str | None, about("generate video of this; what you say steers it")] = None

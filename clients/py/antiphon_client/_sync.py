@@ -56,6 +56,10 @@ class Session:
     steer = _blocking(AsyncSession.steer)
     stop_video = _blocking(AsyncSession.stop_video)
 
+    def answer_tools(self, *functions: Callable[..., Any]) -> None:
+        """Run the calls of these tools, which the session has already, as an agent's has."""
+        self._session.answer_tools(*functions)
+
     def receive(self, timeout: float | None = None) -> ServerEvent:
         """Return the next event, or raise `TimeoutError` if none comes in `timeout` seconds."""
 
@@ -73,10 +77,16 @@ class Session:
 
 @contextlib.contextmanager
 def connect_sync(
-    url: str = DEFAULT_URL, *, api_key: str | None = None, resume: bool = True
+    url: str = DEFAULT_URL,
+    *,
+    api_key: str | None = None,
+    resume: bool = True,
+    call_id: str | None = None,
 ) -> Iterator[Session]:
     with _loop_in_thread() as (loop, stack):
-        opening = stack.enter_async_context(connect(url, api_key=api_key, resume=resume))
+        opening = stack.enter_async_context(
+            connect(url, api_key=api_key, resume=resume, call_id=call_id)
+        )
         yield Session(_wait(loop, opening), loop)
 
 

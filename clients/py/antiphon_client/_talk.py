@@ -15,6 +15,7 @@ from antiphon_client.internal.files import BYTES_A_SECOND, audio_writer, read_au
 from antiphon_client.internal.pacing import paced, spoken, until_first
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.items import McpCall
 
 _FRAMES_WITH_TEXT = 3
 
@@ -53,7 +54,7 @@ class _Call:
         self._speaker, self._save = speaker, save
         self._updated, self._idle = asyncio.Event(), asyncio.Event()
         self._pending = 0  # transcripts and responses under way
-        self._answered = False
+        self._answered = self._awaits_follow_up = False
         # When the input's first sample would have been, had none been late.
         self._stream_start = 0.0
         self._asked_at = 0.0
@@ -64,7 +65,10 @@ class _Call:
         options, session = self._options, self._session
         vad = {"type": "server_vad", "silence_duration_ms": options.silence_ms}
         heard = {"transcription": {"model": "whisper-1"}, "turn_detection": vad}
-        await self._round_trip(instructions=options.instructions, audio={"input": heard})
+        prompt = {"id": options.agent} if options.agent else None
+        await self._round_trip(
+            prompt=prompt, instructions=options.instructions, audio={"input": heard}
+        )
         if options.text is not None:
             self._display.user(options.text)
             spread = frames[:: -max(1, len(frames) // _FRAMES_WITH_TEXT)][:_FRAMES_WITH_TEXT][::-1]
@@ -104,6 +108,8 @@ class _Call:
                 case server.SpeechStopped():
                     speech_ms = event.audio_end_ms - self._options.silence_ms
                     self._asked_at = self._stream_start + speech_ms / 1000
+                case server.ResponseCreated() if self._awaits_follow_up:
+                    self._awaits_follow_up = False
                 case server.AudioCommitted() | server.ResponseCreated():
                     self._pending += 1
                 case server.TranscriptionDelta():
@@ -120,6 +126,9 @@ class _Call:
                     self._play(event)
                 case server.ResponseDone():
                     self._response_done(event)
+                case server.SessionClosed():  # by the agent, or by a back end
+                    self._display.note("The call has been ended.")
+                    return
         raise CommandError("The server ended the session.")
 
     def _play(self, event: server.AudioDelta) -> None:
@@ -137,10 +146,16 @@ class _Call:
         if status == "failed":
             self._display.note("The response failed.")
             raise CommandError(details["error"]["message"])
-        notes = [] if self._wait is None else [f"waited {self._wait * 1000:.0f} ms"]
+        if any(isinstance(item, McpCall) for item in event.response.output):
+            self._awaits_follow_up = True  # only an agent has such tools here, and it answers next
+            return
+        is_greeting = "antiphon_agent" in (event.response.metadata or {})
+        self._wait = None if is_greeting else self._wait
+        notes = ["greeting"] * is_greeting
+        notes += [] if self._wait is None else [f"waited {self._wait * 1000:.0f} ms"]
         notes += {"cancelled": ["interrupted"], "incomplete": ["cut short"]}.get(status, [])
         self._display.note(f"({', '.join(notes) or 'no answer'})")
-        self._wait, self._answered = None, True
+        self._wait, self._answered = None, self._answered or not is_greeting
         self._settled()
 
     def _settled(self) -> None:
