@@ -12,6 +12,7 @@ _STUDIES = [
     "browser",
     "context",
     "decode",
+    "disclosure",
     "drawing",
     "failover",
     "gate",
@@ -22,6 +23,7 @@ _STUDIES = [
     "soak",
     "speed",
     "turn_taking",
+    "webrtc",
     "width",
 ]
 

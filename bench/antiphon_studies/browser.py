@@ -30,9 +30,14 @@ def run(flags: list[str]) -> None:
         _compare(target, people.short_recordings())
 
 
-def _compare(target: Server, script: Sequence[Utterance]) -> None:
+def chromium_path() -> str:
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         raise CommandError("This study needs chromium or google-chrome.")
+    return program
+
+
+def _compare(target: Server, script: Sequence[Utterance]) -> None:
+    program = chromium_path()
     print(f"\n{len(script)} turns by the harness, and then in the studio")
     turns = asyncio.run(solo.converse(target, script, {})).turns
     with tempfile.TemporaryDirectory() as folder:

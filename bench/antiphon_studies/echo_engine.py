@@ -31,7 +31,8 @@ class _Echo:
     def answer(self, command: link.Command) -> Iterator[link.Report]:
         match command:
             case link.Audio(session=session, data=data):
-                yield link.Sound(session, self._jobs[session], data=data)
+                if session in self._jobs:
+                    yield link.Sound(session, self._jobs[session], data=data)
                 self._consumed[session] += command.credit
                 if self._consumed[session] >= limits.INPUT_CREDIT_BYTES // 4:
                     yield link.Consumed(session, self._consumed.pop(session))

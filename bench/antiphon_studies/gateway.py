@@ -57,7 +57,7 @@ class _Call:
 
 
 def run(flags: list[str]) -> None:
-    with _gateway(flags) as own:
+    with echo_gateway(flags) as own:
         before = own.memory_mib()[0]
         idle = [_Call(own.url) for _ in range(max(_COUNTS))]
         report.row("An idle session", f"{(own.memory_mib()[0] - before) / len(idle):.3f} MiB")
@@ -68,7 +68,7 @@ def run(flags: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def _gateway(flags: list[str]) -> Iterator[OwnServer]:
+def echo_gateway(flags: list[str]) -> Iterator[OwnServer]:
     with tempfile.TemporaryDirectory() as folder:
         address = f"ipc://{folder}/engine"
         engine = multiprocessing.Process(target=echo_engine.serve, args=[address], daemon=True)

@@ -1,6 +1,7 @@
-"""Runs every kind of session at once, for half an hour, among rude clients and engine kills.
+"""Runs every kind of session at once, for half an hour, among rude clients and kills.
 
 Of two engines, one is killed every four minutes. The other lives throughout, and so shows a leak.
+So does the gateway, which records every call. A second gateway is killed every minute.
 """
 
 import argparse
@@ -9,8 +10,10 @@ import contextlib
 import itertools
 import random
 import statistics
+import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import httpx
 import websockets
@@ -23,27 +26,32 @@ from antiphon_bench.plan import Server, merged, voice_settings
 from antiphon_bench.records import Samples
 from antiphon_bench.wire import dial
 from antiphon_client.internal.pacing import until_first
+from antiphon_gateway.runtime import record_format
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_studies import report, solo
 from antiphon_studies.soak_clients import Scenario, SoakClients
+from antiphon_studies.soak_gateway import outlive_gateways
 
 _KILL_SECONDS, _SETTLING_SECONDS, _SCENARIO_SECONDS = 240, 300, 240
 _MOST_GROWTH = 1.05
-_GAUGES = ("calls", "requests", "waiting_sessions", "tasks", "engine_tasks")
+_GAUGES = ("calls", "requests", "waiting_sessions", "tasks", "engine_tasks", "webrtc_peers")
 
 
 def run(flags: list[str]) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--minutes", type=float, default=30)
     given, flags = parser.parse_known_args(flags)
-    with solo.serving(["--engines=2", "--max-sessions=16", *flags]) as (_, own):
-        if faults := asyncio.run(_Soak(own, 60 * given.minutes).run()):
-            raise CommandError("\n".join(faults))
+    with tempfile.TemporaryDirectory() as folder:
+        recording = [f"--records={folder}", "--record-audio"]
+        with solo.serving(["--engines=2", "--max-sessions=16", *recording, *flags]) as (_, own):
+            if faults := asyncio.run(_Soak(own, Path(folder), 60 * given.minutes).run()):
+                raise CommandError("\n".join(faults))
 
 
 class _Soak:
-    def __init__(self, own: OwnServer, seconds: float) -> None:
+    def __init__(self, own: OwnServer, records: Path, seconds: float) -> None:
+        self._records = records
         self._own, self._seconds, self._chance = own, seconds, random.Random(0)
         self._kept = {"gateway": own.process, "engine": own.process.children()[0]}
         self._memory: list[tuple[float, dict[str, int]]] = []
@@ -51,18 +59,26 @@ class _Soak:
         self._began = 0.0
 
     async def run(self) -> list[str]:
-        clients, before = SoakClients(self._own.url, self._chance), await self._counts_at_rest()
-        self._began = time.monotonic()
+        clients, engines = SoakClients(self._own.url, self._chance), self._own.process.children()
+        await clients.webrtc()  # which starts the worker
+        (self._kept["WebRTC worker"],) = set(self._own.process.children()) - set(engines)
+        await asyncio.sleep(2)
+        before, self._began = await self._counts_at_rest(), time.monotonic()
+
+        def goes_on() -> bool:
+            return self._elapsed < self._seconds
 
         async def crowd() -> None:
             rude = self._repeat(clients.rude, pause=5)
+            moving = outlive_gateways(self._kept["engine"], self._records, goes_on, self._done)
             await asyncio.gather(
-                self._long_call(), self._repeat(clients.polite), rude, self._kill()
+                self._long_call(), self._repeat(clients.polite), rude, moving, self._kill()
             )
 
         await until_first(crowd(), self._sample_memory())
         await asyncio.sleep(limits.RESUME_GRACE_SECONDS)
         after = await self._counts_at_rest()
+        self._check_records()
         for name, count in self._done.items():
             report.row(name, str(count))
         for name in before:
@@ -111,9 +127,17 @@ class _Soak:
     async def _kill(self) -> None:
         while self._elapsed + _KILL_SECONDS < self._seconds:
             await asyncio.sleep(_KILL_SECONDS)
-            for engine in set(self._own.process.children()) - {self._kept["engine"]}:
+            for engine in set(self._own.process.children()) - set(self._kept.values()):
                 engine.kill()
                 self._done["engines killed"] += 1
+
+    def _check_records(self) -> None:
+        for path in self._records.iterdir():
+            header, lines = record_format.read_header(path), list(record_format.read_lines(path))
+            has_gap = any(isinstance(line, record_format.Gap) for line in lines)
+            if has_gap or not isinstance(lines[-1], record_format.End):
+                self._faults.append(f"The record of {header.call_id} is not whole.")
+            self._done["records"] += 1
 
     async def _sample_memory(self) -> None:
         while True:

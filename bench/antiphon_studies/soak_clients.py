@@ -14,6 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from antiphon_bench import scenery, speech
 from antiphon_bench.wire import Event, Wire, error_in
 from antiphon_protocol import limits
+from antiphon_studies.webrtc_client import Peer, dialling, post_offer
 
 Scenario = Callable[[], Awaitable[None]]
 
@@ -24,11 +25,13 @@ _SHORT = {"max_output_tokens": 12}
 class SoakClients:
     def __init__(self, url: str, chance: random.Random) -> None:
         self._root, self._chance = url.removesuffix("/v1/realtime"), chance
+        self._http = self._root.replace("ws", "http", 1)
         self._questions = speech.recordings([str(speech.QUESTIONS)])
         self._frames = [frame for scene in scenery.scenes() for frame in scene]
         self.polite: list[Scenario] = [self.beta, self.duplex, self.watch, self.resume, self.video]
-        self.polite += [self.mage, self.ticks, self.chat, self.speech_and_back]
+        self.polite += [self.mage, self.ticks, self.chat, self.speech_and_back, self.webrtc]
         self.rude: list[Scenario] = [self.hang_up, self.read_nothing, self.send_nonsense]
+        self.rude += [self.never_connect]
 
     async def beta(self) -> None:
         async with self._socket("/v1/realtime", {"OpenAI-Beta": "realtime=v1"}) as (wire, _):
@@ -95,6 +98,25 @@ class SoakClients:
         if sound := await self._post("/v1/audio/speech", json=body):
             await self._post("/v1/audio/transcriptions", files={"file": sound})
 
+    async def webrtc(self) -> None:
+        """A back end follows a spoken turn, and then ends the call."""
+        async with (
+            dialling(self._http, session=_SHORT) as peer,
+            self._socket(f"/v1/realtime?call_id={peer.call_id}") as (back_end, _),
+        ):
+            await peer.until("session.created")
+            peer.microphone.unsaid += self._chance.choice(self._questions).pcm
+            if (await _until(back_end, "response.done"))["response"]["status"] != "failed":
+                await peer.until("output_audio_buffer.stopped")
+            await self._post(f"/v1/realtime/calls/{peer.call_id}/hangup")
+            await peer.closed.wait()
+
+    async def never_connect(self) -> None:
+        offer = await (peer := Peer()).offer()
+        await peer.close()
+        for sdp in (offer, offer[: self._chance.randrange(len(offer))]):
+            await post_offer(self._http, sdp)
+
     async def hang_up(self) -> None:
         async with self._socket("/v1/realtime") as (wire, socket):
             await wire.send("input_video_buffer.append", image=self._frame())
@@ -135,7 +157,7 @@ class SoakClients:
     async def _post(self, path: str, **how: Event) -> bytes | None:
         """None if its engine was killed under it."""
         async with httpx.AsyncClient(trust_env=False, timeout=None) as client:
-            url = self._root.replace("ws", "http", 1) + path
+            url = self._http + path
             response = await client.post(url, json=how.get("json"), files=how.get("files"))
         if response.status_code == 503 and _ENGINE_LOST in response.text:
             return None

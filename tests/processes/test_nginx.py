@@ -133,3 +133,25 @@ async def test_new_calls_pass_a_draining_gateway_by(front, gateways):
         for _ in range(3):
             async with calling(front, **how) as call:
                 assert (await call.until("session.created"))["session"]["id"].endswith(".b")
+
+
+@pytest.mark.slow
+async def test_a_call_whose_gateway_is_killed_goes_on_with_the_other_and_can_be_ended(
+    front, gateway, gateways
+):
+    gateways["a"].process.kill()
+    await asyncio.to_thread(gateways["a"].process.wait)
+    port = f"--port={urlsplit(gateways['a'].url).port}"
+    async with antiphon_client.connect(front.url, api_key=KEY) as session:
+        call_id = (await session.receive()).session["id"]
+        await session.add_text("Word")
+        while not isinstance(await session.receive(), events.ItemDone):
+            pass
+        with gateway("--gateway-name=a", f"--api-key={KEY}", port) as again:
+            await asyncio.to_thread(again.wait_ready)
+            gateways["b"].process.kill()
+            await session.respond(output_modalities=["text"])
+            while not isinstance(event := await session.receive(), events.TextDone):
+                pass
+            assert call_id.endswith(".b") and event.text.split() == ["Word"]
+            assert front.post(f"/v1/realtime/calls/{call_id}/hangup", headers=front.auth).is_success

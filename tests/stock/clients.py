@@ -69,8 +69,14 @@ def _python(client):
     return [python, HERE / "drivers" / f"drive_{client}.py"]
 
 
-@functools.cache
 def _node(client):
+    # Node looks for packages beside the script.
+    folder = node_packages(client).parent
+    return ["node", shutil.copy(HERE / "drivers" / f"drive_{client}.mjs", folder)]
+
+
+@functools.cache
+def node_packages(client):
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("This client needs Node.js and npm.")
     pins = HERE / "environments" / client
@@ -80,8 +86,7 @@ def _node(client):
         _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
 
     _build(client, (pins / "package-lock.json").read_text(), install)
-    # Node looks for packages beside the script.
-    return ["node", shutil.copy(HERE / "drivers" / f"drive_{client}.mjs", CACHE / client)]
+    return CACHE / client / "node_modules"
 
 
 def _build(client, recipe, install):

@@ -7,7 +7,9 @@ import asyncio
 import contextlib
 import re
 
-from antiphon_engine.interfaces import FunctionCall, PromptRead, Token
+import numpy as np
+
+from antiphon_engine.interfaces import FunctionCall, PromptRead, Sound, Token
 from antiphon_protocol.link import ToolUse
 from tests.support.parrot import PARROT, Parrot
 
@@ -47,6 +49,12 @@ class Clerk(Parrot):
         yield PromptRead(1)
         for word in words.split():
             yield Token(f" {word}")
+
+    async def speak(self, phrase, speed, control):
+        """It hums, since Opus would take the parrot's steady level out."""
+        seconds = 0.3 * len(phrase.split())
+        turns = np.arange(int(seconds * self.rate)) * 700 / self.rate
+        yield Sound((0.2 * np.sin(2 * np.pi * turns)).astype(np.float32), seconds)
 
     async def _meet(self):
         with contextlib.suppress(TimeoutError):

@@ -19,6 +19,9 @@ class Relay:
         self._listener.close()
         self.cut()
 
+    def lead_to(self, server):
+        self._far = urlsplit(server.url)
+
     def cut(self):
         self.swallowing = False
         while self._writers:

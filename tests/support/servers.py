@@ -29,6 +29,7 @@ _EXTENSIONS = (
     "input_video_buffer.cleared",
     "session.heartbeat_ack",
     "session.resumed",
+    "session.snapshot",
     "session.closed",
     "watch.decision",
     "watch.delegation",

@@ -69,7 +69,7 @@ async function until(condition) {
   }
 }
 
-await session.connect({ apiKey: "unused", url: `ws://${plan.address}/v1/realtime` });
+await session.connect({ apiKey: plan.key ?? "unused", url: `ws://${plan.address}/v1/realtime` });
 if (plan.mcp) await until(() => session.availableMcpTools.length);
 let unsaid = Buffer.from(plan.question, "base64");
 const microphone = setInterval(() => {

@@ -20,7 +20,7 @@ def get_weather(city: str) -> str:
 async def main():
     tools = [get_weather] if plan.get("tools") else []
     runner = RealtimeRunner(RealtimeAgent(name="Assistant", instructions=INSTRUCTIONS, tools=tools))
-    config = {"url": f"ws://{plan['address']}/v1/realtime", "api_key": "unused"}
+    config = {"url": f"ws://{plan['address']}/v1/realtime", "api_key": plan.get("key", "unused")}
     items = []
     report["truncated_ms"] = []
 
