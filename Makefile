@@ -16,7 +16,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install '$(TORCH)' --editable '.[engine,diffusion]'
+	$(BIN)/pip install '$(TORCH)' --editable '.[engine,diffusion,webrtc]'
 	touch $@
 
 .venv/installed-dev: .venv/installed
