@@ -22,11 +22,11 @@ def install(torch: str) -> bool:
         print(f"Installing without vLLM: {cause}.", flush=True)
     elif cards or has_vllm:
         print("Installing with vLLM, and the versions of torch and transformers that it needs.")
-        if _pip("install", "--editable", ".[vllm,diffusion]"):
+        if _pip("install", "--editable", ".[vllm,diffusion,webrtc]"):
             return True
         print("vLLM did not install, so torch will run the models.", flush=True)
         _pip("uninstall", "--yes", "--quiet", "vllm", "torchvision", "torchaudio", "torchcodec")
-    return _pip("install", torch, "--editable", ".[engine,diffusion]")
+    return _pip("install", torch, "--editable", ".[engine,diffusion,webrtc]")
 
 
 def _pip(*arguments: str) -> bool:
