@@ -56,7 +56,6 @@ class Heard:
     text: str  # empty if there are no words
     language: str | None = None
     closure: float = 1.0  # how likely it is that a sentence ends with them
-    clear: bool = True  # false for a guess at a short sound, which may have been a hum
     confidence: float = 0.0  # the mean log probability of its tokens
     no_speech: float = 0.0
     failure: str | None = None  # its cause, for the client

@@ -8,6 +8,7 @@ from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.process.options import ModelOptions
 from tests.support.ollama import CHATML, ollama
+from tests.support.servers import SMALL_SPEECH, running
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,13 @@ def test_one_slot_is_told_from_two(slots, calls):
     with ollama(OLLAMA_NUM_PARALLEL=slots) as server:
         model = connected(server, server.create("plain", SMALL, CHATML))
     assert (model.most_calls, model.window, model.sees) == (calls, 4_096, False)
+
+
+def test_an_engine_admits_few_calls_to_a_server_with_one_slot():
+    with ollama(OLLAMA_NUM_PARALLEL="1") as server:
+        remote = ["--remote-url", server.url, "--model", server.create("plain", SMALL, CHATML)]
+        with running("serve", "--port", 0, *remote, *SMALL_SPEECH) as antiphon:
+            assert [*antiphon.wait_ready().metric("antiphon_engine_capacity").values()] == [4]
 
 
 def test_a_model_whose_template_has_no_tools_is_found_out(server, caplog):

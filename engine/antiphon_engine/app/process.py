@@ -96,6 +96,8 @@ def _describe(
     options: EngineOptions, models: Models | None, diffuser: Diffuser | None
 ) -> link.EngineInfo:
     language = models.language if models else None
+    if isinstance(language, RemoteModel) and language.most_calls:
+        options.engine_sessions = options.engine_sessions or language.most_calls
     return link.EngineInfo(
         model=language.name if isinstance(language, RemoteModel) else options.model,
         sees=models.sees if models else False,

@@ -16,7 +16,7 @@ OLD_CARD = "Tesla V100-SXM2-32GB, 32768, 32000, 580.65.06, 7.0"
 SMALL = "NVIDIA GeForce RTX 3060, 12288, 12000, 580.65.06, 8.6"
 UNSIZED = "NVIDIA GB10, [N/A], [N/A], 580.95.05, 12.1"
 BROKEN = "Failed to initialize NVML: Driver/library version mismatch"
-VLLM, PLAIN = ".[vllm,diffusion]", ".[engine,diffusion]"
+VLLM, PLAIN = ".[vllm,diffusion,webrtc]", ".[engine,diffusion,webrtc]"
 
 
 @pytest.fixture

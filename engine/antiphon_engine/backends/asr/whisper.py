@@ -28,8 +28,6 @@ FULL_FRAMES = 1_500
 _TAIL_FRAMES = 50  # silence after the speech that is encoded whole
 _PADDING_FRAMES = 128
 _UNSURE = -1.0  # mean log probability, as in Whisper's own decoding
-_CLEAR = -0.65
-_LONGEST_HUM = 1.15 * HEARING_RATE  # with its lead-in; anything longer was words, however unclear
 _LIKELY_NO_SPEECH = 0.6
 _SURELY_NO_SPEECH = 0.85  # silence is written down, with confidence, as "you"
 # Whisper was trained to write "(coughs)" or "[door]", and its decoding forbids those brackets, so
@@ -168,8 +166,7 @@ class Whisper:
             attempt = yield from self.attempt(segment, full_window())
         suspect = suspect and attempt.is_doubtful
         text = cleaned(attempt.text, _SOUND_EFFECT, attempt.no_speech, suspect, segment.opening)
-        clear = attempt.confidence > _CLEAR or len(segment.audio) > _LONGEST_HUM
-        facts = attempt.language, attempt.closure, clear, attempt.confidence, attempt.no_speech
+        facts = attempt.language, attempt.closure, attempt.confidence, attempt.no_speech
         heard = Heard(text, *facts, timed=attempt.timed, first_words=attempt.first_words)
         yield heard if text else Heard(segment.opening)
 

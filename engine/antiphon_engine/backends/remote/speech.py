@@ -81,7 +81,7 @@ class RemoteTranscriber:
             for each in words
             if each.start is not None and each.end is not None
         ]
-        return Heard(text, language, closure, True, confidence, no_speech, timed=timed)
+        return Heard(text, language, closure, confidence, no_speech, timed=timed)
 
     def _asks_for_times(self, segment: Segment) -> bool:
         is_verbose = self._fields["response_format"] == "verbose_json"

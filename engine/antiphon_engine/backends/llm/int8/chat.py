@@ -138,7 +138,8 @@ class Int8Runner(SharingRunner):
 
     def restore(self, keys: Sequence[Key], blocks: Sequence[torch.Tensor]) -> None:
         self._last_read = None
-        self._model.network.reserve(self.cache, len(self.keys) + len(keys))
+        # The prompt's last part of a block and the reply come next, and to grow again is a copy.
+        self._model.network.reserve(self.cache, len(self.keys) + len(keys) + BLOCK + _REPLY_ROOM)
         for index, block in enumerate(blocks):
             self.cache.block(len(self.keys) + index * BLOCK).copy_(block)
         self.keys += keys
