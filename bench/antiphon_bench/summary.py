@@ -80,7 +80,8 @@ def _about_round(server: str, round: Round, results: Results) -> Iterator[str]:
     name = round.turn_detection or _calls(round.sessions)
     yield f"{server}, {name}: {'; '.join(misses) or 'every target met'}."
     if results.by_silence_alone and {"cut_offs", "silence_mean"} <= figures.keys():
-        alone = np.interp(figures["silence_mean"], *zip(*results.by_silence_alone, strict=True))
+        silences, shares = zip(*results.by_silence_alone, strict=True)
+        alone = np.interp(figures["silence_mean"], silences, shares)
         yield (
             f"  It cut off {figures['cut_offs']:.0%} of the pauses. By the labels, silence alone "
             f"cuts off {alone:.0%} at the same mean."
