@@ -114,7 +114,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise MediaError("It is not a JPEG, PNG, WebP or GIF picture") from None
     except Image.DecompressionBombError:
         raise MediaError(f"It has more than {limits.PICTURE_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, IndexError) as error:
         raise MediaError(f"The picture is damaged: {error}") from None
 
 
