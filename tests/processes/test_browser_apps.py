@@ -43,9 +43,10 @@ def test_the_package_installs_type_checks_and_is_small(tmp_path):
     subprocess.run(tsc, cwd=tmp_path, check=True)
     subprocess.run([program("node"), "-e", "import('antiphon-client')"], cwd=tmp_path, check=True)
     (installed,) = (tmp_path / "node_modules").glob("[!.]*")
-    sources = b"".join(file.read_bytes() for file in installed.glob("sdk/*.js"))
-    print(size := len(gzip.compress(sources)), "bytes")
-    assert 1_000 < size < 15_000
+    webrtc = {installed / "sdk/webrtc.js", installed / "sdk/remote-speaker.js"}
+    for files, budget in [(set(installed.glob("sdk/*.js")) - webrtc, 15_000), (webrtc, 3_500)]:
+        size = len(gzip.compress(b"".join(file.read_bytes() for file in sorted(files))))
+        assert 1_000 < size < budget
 
 
 @pytest.mark.slow

@@ -97,11 +97,9 @@ async def test_the_beta_routes(server):
     assert refused.value.param == "input_audio_format"
 
 
-def test_webrtc_is_refused_with_the_way_out(server):
+def test_an_offer_with_no_sound_is_refused_with_the_cause(server):
     answer = httpx.post(f"{server.http}/v1/realtime/calls", content="v=0", trust_env=False)
-    assert (
-        answer.status_code == 400 and "transport: 'websocket'" in answer.json()["error"]["message"]
-    )
+    assert answer.status_code == 400 and "one audio track" in answer.json()["error"]["message"]
 
 
 async def test_an_idle_user_is_prompted(server):

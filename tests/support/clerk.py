@@ -21,6 +21,8 @@ def load_all(options, scheduler):
 
 
 class Clerk(Parrot):
+    takes_tools = True
+
     def __init__(self, scheduler):
         super().__init__(scheduler)
         self._meeting = asyncio.Barrier(2)

@@ -167,7 +167,7 @@ async def test_calls_chain_and_a_second_yes_does_not_book_twice():
 async def test_an_empty_result_is_told_as_one():
     found = PromptMessage("assistant", [ToolUse("a", "find", "{}", '{"slots": []}')])
     caller = open_caller(Model(talk=1))
-    assert "find. Result: slots: none" in caller._context([found], None)[0].parts[0]
+    assert "find. Result: slots: none" in caller.context([found], None)[0].parts[0]
 
 
 async def test_a_template_that_offers_tools_and_shows_no_calls_gets_this_caller(
