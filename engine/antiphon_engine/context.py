@@ -38,3 +38,15 @@ def uses_in(messages: Sequence[PromptMessage]) -> list[ToolUse]:
 
 def pictures_in(messages: Sequence[PromptMessage]) -> list[Picture]:
     return [part for message in messages for part in message.parts if isinstance(part, Picture)]
+
+
+def as_judged(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """Put a gate's close-up in each frame's place. It shows the news, and is encoded already."""
+
+    def seen(part: str | Picture | ToolUse) -> str | Picture | ToolUse:
+        if not isinstance(part, Picture):
+            return part
+        return part.judged_by.get(words) or next(iter(part.judged_by.values()), part)
+
+    words = latest_words(messages)
+    return [PromptMessage(each.role, [*map(seen, each.parts)]) for each in messages]

@@ -93,6 +93,8 @@ class Picture:
     clip: bytes | None = None  # the file that it ends, for a model that reads clips itself
     from_camera: bool = False  # and not attached to a message
     caption: str | None = None  # for a chat model with separate eyes
+    # For each of a gate's questions, the picture by which it judged this frame, if that is another.
+    judged_by: dict[str, "Picture"] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -257,11 +259,11 @@ class ResolvedFrame:
 class Verdict:
     """A verdict is a gate's answer, with the fields of `link.GateScores`."""
 
-    scores: list[float]
+    scores: list[list[float]]
     prompt: str = ""
-    opening: str = ""
     text: str | None = None
     delegated: str | None = None
+    is_provisional: bool = False
 
 
 class GateSession(Protocol):

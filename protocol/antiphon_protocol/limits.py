@@ -72,6 +72,9 @@ UNPLAYED_SECONDS, MOST_UNPLAYED_SECONDS = 30, 300
 
 # One watch
 WATCH_WINDOW = 64  # the most frames or clips that a gate may look at together
+WATCH_REQUESTS = 8
+REQUEST_CHARS = 1_000  # of one that the chat model reads
+REMEMBERED_ALERTS = 256
 FRAMES_IN_A_TICK = 32
 WAITING_TICKS = 16
 WAITING_CUES = 8  # things to say, once the floor is free

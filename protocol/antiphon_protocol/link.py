@@ -9,7 +9,7 @@ from antiphon_protocol.decoding import MODELS_OWN, Decoding
 from antiphon_protocol.errors import ErrorCode
 from antiphon_protocol.items import Role
 from antiphon_protocol.sampling import Encoding, Sampling
-from antiphon_protocol.session import Eagerness, Persona
+from antiphon_protocol.session import Eagerness, Persona, Region
 
 VERSION = 2
 
@@ -17,6 +17,9 @@ VERSION = 2
 Shown = Literal["picture", "video", "mask", "frame", "clip"]
 Container = Literal["mp3", "opus", "aac", "flac"]
 WordTimes = Literal["none", "estimated", "exact"]
+# What words ask of a watch. "unseen" is a request for what no picture shows.
+Intent = Literal["watch", "stop", "past", "talk", "unseen", "unclear", "steer"]
+DelegatedWork = Literal["chat", "image", "edit"]
 
 
 class Ping(Struct, tag=True):
@@ -65,6 +68,9 @@ class EngineInfo(Struct):
     window: int | None = None  # the longest prompt and reply, in tokens, where that is known
     translates: bool = False  # speech into English text
     adapters: list[str] = []  # LoRA adapters, which a session chooses by its model's name
+    is_tiny: bool = False  # the chat model retells notes badly, and may mistake talk for a request
+    has_summarizer: bool = False
+    distinct_voices: list[str] = []  # one name for each
 
 
 class Status(Struct, tag=True):
@@ -183,17 +189,27 @@ class GateFrame(Struct, frozen=True):
 
 
 class Question(Struct, frozen=True):
-    """A request as a question about one frame."""
+    """A yes-or-no question about one frame."""
 
     text: str
     wants_no: bool = False  # the user is waiting for the thing to end
+    threshold: float = 0.5
+    region: Region | None = None
+
+
+class Rule(Struct, frozen=True):
+    """A request as plain data. With no questions, it is for any notable change."""
+
+    questions: tuple[Question, ...] = ()
+    needs_all: bool = False
+    seconds: float = 0.0  # for which the answers must last
 
 
 class GateRequest(Struct, frozen=True):
     """What a gate is to watch for."""
 
     request: str
-    question: Question | None
+    questions: tuple[Question, ...]
     persona: Persona
     narrates: bool  # it is to speak of any notable change
     threshold: float
@@ -325,6 +341,18 @@ class RunGate(Addressed):
     frames: tuple[GateFrame, ...]
     fresh: int = 1
     memory: str = ""
+
+
+class Interpret(Addressed):
+    """Have the chat model read what words ask of a watch. Answered by `Interpreted`."""
+
+    job: int
+    text: str
+    # A turn is most likely ordinary talk, and a query a request. A task is a gate's, to delegate.
+    # A steer is a turn that may be meant for a video that follows speech.
+    kind: Literal["turn", "query", "task", "steer"]
+    standing: tuple[str, ...] = ()  # the requests that a turn may end
+    may_delegate: bool = False
 
 
 class Transcribe(WithMedia):
@@ -501,11 +529,19 @@ class Called(JobReport):
 
 
 class GateScores(JobReport):
-    scores: list[float]  # oldest first; a clip may have several
-    prompt: str = ""  # what to ask the model, if the scores call for a remark
-    opening: str = ""  # of its answer, as in `Request`
+    # A list for each question, or one from a trained gate. A clip may have several scores.
+    scores: list[list[float]]
+    prompt: str = ""  # what a trained gate's model is asked, if its score calls for a remark
     text: str | None = None  # a remark that the gate has written itself
     delegated: str | None = None
+    is_provisional: bool = False  # it has put a look off, so it must run even on a still scene
+
+
+class Interpreted(JobReport):
+    intent: Intent
+    rule: Rule = Rule()
+    ends: list[str] = []  # of the standing requests
+    work: DelegatedWork | None = None  # if another server would do it better
 
 
 class TimedText(Struct, frozen=True, array_like=True):
@@ -547,7 +583,7 @@ class Ended(JobReport):
 _Stream = Listen | Audio | Playing | PlayingStopped | Asked
 InputCommand = _Stream | RequestPartial | Commit | Clear | Recording | Show | Sync
 DrawingCommand = Draw | StartVideo | NextChunk | EndVideo
-_ModelCommand = Prefill | DropStandby | Generate | RunGate | Transcribe
+_ModelCommand = Prefill | DropStandby | Generate | RunGate | Interpret | Transcribe
 JobCommand = _ModelCommand | Compress | DrawingCommand | Cancel | Credit
 SessionCommand = InputCommand | JobCommand | Open | Close | Forget
 Command = SessionCommand | Ping | Preload
@@ -560,6 +596,7 @@ JobEvent = (
     | Sound
     | Called
     | GateScores
+    | Interpreted
     | Passage
     | ChunkDrawn
     | FilePart

@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from antiphon_protocol.ids import new_event_id
 from antiphon_protocol.items import Item, McpError, Response
+from antiphon_protocol.session import Region
 
 
 class _Event(Struct, tag_field="type", kw_only=True):
@@ -295,14 +296,37 @@ class ResponseTimings(_Event, tag="response.timings"):
     held_ms: int
 
 
+class WatchCondition(Struct):
+    question: str
+    answer: Literal["yes", "no"]  # the one that is waited for
+
+
+class UnderstoodRequest(Struct):
+    id: str
+    query: str | None
+    question: str | None  # all of them as one text; None if it waits for any notable change
+    conditions: list[WatchCondition]
+    combine: Literal["any", "all"]
+    seconds: float  # for which it must last
+    threshold: float | None
+    region: Region | None
+
+
+class WatchRequests(_Event, tag="watch.requests"):
+    """The requests that stand, as they were understood."""
+
+    requests: list[UnderstoodRequest]
+
+
 class WatchDecision(_Event, tag="watch.decision"):
-    """What the gate made of a frame. One that a newer frame overtook gets no decision."""
+    """What the gate made of a frame, for one request. A frame that is overtaken gets none."""
 
     action: Literal["silence", "response", "delegate"]
     score: float | None  # None if there is nothing to watch for, or the gate failed
     timestamp_ms: float
     threshold: float
     unchanged: bool = False  # the scene was still, so the last score stands
+    request_id: str | None = None
 
 
 class WatchDelegation(_Event, tag="watch.delegation"):
@@ -400,6 +424,7 @@ ServerEvent = (
     | McpCallCompleted
     | McpCallFailed
     | ResponseTimings
+    | WatchRequests
     | WatchDecision
     | WatchDelegation
     | WatchMemory

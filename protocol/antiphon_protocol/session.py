@@ -28,6 +28,8 @@ Metadata = Annotated[
     Meta(max_length=limits.METADATA_PAIRS),
 ]
 _Language = Annotated[str, Meta(max_length=35)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_RequestText = Annotated[str, Meta(max_length=limits.REQUEST_CHARS)]
 
 
 class _Settings(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -136,13 +138,44 @@ class RetentionRatio(_Settings, tag_field="type", tag="retention_ratio"):
     token_limits: TokenLimits | UnsetType = UNSET
 
 
+class Region(_Settings, frozen=True):
+    """A part of the frame, in shares of its width and height from the top left."""
+
+    x: _Share
+    y: _Share
+    width: Annotated[float, Meta(ge=0.02, le=1)]
+    height: Annotated[float, Meta(ge=0.02, le=1)]
+
+    def __post_init__(self) -> None:
+        if max(self.x + self.width, self.y + self.height) > 1.001:
+            raise ValueError("It reaches past the edge of the frame")
+
+
+class WatchRequest(_Settings, frozen=True, omit_defaults=True):
+    id: Annotated[str, Meta(min_length=1, max_length=64)]
+    query: _RequestText | None = None  # in the user's words, which the chat model reads
+    question: _RequestText | None = None  # a yes-or-no question, put to each frame as it is
+    threshold: _Share | None = None
+    region: Region | None = None
+
+    def __post_init__(self) -> None:
+        if bool((self.query or "").strip()) == bool((self.question or "").strip()):
+            raise ValueError("Give either a query or a question")
+
+
 class Watch(_Settings):
     """What is null here is left to the server's flags, or to the gate."""
 
-    query: Text | None = None  # null: the user asks in a turn
-    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    query: Text | None = None  # one request, whose id is "query"
+    requests: Annotated[list[WatchRequest], Meta(max_length=limits.WATCH_REQUESTS)] | None = None
+    threshold: _Share | None = None
     persona: Persona | None = None
     cooldown_ms: Annotated[int, Meta(ge=0, le=86_400_000)] | None = None
+
+    def __post_init__(self) -> None:
+        ids = [each.id for each in self.requests or ()] + ["query"]
+        if len(set(ids)) < len(ids):
+            raise ValueError("Each request needs an id of its own, other than 'query'")
 
 
 class VariableText(_Settings, forbid_unknown_fields=False):

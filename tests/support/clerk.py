@@ -45,7 +45,7 @@ class Clerk(Parrot):
             case _, ToolUse(output=output):
                 words = output
             case _:
-                async for each in super().generate(messages, max_tokens, control):
+                async for each in super().generate(messages, max_tokens, control, decode_options):
                     yield each
                 return
         yield PromptRead(1)

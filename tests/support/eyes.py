@@ -18,13 +18,8 @@ class Blind(Parrot):
 
     async def generate(self, messages, max_tokens, control, decode_options=UNCONSTRAINED):
         assert not pictures_in(messages)
-        if decode_options.grammar:
-            words = decode_options.opening.splitlines()[-1]
-            topics = {"video": " the video", "see": " the scene", "": " something else"}
-            yield Token(next(topic for sign, topic in topics.items() if sign in words))
-        else:
-            async for each in super().generate(messages, max_tokens, control):
-                yield each
+        async for each in super().generate(messages, max_tokens, control, decode_options):
+            yield each
 
 
 class Eyes(Parrot):

@@ -35,6 +35,17 @@ def tone(seconds):
     return (np.sin(np.arange(int(seconds * 24_000)) / 9) * 9_000).astype("<i2").tobytes()
 
 
+def finished(line):
+    """The end of a list of examples' last line, by a few words in it."""
+    asks, stops = ("me when", "me know", "me of"), ("Stop watching", "Never mind")
+    if line.endswith("->"):
+        ends = {stops: "(stop)", ("rings",): "(not visible)", ("?",): "(talk)", ("",): "Is it red? yes"}
+    else:
+        ends = {asks + stops: "an alert", ("video",): "what happened", ("see",): "the scene"}
+    found = (end for signs, end in ends.items() if any(sign in line for sign in signs))
+    return " " + next(found, "something else")
+
+
 class Parrot:
     sees, history_tokens, rate, languages = True, 100_000, 24_000, ("en",)
     language, region, call_syntax, window = "en", "US", None, None
@@ -59,6 +70,9 @@ class Parrot:
         pass
 
     async def generate(self, messages, max_tokens, control, decode_options=None):
+        if decode_options and decode_options.grammar and decode_options.opening:
+            yield Token(finished(decode_options.opening.splitlines()[-1]))
+            return
         parts = [part for each in messages if each.role == "user" for part in each.parts]
         said = [part if isinstance(part, str) else "picture" for part in parts] or [""]
         async for _ in self._scheduler.stream(self._misbehave(said[-1]), control, step_limit=2):
@@ -84,7 +98,7 @@ class Parrot:
     async def judge(self, brief, views, fresh, memory, control):
         """It looks out for red."""
         red, green, _ = views[-1].pictures[-1].image.getpixel((0, 0))
-        return Verdict([float(red > green + 100)], prompt="Red is here.")
+        return Verdict([[float(red > green + 100)] for _ in brief.questions])
 
 
 class Painter:

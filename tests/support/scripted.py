@@ -29,7 +29,24 @@ WEATHER = {
 }
 
 
+def meaning(text):
+    text = text.lower()
+    if "when" in text or "let me know" in text or text.startswith(("tell me of", "watch")):
+        if "rings" in text:
+            return {"intent": "unseen"}
+        asked = link.Question(f"{text.rstrip('.').split()[-1]}?", wants_no="leaves" in text)
+        return {"intent": "watch", "rule": link.Rule((asked,))}
+    if text.startswith(("stop", "never mind")):
+        return {"intent": "stop"}
+    if text.startswith("did ") or "earlier" in text:
+        return {"intent": "past"}
+    work = {"why": "chat", "explain": "chat", "draw": "image"}.get(text.partition(" ")[0])
+    return {"intent": "talk", "work": work}
+
+
 class Script:
+    auto_read = True
+
     def __init__(
         self, *, attached=True, auto_sync=True, info=INFO, dialect=Ga, policy=None, **patch
     ):
@@ -90,6 +107,21 @@ class Script:
             self.read()
         if self.auto_sync and any(isinstance(command, link.Sync) for command in commands):
             self.engine(link.Synced)
+        for asked in (each for each in commands if isinstance(each, link.Interpret)):
+            if self.auto_read:
+                self.interpret(asked)
+
+    def interpret(self, asked):
+        """Plays the chat model, which knows only the wordings of `meaning`."""
+        read = meaning(asked.text)
+        if asked.kind == "turn" and (read["intent"] == "stop" or "instead" in asked.text):
+            read["ends"] = list(asked.standing)
+        if asked.kind == "steer":
+            read = {"intent": "talk" if asked.text.startswith("Thanks") else "steer"}
+        if not asked.may_delegate:
+            read.pop("work", None)
+        self.engine(link.Interpreted, asked.job, **read)
+        self.engine(link.Ended, asked.job, "done")
 
     def update(self, **session):
         self.send("session.update", session={"type": "realtime", **session})

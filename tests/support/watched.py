@@ -14,8 +14,8 @@ def look(level):
 
 
 class Watched(Script):
-    def __init__(self, query=KETTLE, *, gate=INFO.gate, options=None, spoken=False, **watch):
-        info = link.EngineInfo("model", True, ["en"], 4, 1000, gate)
+    def __init__(self, query=KETTLE, *, gate=INFO.gate, options=None, spoken=False, tiny=True, **watch):
+        info = link.EngineInfo("model", True, ["en"], 4, 1000, gate, is_tiny=tiny)
         super().__init__(info=info, policy=Policy(WatchOptions(**options or {})))
         self.ms = -1000
         self.update(
@@ -33,7 +33,8 @@ class Watched(Script):
 
     def score(self, *scores, **verdict):
         job = self.last(link.RunGate).job
-        self.engine(link.GateScores, job, list(scores), "Is it?", **verdict)
+        rows = scores if scores and isinstance(scores[0], list) else [list(scores)] * bool(scores)
+        self.engine(link.GateScores, job, list(rows), "Is it?", **verdict)
         self.engine(link.Ended, job, "done")
 
     def see(self, *scores):

@@ -264,6 +264,7 @@ export class Call {
       text,
       score: +metadata.score,
       timestamp_ms: +metadata.timestamp_ms,
+      request_id: metadata.request_id,
     })
   }
 

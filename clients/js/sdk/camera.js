@@ -39,7 +39,7 @@ export async function openCamera(options, isBehind, send, stopped) {
   async function deliver(jpeg) {
     const bytes = await jpeg?.arrayBuffer()
     encoding = false
-    if (bytes && running) send(new Uint8Array(bytes))
+    if (bytes && running) for (const take of [send, options.onFrame]) take?.(new Uint8Array(bytes))
   }
 
   const timer = setInterval(capture, 1000 / fps)

@@ -30,24 +30,14 @@ export function onSubmit(id, action) {
 /** @param {HTMLElement} button @param {boolean} pressed */
 export const press = (button, pressed) => button.setAttribute('aria-pressed', String(pressed))
 
-const SETTLE_MS = 80
-/** @type {WeakMap<HTMLElement, number>} */ const settledHeights = new WeakMap()
-/** @type {WeakSet<HTMLElement>} */ const unsettled = new WeakSet()
+/** @param {string} label @param {() => unknown} action */
+export const button = (label, action) =>
+  Object.assign(make('button', 'quiet', label), { type: 'button', onclick: action })
 
-/**
- * Call it on changing a list, to keep it short, and its end in view unless the reader has scrolled
- * back. It acts a moment later: measuring lays the page out, which would hold up an answer's sound.
- * @param {HTMLElement} list @param {number} most
- */
-export function follow(list, most) {
-  if (unsettled.has(list)) return
-  unsettled.add(list)
-  setTimeout(() => {
-    unsettled.delete(list)
-    const end = Math.min(settledHeights.get(list) ?? 0, list.scrollHeight)
-    const wasAtEnd = end - list.scrollTop - list.clientHeight < 40
-    while (list.children.length > most) list.firstElementChild?.remove()
-    if (wasAtEnd) list.scrollTop = list.scrollHeight
-    settledHeights.set(list, list.scrollHeight)
-  }, SETTLE_MS)
+/** @param {HTMLElement} list @param {number} most */
+export function trim(list, most) {
+  while (list.children.length > most) list.firstElementChild?.remove()
 }
+
+/** @param {number} time */
+export const clock = (time) => new Date(time).toLocaleTimeString()

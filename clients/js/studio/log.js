@@ -1,5 +1,5 @@
 /** @import { Call } from '../types/index.js' */
-import { byId, follow, make } from './dom.js'
+import { byId, make, trim } from './dom.js'
 
 const MOST_ROWS = 300
 const LONGEST_ROW = 600
@@ -18,6 +18,6 @@ export function showLog(call) {
     const row = make('li', '', make('span', '', seconds), ' ', make('b', '', event.type), ' ')
     row.append(make('span', '', text.slice(0, LONGEST_ROW)))
     log.append(row)
-    follow(log, MOST_ROWS)
+    trim(log, MOST_ROWS)
   })
 }

@@ -1,11 +1,13 @@
 /** @import { Call, Events } from '../types/index.js' */
 import { connect, createSecret } from '../sdk/index.js'
 import { showCamera } from './camera.js'
-import { byId, input, onSubmit } from './dom.js'
+import { byId, input, onSubmit, press } from './dom.js'
+import { showExport } from './export.js'
 import { showLog } from './log.js'
 import { notify, setStatus, whyNoDevice } from './notices.js'
-import { chosenSettings, listVoices, showSettings } from './settings.js'
-import { showTranscript } from './transcript.js'
+import { chosen, chosenSettings, loadChoices, setUpSettings, showSettings } from './settings.js'
+import { stored } from './storage.js'
+import { setUpTranscript, showTranscript } from './transcript.js'
 import { showVideo } from './video.js'
 import { showVoice } from './voice.js'
 import { showWaits } from './waits.js'
@@ -16,7 +18,8 @@ import { showWatch } from './watch.js'
 const url = new URL('.', location.href)
 const start = byId('start', HTMLButtonElement)
 const key = input('key')
-const blankStudio = byId('studio').cloneNode(true)
+const keptKey = stored('sessionStorage', 'key', '')
+const theme = stored('localStorage', 'theme', '')
 /** @type {Server | undefined} */ let server
 /** @type {Call | undefined} */ let call
 
@@ -29,79 +32,82 @@ async function checkServer() {
   if (call) return
   start.disabled = !server?.ready
   byId('key-field').hidden = !server?.needs_key
-  key.required = !!server?.needs_key
   setStatus(server?.ready ? 'Ready' : server ? 'Loading models' : 'No server', !!server?.ready)
   byId('hint').textContent = hint()
+  if (!server?.ready) return
+  byId('watch').hidden = view('sight').hidden = !server.watches
+  byId('video').hidden = !server.films
+  for (const id of ['conversation', 'settings', 'timing', 'export']) byId(id).hidden = !server.talks
+  byId('views').hidden = !server.talks
+  if (!server.talks) byId('studio').dataset.view = 'more'
+  else if (key.value || !server.needs_key) loadChoices(key.value.trim())
 }
 
 function hint() {
   if (!server) return 'The server does not answer. Is it running?'
   if (!server.ready) return 'The models are still loading. The first start downloads them too.'
-  if (!server.talks) return 'This server only draws.'
-  if (isSecureContext) return 'Your browser will ask for the microphone.'
+  if (isSecureContext) return 'Press Start, and your browser will ask for the microphone.'
   return whyNoDevice('microphone', Object.assign(new Error(), { code: 'insecure_origin' }))
 }
 
-function begin() {
-  if (!server || call) return
+/** Returns the call, which is opened if there is none. With `goesOn`, it is told what was said. */
+function begin(goesOn = false) {
+  if (call || !server?.ready) return call
   const { needs_key, talks, watches, films } = server
   const apiKey = key.value.trim()
-  if (/[^ -~]/.test(apiKey)) return notify('That key has a character that no key can have.')
-  const secret = needs_key ? () => createSecret({ url, apiKey }) : undefined
-  const opened = connect({ url, secret, settings: talks ? chosenSettings() : undefined })
-  call = opened
-  start.disabled = true
-  notify('')
+  if (/[^ -~]/.test(apiKey) || (needs_key && !apiKey)) {
+    notify('link', apiKey ? 'That key has a character that no key can have.' : 'Enter the API key.')
+    key.focus()
+    return undefined
+  }
+  const settings = talks ? chosenSettings() : {}
+  // Only a key may pick an agent, so that goes into the secret.
+  const minted = { url, apiKey, settings: settings.prompt ? { prompt: settings.prompt } : undefined }
+  const secret = needs_key ? () => createSecret(minted) : undefined
+  call = connect({ url, secret, settings, transport: chosen.transport })
+  for (const cause of /** @type {const} */ (['link', 'server', 'camera'])) notify(cause)
   setStatus('Connecting', false)
-  opened.on('state', changed)
-  opened.on('error', ({ error }) => notify(error.message))
-  opened.ready.then(
-    () => {
-      // Every call starts with clean panels, but for the settings.
-      const settings = byId('settings')
-      byId('studio').replaceWith(blankStudio.cloneNode(true))
-      byId('settings').replaceWith(settings)
-      byId('welcome').hidden = true
-      byId('studio').hidden = byId('end').hidden = false
-      showLog(opened)
-      if (talks) {
-        for (const show of [showTranscript, showVoice, showWaits]) show(opened)
-        showSettings(opened, restart)
-        listVoices(apiKey)
-      } else byId('conversation').remove()
-      if (watches) showWatch(opened, showCamera(opened))
-      if (films) showVideo(opened, talks)
-      byId('watch').hidden = !watches
-      byId('video').hidden = !films
-      byId('timing').hidden = settings.hidden = !talks
-      byId(talks ? 'transcript' : 'prompt').focus({ preventScroll: true })
-    },
-    () => {}, // `changed` has said why
-  )
+  showLive(true)
+  call.on('state', changed)
+  call.on('error', ({ error }) => notify('server', error.message))
+  call.on('input_audio_buffer.speech_stopped', () => notify('server'))
+  showLog(call)
+  if (talks) {
+    for (const show of [showSettings, showVoice, showWaits]) show(call)
+    showTranscript(call, goesOn)
+  }
+  if (watches) showWatch(call, showCamera(call))
+  if (films) showVideo(call, talks)
+  // On a phone, focus would bring the keyboard up over the page.
+  if (matchMedia('(pointer: fine)').matches) byId(talks ? 'message' : 'prompt').focus()
+  return call
 }
 
-function restart() {
-  call?.close()
-  begin()
+/** @param {boolean} isLive */
+function showLive(isLive) {
+  start.hidden = byId('hint').hidden = isLive
+  byId('end').hidden = !isLive
+  byId('key-field').hidden ||= isLive
+  document.body.classList.toggle('in-call', isLive)
+  for (const each of document.querySelectorAll('.live')) each.toggleAttribute('disabled', !isLive)
 }
 
 /** @param {Events['state']} event */
 function changed({ state, error }) {
   if (state === 'open') {
     setStatus('Live', true)
-    notify('')
+    notify('link')
+    keptKey.write(key.value)
   } else if (state === 'reconnecting') {
     setStatus('Reconnecting', false)
-    notify('The link has dropped. Reconnecting; the conversation is kept.')
+    notify('link', 'The link has dropped. Reconnecting; the conversation is kept.')
   } else {
     call = undefined
-    byId('welcome').hidden = false
-    byId('studio').hidden = byId('end').hidden = true
-    start.disabled = false
+    showLive(false)
     const wrongKey = error?.code === 'invalid_api_key'
-    notify(wrongKey ? 'That is not this server’s API key.' : (error?.message ?? ''))
-    byId(wrongKey ? 'key' : 'start').focus()
-    checkServer()
+    for (const cause of /** @type {const} */ (['microphone', 'server', 'camera'])) notify(cause)
+    notify('link', wrongKey ? 'That is not this server’s API key.' : error?.message)
+    checkServer().then(() => wrongKey && key.focus())
   }
 }
 
@@ -109,28 +115,60 @@ function changed({ state, error }) {
 function takeKey() {
   const linked = new URLSearchParams(location.hash.slice(1)).get('key')
   if (linked) {
-    sessionStorage.setItem('key', linked)
+    keptKey.write(linked)
     history.replaceState(null, '', location.pathname)
   }
-  key.value = sessionStorage.getItem('key') ?? ''
+  key.value = linked ?? keptKey.read()
 }
 
-/** @param {string | null} theme */
-function setTheme(theme) {
-  if (!theme) return
-  document.documentElement.dataset.theme = theme
-  sessionStorage.setItem('theme', theme)
+/** @param {string} name */
+function view(name) {
+  return /** @type {HTMLElement} */ (byId('views').querySelector(`[value="${name}"]`))
 }
 
-onSubmit('welcome', begin)
+/** A narrow window shows one group of panels at a time. @param {string} name */
+function showView(name) {
+  byId('studio').dataset.view = name
+  for (const each of byId('views').querySelectorAll('button')) press(each, each.value === name)
+}
+
+/** @param {string} name */
+function setTheme(name) {
+  if (name) document.documentElement.dataset.theme = name
+  theme.write(name)
+}
+
+start.onclick = () => begin() && showView(server?.talks ? 'talk' : 'more')
+onSubmit('key-field', begin)
 byId('end').onclick = () => call?.close()
-byId('dismiss').onclick = () => notify('')
 byId('theme').onclick = () => {
   const usual = matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light'
   setTheme((document.documentElement.dataset.theme ?? usual) === 'dark' ? 'light' : 'dark')
 }
+for (const each of byId('views').querySelectorAll('button')) each.onclick = () => showView(each.value)
+// The second click of a double click would undo the first.
+addEventListener(
+  'click',
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return
+    event.preventDefault()
+    event.stopPropagation()
+  },
+  true,
+)
+addEventListener('keydown', ({ key, ctrlKey, metaKey, target }) => {
+  const isInField = target instanceof Element && target.closest('input, textarea, select')
+  if (/^\S$/u.test(key) && !(ctrlKey || metaKey || isInField)) input('message').focus()
+})
 addEventListener('hashchange', takeKey)
+takeKey()
+setTheme(theme.read())
+showLive(false)
+setUpSettings(() => {
+  call?.close()
+  begin(true)
+})
+setUpTranscript(begin)
+showExport(url)
 setInterval(checkServer, 2000)
 checkServer()
-takeKey()
-setTheme(sessionStorage.getItem('theme'))

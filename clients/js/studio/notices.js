@@ -1,9 +1,14 @@
-import { byId } from './dom.js'
+import { button, byId, make } from './dom.js'
 
-/** @param {string} text */
-export function notify(text) {
-  byId('notice-text').textContent = text
-  byId('notice').hidden = !text
+/**
+ * Each cause has one notice at most, which no text takes away.
+ * @param {'link' | 'microphone' | 'camera' | 'server'} cause
+ */
+export function notify(cause, text = '') {
+  const notices = byId('notices')
+  notices.querySelector(`.${cause}`)?.remove()
+  const dismiss = button('Dismiss', () => notify(cause))
+  if (text) notices.append(make('div', cause, make('p', '', text), dismiss))
 }
 
 /** @param {string} text @param {boolean} isGood */

@@ -1,5 +1,6 @@
 /** @import { Call } from '../types/index.js' */
 import { byId, input, onSubmit } from './dom.js'
+import { notify } from './notices.js'
 
 const BLEND_CHUNKS = 3
 
@@ -11,14 +12,20 @@ export function showVideo(call, hears) {
   let startId = ''
   let steerId = ''
   let running = false
+  let unfinished = 0 // one may be started while the last is still stopping
+  let [lastId, lastText] = ['', '']
 
   /** @param {boolean} isOn */
   function show(isOn) {
     running = follow.disabled = isOn
-    byId('stop-video').hidden = blend.hidden = !isOn
+    byId('stop-video', HTMLButtonElement).disabled = blend.hidden = !isOn
     byId('draw').textContent = isOn ? 'Steer' : 'Draw'
     byId('blend-state').textContent = isOn ? 'Showing' : 'Stopped'
     prompt.placeholder = isOn ? 'a blue square' : 'a red ball'
+  }
+
+  function ended() {
+    if (--unfinished <= 0) show(false)
   }
 
   follow.closest('label')?.toggleAttribute('hidden', !hears)
@@ -26,14 +33,21 @@ export function showVideo(call, hears) {
     const text = prompt.value.trim()
     prompt.value = ''
     if (!text) return
-    if (running) return call.steer(text, BLEND_CHUNKS)
-    startId = call.startVideo(text, { element, follow_speech: follow.checked })
+    notify('server')
+    lastText = text
+    if (running) {
+      lastId = call.steer(text, BLEND_CHUNKS)
+      return
+    }
+    lastId = startId = call.startVideo(text, { element, follow_speech: follow.checked })
+    unfinished++
     byId('blend-prompt').textContent = text
     blend.value = BLEND_CHUNKS
-    return show(true)
+    show(true)
   })
   byId('stop-video').onclick = () => {
     call.stopVideo()
+    show(false)
     prompt.focus()
   }
 
@@ -48,6 +62,10 @@ export function showVideo(call, hears) {
     if (active_event_ids.includes(steerId)) blend.value++
     if (completed_event_ids.includes(steerId)) byId('blend-state').textContent = 'Showing'
   })
-  call.on('error', ({ error }) => error.event_id === startId && show(false))
-  call.on('output_video.done', () => show(false))
+  call.on('error', ({ error }) => {
+    if (error.event_id === lastId) prompt.value ||= lastText
+    if (error.event_id === startId) ended()
+  })
+  call.on('output_video.done', ended)
+  call.on('state', ({ state }) => state === 'closed' && show(false))
 }

@@ -1,8 +1,10 @@
 /** @import { Call, Microphone } from '../types/index.js' */
 import { byId, press } from './dom.js'
 import { notify, whyNoDevice } from './notices.js'
+import { stored } from './storage.js'
 
 const SHORTEST_TURN_MS = 250
+const keptMute = stored('sessionStorage', 'muted', false)
 
 /**
  * The microphone: its level, mute and push-to-talk.
@@ -12,12 +14,13 @@ export function showVoice(call) {
   const [mute, hold] = [byId('mute'), byId('hold')]
   /** @type {Microphone | undefined} */ let microphone
   // It outlasts the call, since a new voice, End and a reload each lead to a new one.
-  let muted = sessionStorage.getItem('muted') === 'true'
+  let muted = keptMute.read()
   let isOpening = false // a press of Mute in that time must still count
   let heldSince = 0
 
   function refresh() {
-    const isManual = !call.settings.audio?.input?.turn_detection
+    if (call.state === 'closed') return
+    const isManual = call.settings.audio?.input?.turn_detection === null
     hold.hidden = !(microphone && isManual)
     mute.hidden = !hold.hidden
     mute.textContent = microphone || isOpening ? 'Mute' : 'Microphone'
@@ -32,9 +35,10 @@ export function showVoice(call) {
     try {
       microphone = await call.startMicrophone({ muted: true })
       microphone.stream.getAudioTracks()[0].addEventListener('ended', lose)
+      notify('microphone')
     } catch (error) {
       const why = whyNoDevice('microphone', /** @type {Error} */ (error))
-      if (why) notify(`${why} You can still type.`)
+      if (why) notify('microphone', `${why} You can still type.`)
     }
     isOpening = false
     refresh()
@@ -42,7 +46,7 @@ export function showVoice(call) {
 
   function lose() {
     microphone = undefined
-    notify('The microphone has gone. Press Microphone to open one again.')
+    notify('microphone', 'The microphone has gone. Press Microphone to open one again.')
     refresh()
   }
 
@@ -73,7 +77,7 @@ export function showVoice(call) {
   mute.onclick = () => {
     if (!(microphone || isOpening)) return open()
     muted = !muted
-    sessionStorage.setItem('muted', String(muted))
+    keptMute.write(muted)
     return refresh()
   }
   hold.onpointerdown = (event) => {

@@ -22,10 +22,11 @@ export function showWaits(call) {
   function draw() {
     const totals = [...turns.values()].map(totalOf)
     list.style.setProperty('--longest', String(Math.max(...totals)))
-    list.replaceChildren(...[...turns.values()].map(row).reverse())
+    const newestFirst = [...turns.values()].reverse()
+    list.replaceChildren(...newestFirst.map(row))
+    explain(newestFirst[0], list.querySelector('button'))
   }
 
-  byId('legend').append(...Object.entries(STAGES).map(([key, name]) => make('li', key, name)))
   call.on('response.created', ({ response }) => {
     isRemark = !!response.metadata?.antiphon_watch
   })
@@ -47,16 +48,25 @@ export function showWaits(call) {
 const totalOf = (stages) => Object.values(stages).reduce((sum, ms) => sum + ms, 0)
 
 /** @param {Record<string, number>} stages */
+const timed = (stages) => Object.entries(STAGES).filter(([key]) => stages[key])
+
+/** Gives one row's figures in words. @param {Record<string, number>} stages @param {Element | null} row */
+function explain(stages, row) {
+  const told = timed(stages).map(([key, name]) => make('li', key, `${name} ${stages[key]} ms`))
+  byId('legend').replaceChildren(...told)
+  for (const each of byId('waits').querySelectorAll('button')) each.ariaCurrent = String(each === row)
+}
+
+/** @param {Record<string, number>} stages */
 function row(stages) {
-  const bar = make('div', 'stages')
-  const told = Object.entries(STAGES).filter(([key]) => stages[key])
-  for (const [key, name] of told) {
-    const part = Object.assign(make('i', key), { title: `${name}: ${stages[key]} ms` })
+  const bar = make('span', 'stages')
+  for (const [key] of timed(stages)) {
+    const part = make('i', key)
     part.style.setProperty('--ms', String(stages[key]))
     bar.append(part)
   }
-  bar.role = 'img'
-  bar.ariaLabel = told.map(([key, name]) => `${name} ${stages[key]} ms`).join(', ')
   bar.style.setProperty('--ms', String(totalOf(stages)))
-  return make('li', '', bar, make('b', '', `${totalOf(stages)} ms`))
+  const choice = make('button', 'quiet', bar, make('b', '', `${totalOf(stages)} ms`))
+  choice.onclick = () => explain(stages, choice)
+  return make('li', '', choice)
 }

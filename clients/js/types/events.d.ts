@@ -33,8 +33,25 @@ export interface TurnDetection {
   interrupt_response?: boolean
 }
 
+/** Give a `query` in your own words, or a yes-or-no `question`. */
+export interface WatchRequest {
+  id: string
+  query?: string | null
+  question?: string | null
+  threshold?: number | null
+  /** In shares of the frame, from its top left. */
+  region?: { x: number; y: number; width: number; height: number } | null
+}
+
+export interface UnderstoodRequest extends WatchRequest {
+  conditions: { question: string; answer: 'yes' | 'no' }[]
+  combine: 'any' | 'all'
+  seconds: number
+}
+
 export interface Watch {
   query?: string | null
+  requests?: WatchRequest[] | null
   threshold?: number | null
   cooldown_ms?: number | null
   persona?: 'default' | 'silent' | 'talkative' | null
@@ -141,7 +158,9 @@ interface ServerFields {
     `${'quiet' | 'transcribe' | 'prefill' | 'phrase' | 'talk' | 'held'}_ms`,
     number
   >
+  'watch.requests': { requests: UnderstoodRequest[] }
   'watch.decision': {
+    request_id: string | null
     action: 'silence' | 'response' | 'delegate'
     score: number | null
     threshold: number
@@ -185,7 +204,7 @@ interface LocalFields {
   /** From the end of the user's speech, or from `respond()`, to the first sound. Not on WebRTC. */
   wait: { response_id: string; ms: number }
   /** A watch has made a remark. */
-  alert: { text: string; score: number; timestamp_ms: number }
+  alert: { text: string; score: number; timestamp_ms: number; request_id?: string }
 }
 
 type Fields = ServerFields & LocalFields

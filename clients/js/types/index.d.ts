@@ -59,6 +59,8 @@ export interface CameraOptions {
   longestSide?: number
   /** Shows the stream. */
   preview?: HTMLVideoElement
+  /** Is given each frame that is sent. */
+  onFrame?: (jpeg: Uint8Array<ArrayBuffer>) => void
 }
 
 export interface Camera {

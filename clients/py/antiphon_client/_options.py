@@ -13,7 +13,7 @@ from antiphon_protocol.process.options import (
     positional,
     unless,
 )
-from antiphon_protocol.session import Persona
+from antiphon_protocol.session import Persona, WatchRequest
 
 
 class TalkOptions(Struct, kw_only=True):
@@ -26,6 +26,7 @@ class TalkOptions(Struct, kw_only=True):
         None
     )
     instructions: Annotated[str | None, unless("draw", "the system prompt")] = None
+    voice: Annotated[str | None, unless("draw", "one of the server's voices")] = None
     agent: Annotated[str | None, unless("draw", "one of the server's agents, to talk to")] = None
     silence_ms: Annotated[int, about("the silence that ends a turn", ge=0, le=60_000)] = 500
     loudspeaker: Annotated[bool, about("mute the microphone while an answer plays")] = False
@@ -39,12 +40,27 @@ class TalkOptions(Struct, kw_only=True):
     ] = None
 
 
+class Camera(Struct, forbid_unknown_fields=True):
+    source: str
+    requests: list[str | WatchRequest] = []  # beside those for every camera
+
+
 class WatchCommandOptions(Struct, kw_only=True):
-    source: Annotated[str, positional("a file, a webcam's number, or an rtsp:// or http:// camera")]
-    request: Annotated[str, positional("what to watch for: 'tell me when the kettle boils'")]
+    source: Annotated[
+        str | None, positional("a file, a webcam's number, or an rtsp:// or http:// camera")
+    ] = None
+    request: Annotated[
+        list[str], positional("what to watch for, each in quotes: 'tell me when the kettle boils'")
+    ] = []
+    camera: Annotated[list[str], about("more sources to watch for the same")] = []
+    cameras: Annotated[
+        dict[str, Camera], about('sources by name, as JSON: {"door": {"source": "0"}}')
+    ] = {}
     url: ServerUrl = DEFAULT_URL
     api_key: ClientKey = None
     webhook: Annotated[str | None, about("an address to post each alert to")] = None
+    webhook_secret: Annotated[str | None, needing("webhook", "a secret that signs each post")] = None
+    save: Annotated[str | None, about("a folder for each alert's best picture and a clip")] = None
     jsonl: Annotated[str | None, about("a file to add each alert to; - for standard output")] = None
     fps: Annotated[float, about("the most frames a second to send", gt=0, le=60)] = 1.0
     threshold: Annotated[

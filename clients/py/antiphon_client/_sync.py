@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from antiphon_client._async import AsyncSession, connect
-from antiphon_client._watch import News, watch
+from antiphon_client._watch import News, Requests, watch
 from antiphon_client.internal.address import DEFAULT_URL
 from antiphon_protocol.server_events import ServerEvent
 
@@ -90,7 +90,7 @@ def connect_sync(
         yield Session(_wait(loop, opening), loop)
 
 
-def watch_sync(source: str, request: str, **options: Any) -> Iterator[News]:
+def watch_sync(source: str, request: str | Requests, **options: Any) -> Iterator[News]:
     """Watch a file or a camera as `watch` does, without `async`."""
     with _loop_in_thread() as (loop, stack):
         news = watch(source, request, **options)

@@ -66,9 +66,8 @@ class _Call:
         vad = {"type": "server_vad", "silence_duration_ms": options.silence_ms}
         heard = {"transcription": {"model": "whisper-1"}, "turn_detection": vad}
         prompt = {"id": options.agent} if options.agent else None
-        await self._round_trip(
-            prompt=prompt, instructions=options.instructions, audio={"input": heard}
-        )
+        audio = {"input": heard, "output": {"voice": options.voice}}
+        await self._round_trip(prompt=prompt, instructions=options.instructions, audio=audio)
         if options.text is not None:
             self._display.user(options.text)
             spread = frames[:: -max(1, len(frames) // _FRAMES_WITH_TEXT)][:_FRAMES_WITH_TEXT][::-1]

@@ -1,20 +1,24 @@
 """Posts records to a webhook, in order, without holding up the watch that makes them."""
 
 import asyncio
+import base64
+import hmac
+import time
 from collections.abc import Callable
 from typing import Self
 
 import httpx
 
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.ids import new_id
 
 _MOST_UNSENT = 64
 _RETRY_SECONDS = (1, 4, 15)
 
 
 class Webhook:
-    def __init__(self, url: str, warn: Callable[[str], None]) -> None:
-        self._url, self._warn = url, warn
+    def __init__(self, url: str, warn: Callable[[str], None], secret: str | None = None) -> None:
+        self._url, self._warn, self._key = url, warn, _key_of(secret or "")
         self._client = httpx.AsyncClient(headers={"Content-Type": "application/json"}, timeout=10)
         self._unsent: asyncio.Queue[bytes] = asyncio.Queue(_MOST_UNSENT)
 
@@ -43,9 +47,12 @@ class Webhook:
             self._unsent.task_done()
 
     async def _post(self, record: bytes) -> None:
+        name = new_id("msg")  # the same on each try, so that a receiver can drop a repeat
         for wait in (*_RETRY_SECONDS, None):
             try:
-                status = (await self._client.post(self._url, content=record)).status_code
+                signed = self._signature(name, record) if self._key else {}
+                answer = await self._client.post(self._url, content=record, headers=signed)
+                status = answer.status_code
                 cause = f"it answered with HTTP {status}"
             except Exception as error:  # nothing may end the posting
                 status, cause = 503, f"it cannot be reached ({type(error).__name__})"
@@ -54,3 +61,19 @@ class Webhook:
             await asyncio.sleep(wait)
         if status >= 300:
             self._warn(f"The webhook did not get an alert: {cause}.")
+
+    def _signature(self, name: str, record: bytes) -> dict[str, str]:
+        """Returns the headers of the Standard Webhooks scheme, which OpenAI's webhooks use too."""
+        now = str(int(time.time()))
+        digest = hmac.digest(self._key, f"{name}.{now}.".encode() + record, "sha256")
+        signature = f"v1,{base64.b64encode(digest).decode()}"
+        return {"webhook-id": name, "webhook-timestamp": now, "webhook-signature": signature}
+
+
+def _key_of(secret: str) -> bytes:
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        raise CommandError("--webhook-secret is not valid: Expected base64 after whsec_.") from None

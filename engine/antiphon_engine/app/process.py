@@ -13,7 +13,7 @@ from antiphon_engine.app.link_server import EngineServer, bound_socket
 from antiphon_engine.app.warm_up import warm_up, warm_up_drawing
 from antiphon_engine.backends.common.hardware import calls_in_memory, capacity, with_preset
 from antiphon_engine.backends.remote.chat import RemoteModel
-from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models
+from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models, VoiceSet
 from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
 from antiphon_protocol import link
 from antiphon_protocol.errors import CommandError
@@ -113,4 +113,12 @@ def _describe(
         window=language.window if language else None,
         adapters=getattr(language, "adapter_names", []),
         translates=models.transcriber.translates if models else False,
+        is_tiny=bool(models and models.is_tiny),
+        has_summarizer=bool(models and models.summarizer),
+        distinct_voices=_distinct(models.voices) if models else [],
     )
+
+
+def _distinct(voices: VoiceSet) -> list[str]:
+    chosen = [voices.choose(name, None) for name in voices.names]
+    return [name for at, name in enumerate(voices.names) if chosen.index(chosen[at]) == at]

@@ -69,12 +69,12 @@ async def warm_up(models: Models, scheduler: Scheduler, frames: int = 1) -> None
                 raise CommandError("The model loaded, but its replies are empty.")
 
         if models.gate and shown:
-            watch = link.GateRequest(
-                "Watch for rain.", link.Question("Is it raining?"), "default", False, 1.0, 8
-            )
+            asked = (link.Question("Is it raining?"),)
+            watch = link.GateRequest("Watch for rain.", asked, "default", False, 1.0, 8)
             seen = tuple(link.GateFrame(name, at) for at, name in enumerate(shown))
             told = await run(link.RunGate(_ID, 2, watch, seen, len(seen)), "gate")
-            scores = [s for each in told if isinstance(each, link.GateScores) for s in each.scores]
+            verdicts = [each for each in told if isinstance(each, link.GateScores)]
+            scores = [score for each in verdicts for row in each.scores for score in row]
             if not (scores and all(map(math.isfinite, scores))):
                 raise CommandError("The gate loaded, but its score for a frame is not a number.")
     finally:

@@ -19,7 +19,7 @@ from antiphon_engine.backends.llm.int8 import chat as int8
 from antiphon_engine.backends.llm.int8 import llama
 from antiphon_engine.backends.llm.int8.speculation import DRAFT_WINDOW, DraftModel
 from antiphon_engine.backends.llm.local_chat import LocalModel
-from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage
+from antiphon_engine.backends.llm.mage import MageModel, is_mage, load_mage, require_packages
 from antiphon_engine.backends.llm.paged import chat as paged
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.backends.llm.vllm import install
@@ -69,6 +69,8 @@ def load_language_model(
     config = load_config(name, options)
     trust = {"trust_remote_code": options.trust_remote_code}
     mage = options.gate == "mage" or is_mage(config)
+    if mage:
+        require_packages(name)
     sees = (
         mage
         or is_omni(config)
@@ -147,6 +149,13 @@ def add_draft(name: str, target: LanguageModel) -> None:
 
 
 def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:
+    gate = _gate_for(options, model)
+    if options.gate_prompt and not isinstance(gate, JoyGate):
+        raise ValueError("it is no JoyVL checkpoint, so --gate-prompt would have no effect")
+    return gate
+
+
+def _gate_for(options: ModelOptions, model: LocalModel | VllmModel | RemoteModel) -> Gate | None:
     if isinstance(model, MageModel):
         if options.gate not in ("auto", "mage"):
             raise ValueError(f"it has a gate of its own, and cannot use --gate {options.gate}")
@@ -162,7 +171,8 @@ def choose_gate(options: ModelOptions, model: LocalModel | VllmModel | RemoteMod
     scorer: LanguageModel = model.for_gate() if isinstance(model, VllmModel) else model
     is_joyvl = "</silence>" in marks or "joyai-vl-interaction" in name.lower()
     if options.gate == "joyvl" or (options.gate == "auto" and is_joyvl):
-        return JoyGate(scorer)
+        prompt = options.gate_prompt and Path(options.gate_prompt).read_text(encoding="utf-8-sig")
+        return JoyGate(scorer, prompt and prompt.strip(), options.temperature)
     return QuestionGate(scorer)
 
 

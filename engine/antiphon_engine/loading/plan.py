@@ -118,7 +118,7 @@ def by_role(options: ModelOptions) -> tuple[ModelOptions, ModelOptions | None]:
         # vLLM takes the rest of the GPU, so only one of the two can run on it.
         backend="auto" if options.remote_url or options.vision_url else "torch",
     )
-    return replace(options, gate="auto"), vision
+    return replace(options, gate="auto", gate_prompt=None), vision
 
 
 def _planned_backend(options: ModelOptions, device: str) -> Backend:

@@ -88,19 +88,22 @@ class SceneSignature:
     """A signature is a coarse grid of a frame's colours, by which two frames are compared."""
 
     def __init__(self, image: Image.Image) -> None:
-        self._image, self._cells = image, _cells(image)
-        self._luma = self._cells[..., 0]
+        self._image, self.cells = image, _cells(image)
+        self._luma = self.cells[..., 0]
 
     def differs_from(self, other: "SceneSignature") -> bool:
-        """Compares two scenes. Drifting light is no change, as each change risks a false alert."""
-        if not _differ(self._cells, other._cells):
-            return False
+        return bool(self.changes(other).max() > 1)
+
+    def changes(self, other: "SceneSignature") -> Floats:
+        """Returns each cell's change, where 1 is the most that noise or drifting light makes."""
+        if (plain := _changes(self.cells, other.cells)).max() <= 1:
+            return plain
         dark, light = sorted([self, other], key=lambda scene: float(scene._luma.mean()))
         gain = min(float(np.median((light._luma + 1) / (dark._luma + 1))), _MOST_DRIFT)
         if gain < _LEAST_DRIFT:
-            return True
+            return plain
         # Pixels are brightened, and not cells, so that highlights clip as they do in the camera.
-        return _differ(_cells(dark._image.point(lambda level: level * gain)), light._cells)
+        return _changes(_cells(dark._image.point(lambda level: level * gain)), light.cells)
 
 
 @contextlib.contextmanager
@@ -175,8 +178,8 @@ def _cells(image: Image.Image) -> Floats:
     return np.asarray(image.resize(_GRID, Image.Resampling.BOX).convert("YCbCr"), np.float32)
 
 
-def _differ(before: Floats, after: Floats) -> bool:
-    return any(
-        change.max() > np.clip(_NOISE_PEAK * change.mean(), _LEAST_CHANGE, _SURE_CHANGE)
-        for change in np.abs(after - before).transpose(2, 0, 1)
-    )
+def _changes(before: Floats, after: Floats) -> Floats:
+    change = np.abs(after - before)
+    noise = np.clip(_NOISE_PEAK * change.mean(axis=(0, 1)), _LEAST_CHANGE, _SURE_CHANGE)
+    changes: Floats = (change / noise).max(axis=2)
+    return changes

@@ -49,11 +49,11 @@ class Sight:
 
     def __init__(
         self,
-        chat_model: LanguageModel,
+        classifier: TopicClassifier,
         vision_model: LanguageModel,
         frames_before: Callable[[Picture, Picture | None], list[Picture]],
     ) -> None:
-        self._classifier = TopicClassifier(chat_model.open())
+        self._classifier = classifier
         self._vision_model, self._frames_before = vision_model, frames_before
         self._eyes = vision_model.open()  # its cache holds the newest picture
         self._standing = _BLIND
@@ -91,7 +91,8 @@ class Sight:
 
     async def look(self, messages: Sequence[PromptMessage], control: JobControl) -> Note | None:
         """Return what the vision model sees, if the user's latest words call for that."""
-        if messages[-1].role != "user" or not self._has_seen:
+        is_briefed = any(isinstance(part, SceneNote) for part in messages[-1].parts[-1:])
+        if messages[-1].role != "user" or is_briefed or not self._has_seen:
             return None
         pictures, words = pictures_in(messages), latest_words(messages)[-_QUESTION_CHARS:]
         attached = [each for each in pictures_in(messages[-1:]) if not each.from_camera]

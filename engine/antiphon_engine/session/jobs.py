@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from antiphon_engine.context import with_instruction, with_note
+from antiphon_engine.context import as_judged, with_instruction, with_note
 from antiphon_engine.interfaces import Models, PromptMessage
 from antiphon_engine.listen.files import transcribe_file
 from antiphon_engine.media import containers
@@ -21,8 +21,9 @@ from antiphon_engine.scheduling.scheduler import (
     SessionTask,
     SessionTasks,
 )
+from antiphon_engine.see.requests import REQUESTS, interpret
 from antiphon_engine.see.sight import Sight, told_if_blind
-from antiphon_engine.see.topic import TopicClassifier
+from antiphon_engine.see.topic import TOPICS, TopicClassifier
 from antiphon_engine.session.pictures import PictureStore
 from antiphon_engine.speak.reply import ReplyStream
 from antiphon_engine.tools.caller import ToolCaller, open_caller
@@ -93,6 +94,7 @@ class JobDispatcher:
         self._minted = minted
         self._models, self._pictures, self._tasks, self._table = models, pictures, tasks, table
         self._caller, self._caller_job = open_caller(models.language), -1
+        self._topics = TopicClassifier(models.language.open())
         self._sight = self._open_sight()
         self._standby: ToolCaller | None = None
         self._standby_job = -1
@@ -112,6 +114,8 @@ class JobDispatcher:
                 self._drop_standby(promote=command.promote)
             case link.RunGate():
                 self._run_gate(command)
+            case link.Interpret():
+                self._interpret(command)
             case link.Transcribe():
                 self._transcribe(command)
             case link.Compress():
@@ -144,6 +148,7 @@ class JobDispatcher:
             caller, sight = self._take_caller(command.job), self._sight
         deadline = None if command.due_ms is None else time.monotonic() + command.due_ms / 1000
         messages = self._pictures.resolve(command.request.context)
+        messages = as_judged(messages) if command.request.by_vision_model else messages
         reply = ReplyStream(command, self._models.voices, self._tasks, self._table.report)
         self._replies[command.job] = reply
 
@@ -182,6 +187,13 @@ class JobDispatcher:
         self._gate_job = command.job
         self._table.track(command.job, self._tasks.start(run, None, BACKGROUND_MAX_WAIT))
 
+    def _interpret(self, command: link.Interpret) -> None:
+        async def run(control: JobControl) -> None:
+            self._table.report(await interpret(command, self._models.language, self._topics, control))
+
+        deadline = time.monotonic() if command.kind in ("turn", "steer") else None
+        self._table.track(command.job, self._tasks.start(run, deadline))
+
     def _transcribe(self, command: link.Transcribe) -> None:
         run = partial(transcribe_file, command, self._models, self._table.report)
         self._table.track(command.job, self._tasks.start(run, None, BACKGROUND_MAX_WAIT))
@@ -213,7 +225,7 @@ class JobDispatcher:
         models = self._models
         if models.vision is None:
             return None
-        return Sight(models.language, models.vision, self._pictures.frames_before)
+        return Sight(self._topics, models.vision, self._pictures.frames_before)
 
     def _take_caller(self, job_id: int) -> ToolCaller:
         self._table.cancel(self._caller_job)
@@ -245,8 +257,10 @@ async def preload(models: Models, instructions: str, control: JobControl) -> Non
     with contextlib.suppress(RequestError):  # each call will be told that they are too long
         if instructions:
             await models.language.open().prefill(_with_limits(opening, models, None), control)
-        if models.vision:
-            await TopicClassifier(models.language.open()).prefill(control)
+        if models.gate and not models.is_tiny:
+            await TOPICS.prefill(models.language.open(), control)
+        if models.gate and not models.gate.info.trained:
+            await REQUESTS.prefill(models.language.open(), control)
 
 
 def _with_limits(

@@ -28,15 +28,22 @@ def main() -> None:
         subparser = parsers.add_parser(
             name,
             help=command.summary,
+            usage=flags.usage_of(command.options),
             description=command.summary,
             epilog="Each flag is also a variable (--api-key is ANTIPHON_API_KEY) and a config key.",
             allow_abbrev=False,  # a later flag could make an abbreviation ambiguous
         )
         flags.add_flags(subparser, command.options)
-    given = vars(parser.parse_args())
+    if (name := "".join(sys.argv[1:2])) not in commands:
+        parser.parse_args()  # which prints the help, the version or an error, and exits
+    # Flags may stand between positional arguments, even those that can be left out.
+    parsed, unknown = parsers.choices[name].parse_known_intermixed_args(sys.argv[2:])
+    if unknown:
+        parsers.choices[name].error(flags.refusal_of(unknown, commands[name].options))
+    given = vars(parsed)
 
     logging.basicConfig(format="%(message)s")
-    command = commands[given["command"]]
+    command = commands[name]
     try:
         known = flags.fields_of([group for each in commands.values() for group in each.options])
         config = {}

@@ -36,7 +36,6 @@ from antiphon_gateway.conversation.state.outbox import (
 )
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.video.controller import VideoCommand, VideoController
-from antiphon_gateway.conversation.watch.english.intent import Intent, intent_of
 from antiphon_gateway.conversation.watch.watcher import Settled, Watcher, WatchState
 from antiphon_gateway.parsing import checked, inline_bytes
 from antiphon_protocol import client_events as client
@@ -238,6 +237,8 @@ class Conversation:
         """Gives it an engine, which is sent whatever a lost one had of its pictures and speech."""
         self._engine = engine
         self._responder.attach(engine)
+        if self._watcher:
+            self._watcher.attach(engine)
         self._policy = dataclasses.replace(self._policy, draws=engine.diffusion is not None)
         if not self._is_announced:
             self._is_announced, self.settings.model = True, self.settings.model or engine.model
@@ -298,27 +299,38 @@ class Conversation:
         """Starts or stops whatever the present state calls for. The user goes before a watch."""
         settings, now, media, responder = self.settings, self._now, self._media, self._responder
         self._video.settle(now)
-        if settings.watch and not self._watcher and (gate := self._engine and self._engine.gate):
-            self._watcher = Watcher(self._out, self._history, media, responder, self._policy, gate)
+        self._out.shows_watch = bool(settings.watch)
+        if not self._watcher and (engine := self._engine) and self._may_watch(engine):
+            parts = self._out, self._history, media, responder, self._policy
+            self._watcher = Watcher(*parts, engine, settings)
             if restored := self._restored_watch:
                 self._watcher.restore(restored)
                 self._restored_watch = None
         if watcher := self._watcher:
-            watcher.observe(settings)
-            responder.settle(settings, now, watcher.advise)
+            watcher.observe(settings, self._turns.pause.text if self._turns.pause else "", now)
+            responder.settle(settings, now, self._advise)
             while watcher.speak(settings, now):
-                responder.settle(settings, now, watcher.advise)
+                responder.settle(settings, now, self._advise)
             watcher.tidy(now)
         else:
             media.take_frames()
-            responder.settle(settings, now)
+            responder.settle(settings, now, self._advise)
         if self._agent.settle(settings, now):
-            responder.settle(settings, now)
+            responder.settle(settings, now, self._advise)
         self._turns.tell_question(settings)
         # The pictures of an item that is waiting for the engine are not in the history yet.
         if not self._queue.is_waiting:
             watched = watcher.pictures if watcher else ()
             media.keep_only({*self._history.shown, *responder.pictures_in_use, *watched})
+
+    def _advise(self, turn: Entry) -> bool:
+        return self._video.advise(turn) and (not self._watcher or self._watcher.advise(turn))
+
+    def _may_watch(self, engine: link.EngineInfo) -> bool:
+        """With a camera, a user may ask for a watch; but not of an agent, or of a tiny model."""
+        is_call = self._policy.converses and self.sees and not self.settings.prompt
+        is_offered = is_call and not engine.is_tiny and (self._media.newest or self._restored_watch)
+        return engine.gate is not None and bool(self.settings.watch or is_offered)
 
     def _attempt(self, action: Callable[[], None], event_id: str | None) -> None:
         before = self._out.event_count
@@ -426,13 +438,10 @@ class Conversation:
         ):
             self._history.retry_long_items()
         self.settings = settings
-        if not settings.watch:
+        if not settings.watch and ("watch" in patch or picks_agent):
             self._stop_watching()
         self._out.command(listen)
-        shown = msgspec.to_builtins(settings)
-        if settings.watch and intent_of(settings.watch.query or "") is Intent.STOP:
-            shown["watch"]["query"] = None  # as it will be, once the watch has read it
-        self._out.emit(server.SessionUpdated(shown))
+        self._out.emit(server.SessionUpdated(msgspec.to_builtins(settings)))
         if patch.get("tools") or picks_agent:
             self._mcp.list_tools(settings)
 
@@ -457,6 +466,9 @@ class Conversation:
         self._item_reader.take(given, create, sees=engine.sees, format=settings.audio.input.format)
 
     def _hear(self, data: bytes, format: AudioFormat) -> None:
+        if not self._policy.hears:
+            message = "audio: A session with intent=watch takes no sound."
+            raise RequestError(ErrorCode.UNSUPPORTED_CONTENT, message, "audio")
         samples = self._audio.record(checked(data, "audio"), format)
         self._queue.send_media(link.Audio(self.id, format, data=samples))
         if self.on_audio:

@@ -31,6 +31,7 @@ class Dialect(ABC):
 
     name: str | None = None  # the client's own for the session
     converses = True  # else the session only watches, or makes video
+    only_watches = False  # it takes no sound, and so no place among the engine's calls
     binary = False  # media is sent in binary frames
     refuses_by_http = False  # else a refused client gets a socket, an error event and a close code
     opening_event: str | None = None  # taken as sent, if no first event is awaited
@@ -54,10 +55,12 @@ class Dialect(ABC):
         return updated(new_session(model), patch)
 
     def policy(self, servers: Policy) -> Policy:
+        servers = replace(servers, hears=not self.only_watches)
         return servers if self.converses else replace(servers, converses=False, may_delegate=False)
 
     def need(self, settings: Session) -> Need:
-        return Need(talks=True, sees=bool(settings.watch), model=settings.model)
+        sees = self.only_watches or bool(settings.watch)
+        return Need(talks=True, sees=sees, model=settings.model, is_call=not self.only_watches)
 
     # Translating
 

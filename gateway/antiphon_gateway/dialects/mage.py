@@ -12,7 +12,7 @@ from antiphon_gateway.conversation.input import events
 from antiphon_gateway.conversation.state.outbox import Output, RemarksCancelled
 from antiphon_gateway.conversation.state.settings import new_session, updated
 from antiphon_gateway.conversation.watch.remarks import Remark
-from antiphon_gateway.conversation.watch.watcher import Settled
+from antiphon_gateway.conversation.watch.watcher import NARRATES, Settled
 from antiphon_gateway.dialects.base import Decoded, Dialect, check_size
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.parsing import Json, converted
@@ -30,7 +30,7 @@ _CAPABILITIES = {
     "output_modalities": ["text"],
     "proactive": True,
 }
-_SETTINGS = {"output_modalities": ["text"], "watch": {"query": "Describe what happens."}}
+_SETTINGS = {"output_modalities": ["text"], "watch": {}, "extras": {NARRATES: True}}
 
 
 class _Event(Struct):

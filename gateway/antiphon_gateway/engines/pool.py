@@ -38,6 +38,7 @@ class Need:
     sees: bool = False
     draws: bool = False
     model: str | None = None  # a wish: most clients name a model that is not served
+    is_call: bool = True  # for a socket; one that only watches takes just the engine's spare time
 
     def is_met(self, engine: EngineInfo) -> bool:
         return not (

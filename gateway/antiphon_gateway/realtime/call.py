@@ -56,6 +56,7 @@ class Call(Driver):
         snapshots: Snapshots | None = None,
     ) -> None:
         super().__init__(terms.settings, dialect.policy(terms.policy), services, on_end)
+        self.is_call = True
         self.dialect, self.credentials = dialect, terms.credentials
         self.owner, self._terms, self._lock = terms.credentials.owner, terms, terms.lock
         self._rate = EventRate()
@@ -99,7 +100,8 @@ class Call(Driver):
     def begin(self, transport: Transport, need: Need) -> None:
         self._prepare(transport)
         self._take(transport)
-        self._join(need, is_call=True)
+        self.is_call = need.is_call
+        self._join(need, is_call=need.is_call)
 
     def restore(
         self, transport: Transport, need: Need, snapshot: Snapshot, request: client.SessionResume
@@ -112,7 +114,8 @@ class Call(Driver):
         if self._recorder:
             self._recorder.restored()
         self.resume(transport, request, is_restored=True)
-        self._join(need, is_call=True)
+        self.is_call = need.is_call
+        self._join(need, is_call=need.is_call)
 
     def resume(
         self, transport: Transport, request: client.SessionResume, *, is_restored: bool = False

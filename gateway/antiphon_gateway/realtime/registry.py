@@ -123,12 +123,16 @@ class CallRegistry:
         """Returns the call that would have to give way to a new one, if one would."""
         self._services.shutdown.refuse_new_work()
         quota, engines = self._services.quota, self._services.engines
-        rooms = [on_engines := engines.room(need)]
-        if limit := quota.in_all or (limits.CALLS if on_engines is None else None):
+        watches = sum(not call.is_call for call in self._calls.values())
+        on_engines = engines.room(need) if need.is_call else None
+        rooms = [on_engines if need.is_call else quota.most_requests(engines) - watches]
+        if limit := quota.in_all or (limits.CALLS + watches if rooms[0] is None else None):
             rooms.append(limit - len(self._calls))
         room = min(each for each in rooms if each is not None)
 
         def makes_room(call: Call) -> bool:
+            if rooms[0] == 0 and call.is_call != need.is_call:
+                return False
             return room >= 0 and (on_engines != 0 or engines.frees_room(call.id, need))
 
         wait = f"try again in {limits.RETRY_SECONDS} seconds"

@@ -34,6 +34,7 @@ _CHANGES = (
     | server.ResponseCreated
     | server.ResponseDone
     | server.WatchMemory
+    | server.WatchRequests
 )
 
 

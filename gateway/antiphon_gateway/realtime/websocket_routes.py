@@ -127,7 +127,11 @@ def _realtime_dialect(socket: WebSocket) -> Dialect:
     by_header = "realtime=v1" in socket.headers.get("openai-beta", "")
     if by_header or "openai-beta.realtime-v1" in offered:
         return Beta()
-    return Ga(binary=frames.SUBPROTOCOL in offered)
+    dialect = Ga(binary=frames.SUBPROTOCOL in offered)
+    # A stranger's secret must not open more sessions than the server holds calls.
+    is_watch = socket.query_params.get("intent") == "watch"
+    dialect.only_watches = is_watch and not credentials_of(socket).secret
+    return dialect
 
 
 def _refuse(

@@ -33,7 +33,7 @@ from antiphon_gateway.runtime.mcp_servers import McpServers
 from antiphon_gateway.runtime.metrics import Metrics
 from antiphon_gateway.runtime.record_writer import RecordWriter
 from antiphon_gateway.server.operator_routes import monitor_routes, probe_routes
-from antiphon_gateway.server.studio import studio_routes
+from antiphon_gateway.server.studio import choices_route, studio_routes
 from antiphon_gateway.web.auth import MAGE_ROUTE, AuthMiddleware, allowed_origins, credentials_of
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_gateway.web.endpoint import post
@@ -122,6 +122,7 @@ def create_app(
     routes = [
         *open_routes,
         *monitor_routes(services, registry, limiter, workers),
+        choices_route(pool, policy),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", models),
         Route("/v1/audio/voices", voices),

@@ -1,4 +1,4 @@
-"""Serves the studio, and the SDK that it is built on. None of it needs the key."""
+"""Serves the studio, and the SDK that it is built on. Only the list of choices needs the key."""
 
 from pathlib import Path
 
@@ -6,7 +6,10 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from antiphon_gateway.conversation.state.agents import variable_names
+from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.engines.pool import TALKER, EnginePool
+from antiphon_gateway.web.auth import credentials_of
 
 _MEDIA_TYPES = {  # Windows may have others in its registry, and a browser would refuse them
     ".html": "text/html",
@@ -16,7 +19,7 @@ _MEDIA_TYPES = {  # Windows may have others in its registry, and a browser would
 }
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self' data:; media-src blob:; base-uri 'none'; form-action 'none'; "
+    "img-src 'self' data: blob:; media-src blob:; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = {
@@ -47,6 +50,19 @@ def studio_routes(pool: EnginePool, *, needs_key: bool) -> list[Route]:
     paths["/"] = paths.pop("/studio/index.html")
     served = (_file(path, file) for path, file in paths.items() if file.suffix in _MEDIA_TYPES)
     return [Route("/studio/state", state), *served]
+
+
+def choices_route(pool: EnginePool, servers: Policy) -> Route:
+    async def choices(request: Request) -> Response:
+        agents = {
+            name: {each: agent.variables.get(each, "") for each in sorted(variable_names(agent))}
+            for name, agent in credentials_of(request).policy(servers).for_key().agents.items()
+        }
+        voices, instructions = pool.require(TALKER).distinct_voices, servers.defaults.instructions
+        told = {"voices": voices, "agents": agents, "instructions": instructions}
+        return JSONResponse(told, headers={"Cache-Control": "no-store"})
+
+    return Route("/studio/choices", choices)
 
 
 def _file(path: str, file: Path) -> Route:

@@ -119,6 +119,9 @@ class ModelOptions(Struct, kw_only=True):
     gate: Annotated[
         Literal["auto", "question", "joyvl", "mage"], about("how the model decides when to speak")
     ] = "auto"
+    gate_prompt: Annotated[
+        str | None, about("a text file to use as a JoyVL gate's system prompt")
+    ] = None
     window_size: Annotated[
         int, about("clips that a Mage-VL gate looks at together", ge=1, le=limits.WATCH_WINDOW)
     ] = 4

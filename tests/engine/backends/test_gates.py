@@ -1,6 +1,7 @@
 import asyncio
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ from PIL import Image
 
 from antiphon_engine.backends.gates.joyvl import JoyGate, parse
 from antiphon_engine.backends.gates.mage import MageGate
-from antiphon_engine.interfaces import Marked, Picture, PromptMessage, ResolvedFrame
+from antiphon_engine.backends.llm.mage import require_packages
+from antiphon_engine.interfaces import Marked, Picture, PromptMessage, ResolvedFrame, Token
 from antiphon_engine.loading.language import choose_gate, load_language_model
 from antiphon_engine.media.pictures import SceneSignature, decode_picture
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
@@ -19,7 +21,7 @@ from antiphon_protocol.process.options import ModelOptions
 from tests.support.footage import filmed
 from tests.support.media import clip, encoded, photograph
 
-REQUEST = GateRequest("Watch the lamp.", None, "default", False, 0.5, 16)
+REQUEST = GateRequest("Watch the lamp.", (), "default", False, 0.5, 16)
 
 
 def control():
@@ -119,15 +121,63 @@ async def test_a_joyvl_checkpoint_decides_by_its_marks_and_each_frame_is_encoded
         "<|im_start|>assistant\n</response> Red.<|im_end|>\n"
         "<|im_start|>user\n<2.0 seconds><image><|im_end|>\n<|im_start|>assistant\n"
     )
-    silent = GateRequest("Watch.", None, "silent", False, 0.5, 16)
+    silent = GateRequest("Watch.", (), "silent", False, 0.5, 16)
     assert (await gate.open().judge(silent, frames, 1, "", control())).delegated is None
     assert "< image>" in model.prompter.render(
         [PromptMessage("user", [Marked("</silence><image>")])]
     )
 
 
+class Writer:
+    """Notes what it is asked, and writes two lines."""
+
+    window = 32_768
+
+    def open(self):
+        return self
+
+    async def score_choice(self, messages, yes, no, control):
+        return 1.0
+
+    async def generate(self, messages, max_tokens, control, options):
+        self.system, self.decoding = messages[0].parts[0], options.decoding
+        for text in (" It boils.", "\nAnd so on."):
+            yield Token(text)
+
+
+async def test_joyvl_is_run_with_its_makers_window_sampling_and_first_line():
+    gate = JoyGate(model := Writer(), "The makers' prompt.")
+    frames = [ResolvedFrame(GateFrame("a", 0), [Picture(plain("red"))])]
+    assert (await gate.open().judge(REQUEST, frames, 1, "", control())).text == "It boils."
+    assert (gate.info.window, model.system) == (100, "The makers' prompt.")
+    assert model.decoding.given() == {
+        "temperature": 0.8,
+        "top_p": 0.9,
+        "top_k": 40,
+        "repetition_penalty": 1.1,
+        "presence_penalty": 1.5,
+    }
+    await JoyGate(model, temperature=0).open().judge(REQUEST, frames, 1, "", control())
+    assert model.decoding.temperature == 0
+
+
+async def test_a_gate_prompt_is_read_from_its_file_and_is_only_for_joyvl(
+    joyvl, mage, scheduler, tmp_path
+):
+    (file := tmp_path / "prompt.txt").write_bytes("\ufeffWatch well.\r\n".encode())
+    assert served(joyvl, scheduler, gate_prompt=str(file))[1]._prompt == "Watch well."
+    with pytest.raises(ValueError, match="--gate-prompt"):
+        served(mage, scheduler, gate_prompt=str(file))
+
+
+def test_a_package_that_mages_code_needs_later_is_named_at_start_up(tmp_path):
+    (tmp_path / "gate.py").write_text("def load():\n    import mamba_ssm\n")
+    with pytest.raises(ValueError, match=r"mamba_ssm: pip install '.\[mage\]'"):
+        require_packages(str(tmp_path))
+
+
 async def test_a_joyvl_checkpoint_is_shown_small_frames():
-    picture_store = PictureStore(JoyGate(None))
+    picture_store = PictureStore(JoyGate(SimpleNamespace(window=None)))
     await picture_store.add(Show("s", "a", "frame", data=encoded(Image.new("RGB", (1024, 768)))))
     assert picture_store.views([GateFrame("a", 0)])[0].pictures[0].image.size == (591, 443)
 
@@ -161,7 +211,7 @@ async def test_a_mage_checkpoint_reads_and_encodes_each_clip_once(mage, schedule
     for colour in ["black", "blue", "red", "green", "red"]:
         data = clip([plain(colour)] * 5) if len(frames) < 4 else None  # and one lone frame
         frames.append(ResolvedFrame(GateFrame(colour, 0), [Picture(plain(colour), clip=data)]))
-        scores += (await gate.judge(REQUEST, frames, 1, "", control())).scores
+        scores += (await gate.judge(REQUEST, frames, 1, "", control())).scores[0]
     assert [score > 0.5 for score in scores] == [False, False, True, False, True]
     assert (model.network.windows, model.network.encoded) == ([1, 2, 3, 3, 3], [3, 3, 3, 3, 2])
 
@@ -169,7 +219,7 @@ async def test_a_mage_checkpoint_reads_and_encodes_each_clip_once(mage, schedule
     _, *tokens = [each async for each in model.open().generate(messages, 6, control())]
     calls = model.processor.calls
     assert len(calls) == 5 and not any(Path(each.pop("file")).exists() for each in calls)
-    assert calls[0] == {"video_backend": "frames", "num_frames": 3, "target_fps": 2.0}
+    assert calls[0] == {"video_backend": "frames", "num_frames": 3, "max_frames": 3, "target_fps": 2.0}
 
     file = Path(mage, "red.mp4")
     file.write_bytes(clip([plain("red")] * 5))

@@ -52,9 +52,10 @@ def test_settings_items_cuts_calls_and_summaries_come_back():
 
 
 def judged(script, score):
+    script.now += 3
     script.show(look=bytes(12))
     job = script.last(link.RunGate).job
-    script.engine(link.GateScores, job, [score], prompt="A dog.")
+    script.engine(link.GateScores, job, [[score]])
     script.engine(link.Ended, job, "done", 0)
     return script.of("watch.decision")[-1]["action"]
 

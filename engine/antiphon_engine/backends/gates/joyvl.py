@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from antiphon_engine.backends.prompt.chat_messages import any_of, defused
 from antiphon_engine.interfaces import (
     Chat,
@@ -17,11 +19,16 @@ from antiphon_engine.interfaces import (
 )
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.control_text import GATE_MARKS
+from antiphon_protocol.decoding import Decoding
 from antiphon_protocol.link import GateFrame, GateInfo, GateRequest
 
 _SILENCE, _RESPONSE, _DELEGATION = "</silence>", "</response>", "</delegation>"
 _MARKS = any_of(GATE_MARKS)
-_WINDOW = 16  # frames; earlier ones are in the memory
+# The makers' own server shows it up to 100 frames, and samples its words in this way.
+_WINDOW, _LEAST_WINDOW, _FRAME_TOKENS, _OTHER_TOKENS = 100, 8, 290, 3_000
+_SAMPLING = Decoding(
+    temperature=0.8, top_p=0.9, top_k=40, repetition_penalty=1.1, presence_penalty=1.5
+)
 
 _WATCH = (
     "You are watching a live video, a frame at a time, each under its time. "
@@ -43,18 +50,24 @@ _PERSONAS = {
 class JoyGate:
     reads_clips = False
     most_pixels: int | None = 512 * 512
-    info = GateInfo(0.5, _WINDOW, trained=True, converses=True)
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+    def __init__(
+        self, model: LanguageModel, prompt: str | None = None, temperature: float | None = None
+    ) -> None:
+        room = (model.window - _OTHER_TOKENS) // _FRAME_TOKENS if model.window else _WINDOW
+        window = max(_LEAST_WINDOW, min(room, _WINDOW))
+        self.info = GateInfo(0.5, window, trained=True, converses=True)
+        self._model, self._prompt, self._sampling = model, prompt, _SAMPLING
+        if temperature is not None:
+            self._sampling = replace(_SAMPLING, temperature=temperature)
 
     def open(self) -> "_JoySession":
-        return _JoySession(self._model.open())
+        return _JoySession(self._model.open(), self._prompt, self._sampling)
 
 
 class _JoySession:
-    def __init__(self, chat: Chat) -> None:
-        self._chat = chat
+    def __init__(self, chat: Chat, prompt: str | None, sampling: Decoding) -> None:
+        self._chat, self._prompt, self._sampling = chat, prompt, sampling
 
     async def judge(
         self,
@@ -64,17 +77,17 @@ class _JoySession:
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        messages = _messages(request, frames, fresh, memory)
+        messages = _messages(self._prompt or _PERSONAS[request.persona], frames, fresh, memory)
         score = await self._chat.score_choice(messages, [_RESPONSE], [_SILENCE], control)
         if score < request.threshold:
-            return Verdict([score])
-        decode_options = DecodeOptions(opening=Marked(_RESPONSE))
-        text, question = parse(
-            await generate_text(self._chat, messages, request.max_tokens, control, decode_options)
-        )
-        return Verdict(
-            [score], text=text, delegated=None if request.persona == "silent" else question
-        )
+            return Verdict([[score]])
+        options = DecodeOptions(opening=Marked(_RESPONSE), decoding=self._sampling)
+        line = await generate_text(self._chat, messages, request.max_tokens, control, options, "\n")
+        if line.startswith(_SILENCE):  # another server draws the mark again
+            return Verdict([[score]])
+        text, question = parse(line)
+        delegated = None if request.persona == "silent" else question
+        return Verdict([[score]], text=text, delegated=delegated)
 
 
 def parse(payload: str) -> tuple[str, str | None]:
@@ -90,9 +103,9 @@ def parse(payload: str) -> tuple[str, str | None]:
 
 
 def _messages(
-    request: GateRequest, frames: Sequence[ResolvedFrame], fresh: int, memory: str
+    prompt: str, frames: Sequence[ResolvedFrame], fresh: int, memory: str
 ) -> list[PromptMessage]:
-    messages = [PromptMessage("system", [Marked(_PERSONAS[request.persona])])]
+    messages = [PromptMessage("system", [Marked(prompt)])]
     parts: list[str | Picture] = [memory] if memory else []
     for index, frame in enumerate(frames):
         told = [frame.info.told] if frame.info.told else []

@@ -30,4 +30,4 @@ class MageGate:
     ) -> Verdict:
         window = [frame.pictures[-1] for frame in frames[-self.info.window :]]
         scores = [each async for each in self._model.stream(self._model.score(window), control)]
-        return Verdict(scores, f"{request.request}\n{_PROMPT}".strip())
+        return Verdict([scores], f"{request.request}\n{_PROMPT}".strip())

@@ -1,10 +1,12 @@
-"""Any vision-chat model can be a gate, by answering one question about a frame in one pass."""
+"""Any vision-chat model can be a gate, by answering each question about a frame in one pass."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from PIL import Image
 
+from antiphon_engine.backends.gates.motion import MotionTracker, cropped
 from antiphon_engine.interfaces import (
     DESCRIBE,
     NO,
@@ -19,6 +21,7 @@ from antiphon_engine.interfaces import (
 )
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_protocol.link import GateInfo, GateRequest, Question
+from antiphon_protocol.session import Region
 
 # A small model is biased on a question, whatever it is shown. The bias shows on a blank
 # picture, where the odds should be these, and is taken off every frame's odds.
@@ -42,7 +45,8 @@ class QuestionGate:
 class _QuestionSession:
     def __init__(self, chat: Chat, blank: Picture) -> None:
         self._chat, self._blank = chat, blank
-        self._question, self._bias = Question(""), 1.0
+        self._biases: dict[str, float] = {}
+        self._trackers: dict[Region | None, MotionTracker] = {}
 
     async def judge(
         self,
@@ -52,28 +56,51 @@ class _QuestionSession:
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        pictures = [picture for frame in frames[-fresh:] for picture in frame.pictures]
-        scores, text = [], None
-        if question := request.question:
-            scores = [await self._score(question, picture, control) for picture in pictures]
+        self._biases = {q.text: await self._bias(q.text, control) for q in request.questions}
+        regions = {each.region for each in request.questions}
+        self._trackers = {each: self._trackers.get(each) or MotionTracker() for each in regions}
+        scores: dict[Question, list[float]] = {each: [] for each in request.questions}
+        for frame in frames[-fresh:]:
+            for picture in frame.pictures:
+                await self._score(picture, frame.info.seconds, scores, control)
+        text = None
         if request.narrates:
-            asked = [PromptMessage("user", [pictures[-1], DESCRIBE])]
+            asked = [PromptMessage("user", [frames[-1].pictures[-1], DESCRIBE])]
             text = await generate_text(self._chat, asked, request.max_tokens, control, until=". ")
             text = text and f"{text.rstrip('.')}."
-        opening = " No," if self._question.wants_no else " Yes,"
-        return Verdict(scores, self._question.text, opening, text)
+        waits = any(tracker.is_provisional for tracker in self._trackers.values())
+        return Verdict([scores[q] for q in request.questions], text=text, is_provisional=waits)
 
-    async def _score(self, question: Question, picture: Picture, control: JobControl) -> float:
-        if question != self._question:
-            blank = await self._chance(self._blank, question, control)
-            odds = blank / (1 - blank) if blank < 1 else math.inf
-            self._bias = min(max(odds / _BLANK_ODDS, _LEAST_BIAS), _MOST_BIAS)
-            self._question = question
-        chance = await self._chance(picture, self._question, control)
-        chance /= chance + (1 - chance) * self._bias
-        return 1 - chance if self._question.wants_no else chance
+    async def _score(
+        self,
+        frame: Picture,
+        seconds: float,
+        scores: dict[Question, list[float]],
+        control: JobControl,
+    ) -> None:
+        """Add each question's score. Those about one region share an encoding of it."""
+        for region, tracker in self._trackers.items():
+            view, asked = frame, [each for each in scores if each.region == region]
+            if region:
+                left, top = region.x, region.y
+                view = cropped(frame, (left, top, left + region.width, top + region.height))
+            found, seen = await tracker.judge(view, asked, seconds, partial(self._ask, control))
+            for question in asked:
+                scores[question].append(found[question])
+                if seen is not frame:
+                    frame.judged_by[question.text] = seen
 
-    async def _chance(self, picture: Picture, question: Question, control: JobControl) -> float:
-        return await self._chat.score_choice(
-            [PromptMessage("user", [picture, question.text])], YES, NO, control
-        )
+    async def _ask(self, control: JobControl, picture: Picture, question: Question) -> float:
+        chance = await self._chance(picture, question.text, control)
+        return chance / (chance + (1 - chance) * self._biases[question.text])
+
+    async def _bias(self, question: str, control: JobControl) -> float:
+        if question in self._biases:
+            return self._biases[question]
+        blank = await self._chance(self._blank, question, control)
+        odds = blank / (1 - blank) if blank < 1 else math.inf
+        return min(max(odds / _BLANK_ODDS, _LEAST_BIAS), _MOST_BIAS)
+
+    async def _chance(self, picture: Picture, question: str, control: JobControl) -> float:
+        asked = [PromptMessage("user", [picture, question])]
+        return await self._chat.score_choice(asked, YES, NO, control)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import transformers
 from PIL.Image import Image
 from torch.utils.weak import WeakIdKeyDictionary
 
+from antiphon_engine.backends.common import hub
 from antiphon_engine.backends.llm.local_chat import Prompt, Render, Work
 from antiphon_engine.backends.llm.transformers_chat import TransformersModel
 from antiphon_engine.context import pictures_in
@@ -25,11 +27,21 @@ from antiphon_protocol.process.options import ModelOptions
 
 _VISUAL = ("pixel_values", "image_grid_thw", "patch_positions")
 _CODEC_PIXELS = 150_000
+_PACKAGES = [("mamba_ssm",), ("torchvision",), ("decord", "cv2")]
 _CLIP = f"\ue000{secrets.token_hex(8)}"  # which no user can write
 
 
 def is_mage(config: Any) -> bool:
     return "mage_vl" in config.model_type.replace("image_vl", "")
+
+
+def require_packages(name: str) -> None:
+    """The checkpoint imports some packages only at its first clip, which is too late to say so."""
+    files = hub.model_folder(name, with_code=True).glob("*.py")
+    code = "".join(file.read_text(encoding="utf-8") for file in files)
+    for choices in _PACKAGES:
+        if any(each in code for each in choices) and not any(map(find_spec, choices)):
+            raise ValueError(f"its code needs {' or '.join(choices)}: pip install '.[mage]'")
 
 
 def load_mage(options: ModelOptions, how: dict[str, Any]) -> Any:
@@ -57,7 +69,9 @@ class MageModel(TransformersModel):
             codec = {"patch": 16, "max_pixels": _CODEC_PIXELS}
             self._reading |= {"codec_config": codec, "max_pixels": _CODEC_PIXELS}
         else:
-            self._reading |= {"num_frames": options.num_frames, "target_fps": options.target_fps}
+            # With a rate, the processor passes over `num_frames`, and `max_frames` is its cap.
+            most = dict.fromkeys(["num_frames", "max_frames"], options.num_frames)
+            self._reading |= most | {"target_fps": options.target_fps}
         # The gate would encode a clip again for every window that it is in.
         inner = getattr(model, "model", model)
         if encode := getattr(inner, "_streammind_vision_tokens", None):

@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import Any
 
 from antiphon_engine.backends.prompt.chat_messages import Json
 from antiphon_engine.backends.remote.answer import Answer
@@ -80,16 +81,19 @@ class RemoteModel:
         control: JobControl,
         decode_options: DecodeOptions = UNCONSTRAINED,
     ) -> AsyncGenerator[PromptRead | Token]:
-        fields, opening = {}, decode_options.opening
+        fields: dict[str, Any] = {}
+        opening = decode_options.opening
         if isinstance(decode_options.grammar, JsonGrammar):
             schema = {"name": "reply", "schema": decode_options.grammar.schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         # The API has no way to go on from given words. A gate's mark comes of its own accord.
         # Told to begin with "Yes,", a small model says that and no more.
-        if opening and not isinstance(opening, Marked):
+        if isinstance(opening, Marked):
+            fields["skip_special_tokens"] = False  # or vLLM would leave the later marks out
+        elif opening:
             messages = [*messages, PromptMessage("user", [DESCRIBE])]
         answer = Answer(
-            max_tokens, opening, is_json=bool(fields), thinks=bool(self.thinking_tokens)
+            max_tokens, opening, is_json="response_format" in fields, thinks=bool(self.thinking_tokens)
         )
         fields |= self._sampling(decode_options.decoding, control)
         async with aclosing(self._stream(messages, max_tokens, fields, answer, control)) as outputs:

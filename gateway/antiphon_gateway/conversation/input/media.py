@@ -36,6 +36,7 @@ class Media:
         self._frames: dict[str, Frame] = {}  # of the unread frames and clips
         self.newest: Frame | None = None
         self.arrived: list[Frame] = []  # read, and not yet taken by a watch
+        self.is_watched = False
         self._is_off = False  # there were frames, and they have been cleared
 
     @property

@@ -46,7 +46,7 @@ class Readahead:
         if self.job is not None:
             return  # or a camera faster than the vision tower would never get a frame through
         # A watch has the vision tower busy, and a turn may be an hour away.
-        frame = None if settings.watch and words is None else self._media.newest_frame
+        frame = None if self._media.is_watched and words is None else self._media.newest_frame
         entries = self._history.live
         if words is not None:
             entries = [*entries, self._history.unsaid(words)]

@@ -224,7 +224,7 @@ class Responder:
         for response in self._responses:
             response.return_credit()
 
-    def settle(self, settings: Session, now: float, advise: _Adviser = lambda _: True) -> None:
+    def settle(self, settings: Session, now: float, advise: _Adviser) -> None:
         """Starts or stops whatever the present state calls for."""
         turns, vad = self._turns, settings.audio.input.turn_detection
         waiting = self._history.awaits_transcript

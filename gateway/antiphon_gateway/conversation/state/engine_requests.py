@@ -53,14 +53,14 @@ def context_of(
     for entry in entries[len(lead) :]:
         messages.append(_showing(frame if entry is host else entry.frame))
         messages.append(link.ContextMessage("user", entry.notes))
-        if entry.briefing and entry is entries[-1]:
-            messages.append(link.ContextMessage("user", (entry.briefing,)))
         if entry.was_cut and not entry.too_long:
             messages += _cut_reply(entry, is_last=entry is entries[-1])
         elif not (isinstance(entry.item, FunctionCall) and entry.item.call_id in answered):
             messages.append(link.ContextMessage(entry.role, _parts_of(entry)))
     if host is None:
         messages.append(_showing(frame))
+    if entries and (briefing := entries[-1].briefing):
+        messages.append(link.ContextMessage("user", (link.Note(briefing, tells_of_scene=True),)))
     runs = itertools.groupby((m for m in messages if m.parts), lambda message: message.role)
     merged = [
         link.ContextMessage(role, tuple(p for m in run for p in m.parts)) for role, run in runs

@@ -44,7 +44,7 @@ class Entry:
     awaits_transcript: bool = False
     script: str | None = None  # the answer to it, where a watch has that ready
     opening: str = ""  # what the model is to go on from, in answering it
-    briefing: str = ""  # what the model reads before it, while it is the last entry
+    briefing: str = ""  # what the model reads after it, while it is the last entry
     unprompted: bool = False  # a watch's remark
     too_long: bool = False  # for the model, which is told so in its place
     evicted: bool = False  # past the limit of items, it has been deleted for the client

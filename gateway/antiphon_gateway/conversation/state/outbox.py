@@ -64,6 +64,7 @@ def refusal(error: RequestError, event_id: str | None) -> Error:
 class Outbox:
     def __init__(self, session: str) -> None:
         self.session = session
+        self.shows_watch = False
         self._events: list[Output] = []
         self._commands: list[link.SessionCommand] = []
         self._measures: list[tuple[Measure, float]] = []
@@ -77,6 +78,10 @@ class Outbox:
 
     def emit(self, *events: Output) -> None:
         self._events += events
+
+    def emit_for_watch(self, event: ServerEvent) -> None:
+        """A client that has not set `session.watch` may know nothing of its events."""
+        self._events += [event] * self.shows_watch
 
     def refuse(self, error: RequestError, event_id: str | None) -> None:
         self.emit(refusal(error, event_id))

@@ -115,6 +115,7 @@ class Policy:
     options: WatchOptions = field(default_factory=WatchOptions)
     task_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))  # the server's
     converses: bool = True  # false where there is only a watch, and so no history
+    hears: bool = True
     in_ticks: bool = False  # the client waits for each frame's outcome, and hears nothing between
     may_delegate: bool = True
     in_spare_time: bool = False  # calls come before it

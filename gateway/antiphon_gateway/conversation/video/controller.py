@@ -1,6 +1,7 @@
 """Takes a client's commands for video: to start one, to steer it and to stop it."""
 
 import math
+from collections import deque
 
 from antiphon_gateway.conversation.input.events import EventQueue, StartFixedVideo
 from antiphon_gateway.conversation.input.media import Media
@@ -10,6 +11,7 @@ from antiphon_gateway.conversation.state.engine_requests import (
     require_language,
 )
 from antiphon_gateway.conversation.state.history import Entry
+from antiphon_gateway.conversation.state.interpreter import Interpreter
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.video.prompt_track import DEFAULT_TRANSITION, Steer
 from antiphon_gateway.conversation.video.stream import Plan, VideoStream
@@ -24,6 +26,7 @@ from antiphon_protocol.server_events import OutputVideoSteerQueued
 VideoCommand = (
     client.OutputVideoStart | client.OutputVideoSteer | client.OutputVideoStop | StartFixedVideo
 )
+_DRAWING = "[You are drawing a live video for the user, which changes to show what they describe.]"
 
 
 class VideoBegan(Notice):
@@ -36,6 +39,8 @@ class VideoController:
         self._streams: list[VideoStream] = []  # a second waits while the first is stopping
         self._used_ids: dict[str, None] = {}
         self._has_started = False
+        self._interpreter = Interpreter(out)
+        self._unread: deque[Entry] = deque(maxlen=limits.STEERS_IN_A_CHUNK)
 
     @property
     def has_video(self) -> bool:
@@ -65,14 +70,28 @@ class VideoController:
                 raise RequestError(ErrorCode.NOT_FOUND, "No video has been started.")
 
     def hear(self, turn: Entry) -> None:
-        stream, words = self._steered, turn.text[: limits.PROMPT_CHARS]
-        if stream and stream.plan.follows_speech and turn.role == "user" and words:
-            try:
-                self._steer(Steer(turn.id, words))
-            except RequestError as error:
-                self._out.refuse(error, None)
+        stream = self._steered
+        if stream and stream.plan.follows_speech and turn.role == "user" and turn.text:
+            self._unread.append(turn)
+
+    def advise(self, turn: Entry) -> bool:
+        """Says whether a turn can be answered, which it can once it has been read."""
+        return turn not in self._unread
 
     def settle(self, now: float) -> None:
+        while self._unread:
+            words = self._unread[0].text[: limits.PROMPT_CHARS]
+            if not (reading := self._interpreter.reading(link.Interpret("", 0, words, "steer"))):
+                break
+            turn = self._unread.popleft()
+            if reading.intent == "talk" and not self._interpreter.failure:
+                turn.briefing = _DRAWING
+            elif self._steered:
+                try:
+                    self._steer(Steer(turn.id, words))
+                    turn.script = "Okay."
+                except RequestError as error:
+                    self._out.refuse(error, None)
         if self._streams:
             self._streams[0].settle(now)
 
@@ -81,6 +100,8 @@ class VideoController:
             stream.output_written()
 
     def engine_lost(self) -> None:
+        self._interpreter.stop()
+        self._unread.clear()
         while self._streams:
             self._streams.pop(0).fail(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped.")
 

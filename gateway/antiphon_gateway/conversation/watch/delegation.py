@@ -2,15 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec import UNSET
 
 from antiphon_gateway.conversation.input.media import Frame
 from antiphon_gateway.conversation.state.outbox import ExternalOutcome, ExternalRequest, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.english.intent import is_hard, picture_work
-from antiphon_protocol import limits
+from antiphon_gateway.conversation.state.interpreter import Interpreter
+from antiphon_protocol import limits, link
 from antiphon_protocol.server_events import WatchDelegation
 
 
@@ -35,6 +35,9 @@ class Delegations:
     ) -> None:
         self._out, self._policy, self._on_end = out, policy, on_end
         self._running: dict[str, Delegation] = {}
+        self._unrouted: list[Delegation] = []  # until the chat model has said what kind each is
+        self.interpreter = Interpreter(out)
+        self.is_offered = False  # what a user asks may be delegated
         self._seen: deque[tuple[float, Frame]] = deque(maxlen=limits.DELEGATED_FRAMES)
 
     def saw(self, frame: Frame, seconds: float) -> None:
@@ -45,27 +48,36 @@ class Delegations:
         if lost:
             self._seen.clear()
 
-    def would_take(self, question: str) -> bool:
-        """Says whether another server would do this better, for a model that cannot say so."""
-        kind = picture_work([question]) or ("chat" if is_hard(question) else None)
-        return kind in self._policy.delegates
+    def takes(self, work: link.DelegatedWork) -> bool:
+        return work in self._policy.delegates
 
-    def submit(self, question: str, said: str) -> None:
+    def submit(self, question: str, said: str, work: link.DelegatedWork | None = None) -> None:
         if not (kinds := self._policy.delegates):
             return
-        wanted = picture_work([question, said])
-        kind = wanted if wanted in kinds else "image" if wanted and "image" in kinds else kinds[0]
         prefix = "route" if self._policy.options.delegation_kind == "router" else "deleg"
         stills = [(seconds, frame.still) for seconds, frame in self._seen]
-        task_id = f"{prefix}-{next(self._policy.task_numbers)}"
-        delegation = Delegation(task_id, kind, question or said, stills, self._policy.cache_salt)
+        task_id, salt = f"{prefix}-{next(self._policy.task_numbers)}", self._policy.cache_salt
+        delegation = Delegation(task_id, work or kinds[0], question or said, stills, salt)
         self._running[delegation.id] = delegation
         if len(self._running) > limits.DELEGATIONS:
             cause = f"{limits.DELEGATIONS} delegations are already running."
             self._ended(DelegationOutcome(delegation.id, error=cause))
-        else:
+            return
+        if work or len(kinds) == 1:
             self._out.request(delegation, self._ended)
-            self._out.emit(WatchDelegation(delegation.id, "submitted", delegation.question))
+        else:
+            self._unrouted.append(delegation)
+        self._out.emit(WatchDelegation(delegation.id, "submitted", delegation.question))
+
+    def route(self) -> None:
+        while self._unrouted:
+            task, kinds = self._unrouted[0], self._policy.delegates
+            asked = link.Interpret("", 0, task.question, "task", may_delegate=True)
+            if not (reading := self.interpreter.reading(asked)):
+                return
+            wanted = [reading.work, "image"] if reading.work in ("image", "edit") else []
+            kind = next((each for each in wanted if each and each in kinds), task.kind)
+            self._out.request(replace(self._unrouted.pop(0), kind=kind), self._ended)
 
     def _ended(self, outcome: DelegationOutcome) -> None:
         delegation = self._running.pop(outcome.id)
@@ -86,3 +98,5 @@ class Delegations:
             self._out.drop_request(delegation.id)
             self._out.emit(WatchDelegation(delegation.id, "cancelled", delegation.question))
         self._running.clear()
+        self._unrouted.clear()
+        self.interpreter.stop()

@@ -26,6 +26,7 @@ class _Run:
     job: int
     frame: Frame
     request: link.GateRequest
+    unchanged: bool
     judged: link.GateScores | None = None
 
 
@@ -38,8 +39,8 @@ class GateJob:
         *,
         judges_all: bool,
     ) -> None:
-        self._out, self._gate, self._on_finding = out, gate, on_finding
-        self._most_fresh = _MOST_FRESH if judges_all or gate.converses else 1
+        self._out, self.gate, self._on_finding = out, gate, on_finding
+        self._judges_all = judges_all
         self._gate_frames: list[link.GateFrame] = []
         self._fresh = 0  # how many of them, at the end, no run has been given
         self._told = ""  # for the next moment
@@ -53,6 +54,10 @@ class GateJob:
         return self._run.job if self._run else None
 
     @property
+    def _most_fresh(self) -> int:
+        return _MOST_FRESH if self._judges_all or self.gate.converses else 1
+
+    @property
     def pictures(self) -> list[str]:
         held = [self.waiting, self._run.frame if self._run else None]
         return [
@@ -64,18 +69,21 @@ class GateJob:
         if self.waiting:
             self._out.measure("superseded")
         self.waiting = frame
-        if self._told or not self._gate_frames or self._gate_frames[-1].picture != frame.picture:
+        is_still = bool(self._gate_frames) and self._gate_frames[-1].picture == frame.picture
+        if is_still and not self.gate.converses:  # one that does is asked about every moment
+            self._gate_frames[-1] = replace(self._gate_frames[-1], seconds=seconds)
+        else:
             self._gate_frames.append(link.GateFrame(frame.picture, seconds, self._told))
             self._told, self._fresh = "", self._fresh + 1
-        if len(self._gate_frames) > (window := max(self._gate.window, self._most_fresh)):
+        if len(self._gate_frames) > (window := max(self.gate.window, self._most_fresh)):
             # A gate that reads a conversation loses half at once, so that its prompt mostly grows.
-            kept = window // 2 if self._gate.converses else window
+            kept = window // 2 if self.gate.converses else window
             self._gate_frames, self._memory = self._gate_frames[-kept:], None
         self._fresh = min(self._fresh, len(self._gate_frames))
 
     def tell(self, text: str) -> None:
         """Has words go with the next frame, if the gate converses."""
-        if self._gate.converses:
+        if self.gate.converses:
             self._told = f"{self._told}\n{text}".strip()[-_TOLD_CHARS:]
 
     def record(self, picture: str, said: str, delegated: str | None) -> None:
@@ -91,20 +99,21 @@ class GateJob:
         if self._run or (frame := self.waiting) is None:
             return
         self.waiting, last = None, self._last
-        is_still = last and (last.frame.picture, last.request) == (frame.picture, request)
-        if last and last.judged and is_still and not self._fresh:
-            still = replace(last.judged, scores=last.judged.scores[-1:], text=None, delegated=None)
+        is_still = last is not None and (last.frame.picture, last.request) == (frame.picture, request)
+        if last and last.judged and is_still and not (self._fresh or last.judged.is_provisional):
+            scores = [each[-1:] for each in last.judged.scores]
+            still = replace(last.judged, scores=scores, text=None, delegated=None)
             self._on_finding(Finding(frame, still, unchanged=True))
             return
         if self._memory is None:
             told = any(request.request in each.told for each in self._gate_frames)
-            self._memory = memory("" if told else request.request) if self._gate.converses else ""
+            self._memory = memory("" if told else request.request) if self.gate.converses else ""
         fresh = max(1, min(self._fresh, self._most_fresh))
-        gate_frames = tuple(self._gate_frames[-max(self._gate.window, fresh) :])
+        gate_frames = tuple(self._gate_frames[-max(self.gate.window, fresh) :])
         job = self._out.start_job(
             self._handle, link.RunGate, request, gate_frames, fresh, self._memory
         )
-        self._run, self._fresh = _Run(job, frame, request), 0
+        self._run, self._fresh = _Run(job, frame, request, is_still), 0
 
     def ask_again(self) -> None:
         """Has the next frame judged, even if the scene is still."""
@@ -121,14 +130,16 @@ class GateJob:
             run.judged = report
         elif isinstance(report, link.Ended):
             self._run, self._last = None, run
-            self._on_finding(Finding(run.frame, run.judged, failure=report.message))
+            self._on_finding(Finding(run.frame, run.judged, run.unchanged, report.message))
 
     def stop(self) -> None:
         self._out.cancel(self.job)
         self._run = self.waiting = None
 
-    def engine_lost(self) -> None:
+    def restart(self) -> None:
+        """Has the frame of any run judged anew: the requests have changed, or the engine has gone."""
         if self._run:
+            self._out.cancel(self._run.job)
             self.waiting, self._fresh = self.waiting or self._run.frame, self._fresh + 1
         self._run = None
 

@@ -1,10 +1,9 @@
 """Keeps a watch's memory in tiers: notes on the open chunk, chunk summaries, and long-term blocks.
 
 A note is a sentence about a frame that differed from the last one noted. Each tier keeps the most
-striking notes of the one before it, word for word, so nothing is made up on the way.
+striking notes of the one before it, word for word, and its summary is written from those.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from antiphon_gateway.conversation.state.history import Entry
 from antiphon_protocol import limits
 from antiphon_protocol.server_events import ChunkSummary, WatchMemory
 
@@ -22,15 +20,8 @@ _SUDDEN_NOVELTY = 0.5  # what is noted on the very next frame; less is enough as
 _REMARK_NOVELTY = 2.0  # above any frame's
 _ANSWERS = 4  # kept of one question
 _TEXT_CHARS = 1_000
-_SPOKEN_NOTES = 6
-_READ_NOTES = 16
-_COMMON = frozenset(
-    """a about ago all an and any anything are at away been before can could did do earlier far for
-    from go gone had happen happened has have here how i in is it just last me miss moment minute
-    my notice noticed now of on or out please recap saw see seen so something summarise summarize
-    tell that the there this time to today ve video was were what when where which while who you
-    s camera hour second""".split()  # noqa: SIM905
-)
+_FEW_NOTES = 2  # which need no summary
+QUERY_HEADER = "[User Query (IMPORTANT — follow this instruction)]"  # as JoyVL was trained on
 
 
 def difference(before: bytes, after: bytes) -> float:
@@ -52,12 +43,13 @@ class FrameNote:
 
 
 @dataclass(eq=False)
-class _Span:
+class Span:
     index: int
     start: float
     end: float
     notes: list[FrameNote] = field(default_factory=list)
     changed: bool = False
+    summary: str = ""
 
     @property
     def range(self) -> str:
@@ -66,7 +58,8 @@ class _Span:
     @property
     def text(self) -> str:
         written = (f"At {n.seconds:.1f} seconds: {n.text}" for n in self.notes if n.text)
-        return " ".join(written) or ("The scene changed." if self.changed else "Nothing changed.")
+        blank = "The scene changed." if self.changed else "Nothing changed."
+        return self.summary or " ".join(written) or blank
 
 
 @dataclass
@@ -76,39 +69,53 @@ class Question:
     answers: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_ANSWERS))
 
 
-_Spans = Annotated[list[_Span], Meta(max_length=limits.ITEMS)]
+_Spans = Annotated[list[Span], Meta(max_length=limits.ITEMS)]
 
 
 class MemoryState(Struct):
     blocks: _Spans
     summaries: _Spans
     closed: _Spans
-    open: _Span
+    open: Span
     in_chunk: int
     frame_count: int
     questions: list[tuple[float, str, list[tuple[float, str]]]]
+    alerts: list[tuple[float, str]]
 
 
 class SceneMemory:
     def __init__(self, chunk_frames: int, *, takes_notes: bool) -> None:
         self._chunk_frames, self._takes_notes = chunk_frames, takes_notes
-        self._open = _Span(1, 0, 0)
-        self._closed: list[_Span] = []  # whose notes are not all written yet
-        self._summaries: list[_Span] = []
-        self._blocks: list[_Span] = []
+        self._open = Span(1, 0, 0)
+        self._closed: list[Span] = []  # whose notes are not all written yet
+        self._summaries: list[Span] = []
+        self._blocks: list[Span] = []
         self._in_chunk = self._since_note = self.frame_count = 0
         self._noted_look = b""
         self.questions: deque[Question] = deque(maxlen=limits.QUESTIONS)
+        self.alerts: deque[tuple[float, str]] = deque(maxlen=limits.REMEMBERED_ALERTS)
 
     @property
     def chunk_index(self) -> int:
         return self._open.index
 
     @property
+    def seconds(self) -> float:
+        return self._open.end
+
+    @property
+    def spans(self) -> list[Span]:
+        return [*self._blocks, *self._summaries, *self._closed, self._open]
+
+    @property
+    def unsummarised(self) -> list[Span]:
+        done = (*self._blocks, *self._summaries)
+        return [span for span in done if len(span.notes) > _FEW_NOTES and not span.summary]
+
+    @property
     def notes(self) -> list[FrameNote]:
         """Lists the notes, oldest first."""
-        spans = (*self._blocks, *self._summaries, *self._closed, self._open)
-        return [note for span in spans for note in span.notes]
+        return [note for span in self.spans for note in span.notes]
 
     @property
     def unwritten(self) -> list[FrameNote]:
@@ -118,7 +125,7 @@ class SceneMemory:
         """Adds frames to one chunk. Each is a time, a picture and its thumbnail."""
         if 0 < self._chunk_frames <= self._in_chunk:
             self._closed += [self._open] if self._takes_notes else []
-            self._open, self._in_chunk = _Span(self._open.index + 1, 0, 0), 0
+            self._open, self._in_chunk = Span(self._open.index + 1, 0, 0), 0
         for seconds, picture, look in frames:
             if not self._in_chunk:
                 self._open.start = seconds
@@ -133,6 +140,7 @@ class SceneMemory:
 
     def add_remark(self, seconds: float, text: str) -> None:
         self._add(FrameNote(seconds, _REMARK_NOVELTY, None, text[:_TEXT_CHARS]))
+        self.alerts.extend([(seconds, text[:_TEXT_CHARS])] * self._takes_notes)
 
     def file(self, question: str, seconds: float, answer: str) -> None:
         question = question[:_TEXT_CHARS]
@@ -164,7 +172,7 @@ class SceneMemory:
     def state(self) -> MemoryState:
         """Returns it as plain data, less the notes that have yet to be written."""
 
-        def written(span: _Span) -> _Span:
+        def written(span: Span) -> Span:
             return replace(span, notes=[replace(n, picture=None) for n in span.notes if n.text])
 
         blocks, summaries, closed = (
@@ -172,11 +180,13 @@ class SceneMemory:
         )
         questions = [(each.seconds, each.text, list(each.answers)) for each in self.questions]
         counts = self._in_chunk, self.frame_count
-        return MemoryState(blocks, summaries, closed, written(self._open), *counts, questions)
+        spans = blocks, summaries, closed, written(self._open)
+        return MemoryState(*spans, *counts, questions, list(self.alerts))
 
     def restore(self, state: MemoryState) -> None:
         self._blocks, self._summaries, self._closed = state.blocks, state.summaries, state.closed
         self._open, self._in_chunk, self.frame_count = state.open, state.in_chunk, state.frame_count
+        self.alerts.extend(state.alerts)
         for seconds, text, answers in state.questions:
             self.questions.append(Question(seconds, text, deque(answers, _ANSWERS)))
 
@@ -204,56 +214,25 @@ def most_striking(notes: list[FrameNote], count: int) -> list[FrameNote]:
     return [note for note in notes if note in kept]
 
 
-def _merged(spans: list[_Span]) -> _Span:
+def _merged(spans: list[Span]) -> Span:
     notes = [note for span in spans for note in span.notes if note.text]
     notes = most_striking(notes, limits.NOTES_IN_A_SUMMARY)
-    return _Span(
+    return Span(
         spans[0].index, spans[0].start, spans[-1].end, notes, any(span.changed for span in spans)
     )
 
 
-def recall(question: Entry, scene_memory: SceneMemory) -> None:
-    """Reads the notes out if that answers the turn, since a small model retells them badly."""
-    notes, asked = [note for note in scene_memory.notes if note.text], _terms(question.text)
-    matches = [(len(asked & _terms(note.text)), note) for note in notes]
-    best = max((count for count, _ in matches), default=0)
-    if not notes:
-        question.script = "I have no notes of what happened."
-    elif best or not asked:
-        chosen = [note for count, note in matches if count == best]
-        question.script = " ".join(map(_spoken, most_striking(chosen, _SPOKEN_NOTES)))
-    else:
-        lines = "\n".join(map(_spoken, most_striking(notes, _READ_NOTES)))
-        question.briefing = f"What you saw earlier:\n{lines}\nAnswer from that, and give the time."
-
-
-def as_prompt(scene_memory: SceneMemory, request: str) -> str:
+def as_prompt(memory: SceneMemory, request: str) -> str:
     """Returns all of the memory, for a gate that reads it."""
-    notes = [
-        f"<{note.seconds:.1f} seconds> {note.text}" for note in scene_memory.notes if note.text
-    ]
     asked = [
         f"{number}. <{question.seconds:.1f} seconds> {question.text}"
         + "".join(f"\n   <{seconds:.1f} seconds> {text}" for seconds, text in question.answers)
-        for number, question in enumerate(scene_memory.questions, start=1)
+        for number, question in enumerate(memory.questions, start=1)
     ]
+    noted = (span for span in memory.spans if any(note.text for note in span.notes))
     parts = {
-        "Video history": notes,
-        "Earlier questions": asked,
-        "User query": [request] * bool(request),
+        "[Video History]": [f"<{span.range}>\n{span.text}" for span in noted],
+        "[Q&A History]": asked,
+        QUERY_HEADER: [request] * bool(request),
     }
-    return "\n\n".join("\n".join([f"[{name}]", *lines]) for name, lines in parts.items() if lines)
-
-
-def _terms(text: str) -> set[str]:
-    words = re.findall(r"[a-z]+", text.lower())
-    return {
-        word.removesuffix("s") for word in words if not {word, word.removesuffix("s")} & _COMMON
-    }
-
-
-def _spoken(note: FrameNote) -> str:
-    minutes, seconds = divmod(round(note.seconds), 60)
-    counts = {"hour": minutes // 60, "minute": minutes % 60, "second": seconds}
-    time = " ".join(f"{n} {unit}{'s' * (n != 1)}" for unit, n in counts.items() if n) or "0 seconds"
-    return f"At {time}: {note.text}"
+    return "\n\n".join("\n".join([name, *lines]) for name, lines in parts.items() if lines)

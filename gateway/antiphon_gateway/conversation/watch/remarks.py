@@ -1,7 +1,7 @@
 """Holds what a watch has to say until the floor is free."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,11 +21,12 @@ from antiphon_protocol.session import Session
 class Remark(Notice):
     """Something that a watch has to say. It is also emitted, just before its response."""
 
-    trigger: Literal["gate", "query", "delegation"]
+    trigger: Literal["gate", "query", "delegation", "blind"]
     entries: list[Entry]  # the response's own input; the last may have its script
     frame: Frame | None = None
     score: float | None = None
     delegated: str | None = None
+    request_id: str | None = None
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -34,13 +35,17 @@ class Remark(Notice):
             told["timestamp_ms"] = f"{self.frame.ms:.15g}"
         if self.score is not None:
             told["score"] = f"{self.score:.3f}"
+        if self.request_id is not None:
+            told["request_id"] = self.request_id
         return told
 
 
 def _without_model(remark: Remark) -> Remark:
     """Gives a remark set words, since the gate will not fire again while the thing lasts."""
     if (entry := remark.entries[-1]).script is None:
-        entry.script = "What you asked me to watch for has happened."
+        answer = entry.opening.replace(",", ".")
+        happened = "What you asked me to watch for has happened."
+        entry.script = entry.text + answer if answer else happened
     entry.frame, remark.frame = None, remark.frame and dataclasses.replace(remark.frame, picture="")
     return remark
 
@@ -60,9 +65,12 @@ class RemarkQueue:
         return not (self._waiting or self._current)
 
     @property
+    def untold(self) -> list[Remark]:
+        return [*self._waiting, self._current[0]] if self._current else self._waiting
+
+    @property
     def pictures(self) -> list[str]:
-        remarks = [*self._waiting, self._current[0]] if self._current else self._waiting
-        return [remark.frame.picture for remark in remarks if remark.frame]
+        return [remark.frame.picture for remark in self.untold if remark.frame]
 
     def add(self, remark: Remark) -> None:
         """Queues a remark. Past the limit, the gate's oldest goes, or else the oldest of any."""
@@ -116,8 +124,9 @@ class RemarkQueue:
             if remark.frame and remark.frame.picture in lost:
                 _without_model(remark)
 
-    def drop_remarks(self) -> None:
-        self._waiting = [remark for remark in self._waiting if remark.trigger != "gate"]
+    def keep_only(self, requests: Collection[str | None]) -> None:
+        """Drops what the gate had to say for any other request."""
+        self._waiting = [r for r in self._waiting if r.trigger != "gate" or r.request_id in requests]
 
     def clear(self) -> None:
         self._waiting, self.due = [], None

@@ -1,142 +1,127 @@
-"""Takes what a user says to a watch: a request to keep, or a question to answer once."""
+"""Keeps a watch's standing requests, and has the chat model read the words that change them."""
 
-from collections import deque
-from itertools import takewhile
-from weakref import WeakSet
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from antiphon_gateway.conversation.input.media import Frame
-from antiphon_gateway.conversation.state.history import Entry, History, unsaid
-from antiphon_gateway.conversation.watch.alerts import AlertPolicy
-from antiphon_gateway.conversation.watch.captioner import FrameCaptioner
-from antiphon_gateway.conversation.watch.delegation import Delegations
-from antiphon_gateway.conversation.watch.english.intent import Intent, after_stop, intent_of
-from antiphon_gateway.conversation.watch.english.phrases import plain
-from antiphon_gateway.conversation.watch.memory import SceneMemory, recall
-from antiphon_gateway.conversation.watch.remarks import Remark
-from antiphon_protocol import limits
+from antiphon_gateway.conversation.state.outbox import Outbox
+from antiphon_gateway.conversation.watch.triggers import Sighting, Trigger, triggers_of
+from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
-from antiphon_protocol.items import Message, OutputText
+from antiphon_protocol.server_events import UnderstoodRequest, WatchCondition, WatchRequests
+from antiphon_protocol.session import Watch, WatchRequest
 
-_KEPT = (Intent.STANDING, Intent.NARRATE)
-_LOOKING_INTO_IT = "Let me look into that."
-_EARLIER_QUESTIONS = 2  # that go with a new one, where there is no other history
+QUERY = "query"  # the id of `session.watch.query`
+REFUSALS: dict[link.Intent, str] = {
+    "unseen": "I can't watch for that, since it can't be seen in a picture.",
+    "unclear": "I didn't understand what to watch for.",
+}
+_NO_REQUEST = "That doesn't ask me to watch for anything."
 
 
-class WatchRequests:
-    def __init__(
-        self,
-        alerts: AlertPolicy,
-        scene_memory: SceneMemory,
-        captioner: FrameCaptioner,
-        delegations: Delegations,
-    ) -> None:
-        self._alerts, self._scene_memory, self._captioner, self._delegations = (
-            alerts,
-            scene_memory,
-            captioner,
-            delegations,
+@dataclass
+class StandingRequest:
+    given: WatchRequest
+    rule: link.Rule
+    sightings: list[Sighting] = field(default_factory=list)
+    triggers: list[Trigger] = field(default_factory=list)
+    fired_ms: float | None = None
+
+    @property
+    def text(self) -> str:
+        return (self.given.query or self.given.question or "").strip()
+
+    def understood(self) -> UnderstoodRequest:
+        given, rule = self.given, self.rule
+        conditions = [WatchCondition(q.text, "no" if q.wants_no else "yes") for q in rule.questions]
+        return UnderstoodRequest(
+            id=given.id,
+            query=given.query,
+            question=" ".join(each.text for each in rule.questions) or None,
+            conditions=conditions,
+            combine="all" if rule.needs_all else "any",
+            seconds=rule.seconds,
+            threshold=given.threshold,
+            region=given.region,
         )
-        self._heard = WeakSet[Entry]()  # turns that have had their effect, or come too late
-        self.query = ""  # the last that was set, so that the same again changes nothing
-        self.questions: deque[tuple[Entry, bool]] = deque()  # and whether it is for the model alone
-        self._wants_notes = False  # an answer is waiting for them
 
-    def set_query(self, text: str, *, gate_converses: bool) -> None:
-        if (text := text.strip()) == self.query:
-            return
-        self.query, intent = text, intent_of(text)
-        is_question = intent in (Intent.RECALL, Intent.OPEN) or self._delegates(text, intent)
-        if intent is Intent.STOP or not text:
-            self._withdraw()
-        elif is_question and not gate_converses:
-            self._queue(text)
-        elif text != self._alerts.standing.request:
-            self._alerts.adopt(text)
 
-    def ask(self, text: str, *, gate_is_trained: bool) -> None:
-        """Queues a question. Unless the gate is trained, the words may be a request too."""
-        intent = intent_of(text)
-        self._queue(text, literal=gate_is_trained or intent is Intent.NARRATE)
-        if intent is Intent.STOP and not gate_is_trained:
-            self._withdraw()
-        elif intent in _KEPT and not gate_is_trained:
-            self._alerts.adopt(text)
+@dataclass
+class RequestsState:
+    standing: dict[str, StandingRequest] = field(default_factory=dict)
+    configured: dict[str, WatchRequest] = field(default_factory=dict)  # as the settings had them
+    unread: dict[str, WatchRequest] = field(default_factory=dict)
+    is_withdrawn: bool = False  # so even a trained gate, which needs no request, is silent
 
-    def pass_over(self, history: History) -> None:
-        """Keeps every turn so far, transcribed or not, from changing a query set after it."""
-        self._heard.update(history.entries)
 
-    def hear(self, history: History) -> None:
-        """Takes the user's latest turn that asks for a watch as the request, unless a query is."""
-        turns = (
-            e for e in reversed(history.entries) if e.role == "user" and not e.awaits_transcript
-        )
-        if (turn := next(turns, None)) is None or turn in self._heard:
-            return
-        # Earlier turns are marked too, since a deletion could leave one of them the latest.
-        self._heard.update([turn, *takewhile(lambda each: each not in self._heard, turns)])
-        intent = intent_of(turn.text)
-        if after_stop(plain(turn.text)) is not None:  # a new request may follow in the same turn
-            self._withdraw()
-        if self.query and self.query == self._alerts.standing.request:
-            return
-        if intent in _KEPT:
-            self._alerts.adopt(turn.text)
-        elif intent is Intent.CHECK and self._alerts.standing.intent not in _KEPT:
-            self._alerts.adopt(turn.text, answered=True)
+class StandingRequests:
+    def __init__(self, out: Outbox, on_change: Callable[[], None]) -> None:
+        self._out, self._on_change = out, on_change
+        self.state = RequestsState()
 
-    def advise(self, turn: Entry) -> bool:
-        """Gives a turn that is for the watch its answer or its notes. False means not yet."""
-        if turn.script is not None or turn.briefing:
-            return True
-        text, request = turn.text, self._alerts.standing.request
-        intent = intent_of(text)
-        if intent is Intent.RECALL:
-            self._wants_notes = self._captioner.is_awaited()
-            if self._wants_notes:
-                return False
-            recall(turn, self._scene_memory)
-        elif intent in _KEPT and text == request:
-            turn.script = "Okay, I'm watching."
-        elif intent is Intent.STOP and not request:
-            turn.script = "Okay, I've stopped watching."
-        elif self._delegates(text, intent):
-            turn.script = _LOOKING_INTO_IT
-            self._delegations.submit(text, "")
-        return True
+    @property
+    def all(self) -> list[StandingRequest]:
+        return list(self.state.standing.values())
 
-    def take_wants_notes(self) -> bool:
-        """Says whether an answer has been put off for want of notes, since the last call."""
-        wanted, self._wants_notes = self._wants_notes, False
-        return wanted
+    def configure(self, watch: Watch, *, needs_reading: bool) -> None:
+        """Takes in what has changed in the settings. Only that is read, or is news again."""
+        state, wanted = self.state, {each.id: each for each in watch.requests or ()}
+        if query := (watch.query or "").strip():
+            wanted[QUERY] = WatchRequest(id=QUERY, query=query)
+        before, state.configured = state.configured, wanted
+        self.remove([name for name in before if name not in wanted])
+        for name, given in wanted.items():
+            if given == before.get(name):
+                continue
+            state.unread.pop(name, None)
+            if name in state.standing and state.standing[name].given == given:
+                continue
+            if given.question or not needs_reading:
+                self.add(given, link.Rule((link.Question(given.question or given.query or ""),)))
+            else:
+                state.unread[name] = given
 
-    def next_answer(self, frame: Frame, *, with_earlier: bool) -> Remark | None:
-        if not self.questions:
-            return None
-        question, literal = self.questions[0]
-        if not (literal or self.advise(question)):
-            return None
-        self.questions.popleft()
-        question.frame, earlier = frame.picture, []
-        for each in (
-            list(self._scene_memory.questions)[-_EARLIER_QUESTIONS:] if with_earlier else ()
-        ):
-            answer = Message(role="assistant", content=[OutputText(each.answers[-1][1])])
-            earlier += [unsaid(each.text), Entry("", answer)]
-        delegated = question.text if question.script == _LOOKING_INTO_IT else None
-        return Remark("query", [*earlier, question], frame, delegated=delegated)
+    def add(self, given: WatchRequest, rule: link.Rule, watch: Watch | None = None) -> None:
+        """With `watch`, it joins the client's own list, from which the client can take it."""
+        if watch and self._out.shows_watch:
+            watch.requests, self.state.configured[given.id] = [*(watch.requests or ()), given], given
+        sightings = [Sighting() for _ in rule.questions]
+        self.state.standing[given.id] = StandingRequest(given, rule, sightings, triggers_of(rule))
+        self.state.is_withdrawn = False
+        self._changed()
 
-    def _withdraw(self) -> None:
-        self.query = ""
-        if not self._alerts.standing.withdrawn:
-            self._alerts.adopt("")
+    def remove(self, names: list[str], watch: Watch | None = None) -> None:
+        """Ends requests. With `watch`, they leave those settings too, so they can be set again."""
+        state = self.state
+        for name in names:
+            state.unread.pop(name, None)
+        if watch:
+            self._unset(names, watch)
+        if [state.standing.pop(name) for name in names if name in state.standing]:
+            state.is_withdrawn = not state.standing
+            self._changed()
 
-    def _queue(self, text: str, *, literal: bool = False) -> None:
-        if len(self.questions) >= limits.WAITING_CUES:
-            message = f"{limits.WAITING_CUES} questions are already waiting for their answers."
-            raise RequestError(ErrorCode.RATE_LIMITED, message)
-        self.questions.append((unsaid(text), literal))
+    def refuse(self, given: WatchRequest, intent: link.Intent, watch: Watch) -> RequestError:
+        """Takes a request out of the settings. Any that it would have replaced stands."""
+        self._unset([given.id], watch)
+        if kept := self.state.standing.get(given.id):
+            self.state.configured[given.id] = kept.given
+            if given.id == QUERY:
+                watch.query = kept.text
+            else:
+                watch.requests = [*(watch.requests or ()), kept.given]
+        param = "session.watch.query" if given.id == QUERY else "session.watch.requests"
+        cause = REFUSALS.get(intent, _NO_REQUEST)
+        if len(given.query or "") > limits.REQUEST_CHARS:
+            cause = f"The limit is {limits.REQUEST_CHARS:,} characters."
+        message = f"{param}: {(given.query or '')[:100]!r} is refused. {cause}"
+        return RequestError(ErrorCode.INVALID_VALUE, message, param)
 
-    def _delegates(self, text: str, intent: Intent) -> bool:
-        asks = intent in (Intent.OPEN, Intent.CHECK, Intent.OTHER)
-        return asks and self._alerts.persona != "silent" and self._delegations.would_take(text)
+    def _unset(self, names: list[str], watch: Watch) -> None:
+        watch.query = None if QUERY in names else watch.query
+        watch.requests = watch.requests and [r for r in watch.requests if r.id not in names]
+        for name in names:
+            self.state.configured.pop(name, None)
+
+    def _changed(self) -> None:
+        self._out.emit_for_watch(WatchRequests([each.understood() for each in self.all]))
+        self._on_change()

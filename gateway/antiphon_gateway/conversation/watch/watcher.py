@@ -1,8 +1,10 @@
 """Connects the parts of a watch."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 from antiphon_gateway.conversation.input.media import Frame, Media
 from antiphon_gateway.conversation.response.active import ActiveResponse
@@ -10,19 +12,28 @@ from antiphon_gateway.conversation.response.responder import Responder
 from antiphon_gateway.conversation.state.history import Entry, History, unsaid
 from antiphon_gateway.conversation.state.outbox import Notice, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.watch.alerts import AlertPolicy, AlertState
+from antiphon_gateway.conversation.watch.alerts import AlertPolicy, Commentary
 from antiphon_gateway.conversation.watch.captioner import FrameCaptioner
 from antiphon_gateway.conversation.watch.delegation import DelegationOutcome, Delegations
+from antiphon_gateway.conversation.watch.dialogue import WatchDialogue
 from antiphon_gateway.conversation.watch.gate_job import Finding, GateJob
-from antiphon_gateway.conversation.watch.memory import MemoryState, SceneMemory, as_prompt
+from antiphon_gateway.conversation.watch.memory import (
+    QUERY_HEADER,
+    MemoryState,
+    SceneMemory,
+    as_prompt,
+)
 from antiphon_gateway.conversation.watch.remarks import Remark, RemarkQueue
-from antiphon_gateway.conversation.watch.requests import WatchRequests
+from antiphon_gateway.conversation.watch.requests import RequestsState, StandingRequests
 from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.server_events import Error, ErrorDetail, WatchMemory
-from antiphon_protocol.session import Session, Watch
+from antiphon_protocol.session import Session, Watch, WatchRequest
 
+NARRATES = "watch_narrates"  # a key of a session's extras: it begins with a request for any change
 _DAY_MS = 86_400_000
+_BLIND_SECONDS, _BLIND_FRAMES = 10.0, 4  # both must pass with no frame
+_BLIND = "I can't watch any more, since the camera's pictures have stopped."
 
 
 @dataclass(frozen=True)
@@ -35,23 +46,24 @@ class Settled(Notice):
 
 
 @dataclass
-class _Tick:
-    frames: list[Frame]
-    undo: Callable[[], None]
-    query_before: str
-    failed: bool = False
-
-
-@dataclass
 class WatchState:
-    query: str
-    configured: str | None
+    requests: RequestsState
+    commentary: Commentary
     origin_ms: float | None
-    alerts: AlertState
     memory: MemoryState
 
 
+@dataclass
+class _Tick:
+    frames: list[Frame]
+    undo: Callable[[], None]
+    before: tuple[RequestsState, Commentary, str | None]
+    failed: bool = False
+
+
 class Watcher:
+    """Any call with a camera has one. Without `session.watch`, it only waits for a request."""
+
     def __init__(
         self,
         out: Outbox,
@@ -59,29 +71,36 @@ class Watcher:
         media: Media,
         responder: Responder,
         policy: Policy,
-        gate: link.GateInfo,
+        engine: link.EngineInfo,
+        settings: Session,
     ) -> None:
+        assert engine.gate
         self._out, self._history, self._media = out, history, media
-        self._policy, self._gate, options = policy, gate, policy.options
-        self._scene_memory = SceneMemory(options.chunk_frames, takes_notes=not options.no_memory)
-        self._captioner = FrameCaptioner(out, self._scene_memory)
+        self._policy, options = policy, policy.options
+        self._scene_memory = memory = SceneMemory(options.chunk_frames, takes_notes=not options.no_memory)
+        self._captioner = FrameCaptioner(out, memory, engine)
         self._delegations = Delegations(out, policy, self._delegation_reported)
-        self._gate_job = GateJob(out, gate, self._found, judges_all=policy.in_ticks)
-        self._alerts = AlertPolicy(out, policy, gate, self._gate_job)
-        self._watch_requests = WatchRequests(
-            self._alerts, self._scene_memory, self._captioner, self._delegations
-        )
+        self._gate_job = GateJob(out, engine.gate, self._found, judges_all=policy.in_ticks)
+        self._requests = StandingRequests(out, self._requests_changed)
+        self._alerts = AlertPolicy(out, policy, self._gate_job, self._requests)
+        self._dialogue = WatchDialogue(out, self._requests, memory, self._captioner, self._delegations)
         self._remarks = RemarkQueue(out, history, responder, options.max_tokens)
-        self._configured: str | None = None  # the settings' query, when it was last read
-        self._judged_for = self._alerts.standing
         self._origin_ms: float | None = None
         self._tick: _Tick | None = None
-        self._flushing = False
+        self._flushing = self._has_new_request = self._was_busy = False
+        self._frame_at: float | None = None
+        self._blind_at: float | None = None
+        self._patience = 0.0  # known from the second frame on
         media.rewind()
+        if not settings.watch:
+            self._dialogue.pass_over(history)
+        if settings.extras.get(NARRATES) and not engine.gate.trained:
+            self._requests.add(WatchRequest(id="changes", query="Describe what happens."), link.Rule())
 
     @property
     def due(self) -> float | None:
-        return min(filter(None, [self._remarks.due, self._captioner.retry_at]), default=None)
+        blind_at = self._blind_at if self._is_idle else None
+        return min(filter(None, [self._remarks.due, self._captioner.retry_at, blind_at]), default=None)
 
     @property
     def pictures(self) -> list[str | None]:
@@ -90,28 +109,38 @@ class Watcher:
         return [*held, *self._gate_job.pictures, *self._remarks.pictures]
 
     def state(self) -> WatchState:
-        alerts = self._alerts.state(has_untold_news=not self._remarks.is_idle)
-        query, memory = self._watch_requests.query, self._scene_memory.state()
-        return WatchState(query, self._configured, self._origin_ms, alerts, memory)
+        """A thing that lasts is not told of again after a restore, unless its remark was lost."""
+        requests, commentary = copy.deepcopy((self._requests.state, self._alerts.commentary))
+        for remark in self._remarks.untold:
+            commentary, request = Commentary(), requests.standing.get(remark.request_id or "")
+            for trigger in request.triggers if request else ():
+                trigger.has_fired = trigger.has_fired and trigger.met_at is None
+        return WatchState(requests, commentary, self._origin_ms, self._scene_memory.state())
 
     def restore(self, state: WatchState) -> None:
-        self._watch_requests.query, self._configured = state.query, state.configured
-        self._origin_ms = state.origin_ms
-        self._alerts.restore(state.alerts)
+        self._requests.state, self._origin_ms = state.requests, state.origin_ms
         self._scene_memory.restore(state.memory)
-        self._watch_requests.pass_over(self._history)
+        self._dialogue.pass_over(self._history)
+        if state.requests.standing:
+            self._requests_changed()
+        self._alerts.commentary = state.commentary
+
+    def attach(self, engine: link.EngineInfo) -> None:
+        self._captioner.engine, self._gate_job.gate = engine, engine.gate or self._gate_job.gate
 
     def tick(self, frame_count: int, query: str | None) -> None:
-        frames = self._media.take_frames()
+        frames, watch = self._media.take_frames(), self._alerts.settings
         if len(frames) < frame_count:
             return  # the others have been refused
-        self._tick = _Tick(frames, self._alerts.checkpoint(), self._watch_requests.query)
-        if query is not None:
-            self._watch_requests.set_query(query, gate_converses=self._gate.converses)
+        before = copy.deepcopy((self._requests.state, self._alerts.commentary, watch.query))
+        self._tick = _Tick(frames, self._gate_job.checkpoint(), before)
+        watch.query = watch.query if query is None else query
+        self._configure(watch)
         self._offer(frames)
 
     def ask(self, text: str, now: float) -> None:
-        self._watch_requests.ask(text, gate_is_trained=self._gate.trained)
+        is_literal = self._gate_job.gate.trained
+        self._dialogue.ask(text, link.Interpreted("", 0, "talk") if is_literal else None)
         self._remarks.make_way(now)
 
     def flush(self) -> None:
@@ -119,17 +148,19 @@ class Watcher:
 
     def cancel_remarks(self) -> None:
         self._remarks.clear()
-        self._watch_requests.questions.clear()
+        self._dialogue.questions.clear()
         self._gate_job.stop()
 
     def close(self) -> None:
         self.cancel_remarks()
-        self._captioner.stop()
+        self.engine_lost()
         self._delegations.cancel()
+        self._media.is_watched = False
 
     def engine_lost(self) -> None:
-        self._gate_job.engine_lost()
-        self._captioner.stop()
+        self._gate_job.restart()
+        for job in (self._captioner, self._dialogue.interpreter, self._delegations.interpreter):
+            job.stop()
 
     def forget_pictures(self, lost: list[str]) -> None:
         for part in (self._gate_job, self._captioner, self._remarks, self._delegations):
@@ -137,65 +168,94 @@ class Watcher:
         if self._tick and any(frame.picture in lost for frame in self._tick.frames):
             self._fail(RequestError(ErrorCode.ENGINE_UNAVAILABLE, "The engine stopped."))
 
-    def observe(self, settings: Session) -> None:
+    def observe(self, settings: Session, spoken: str, now: float) -> None:
         """Takes in the settings, the user's words and the new frames, and runs the gate."""
-        self._read_settings(watch := settings.watch or Watch())
-        self._watch_requests.hear(self._history)
-        if not self._watch_requests.query:  # it has been withdrawn, so the same words would be new
-            self._configured = watch.query = None
-        self._look()
+        self._configure(watch := settings.watch or Watch(persona="silent"))
+        self._dialogue.hear(self._history)
+        self._delegations.route()
+        while True:
+            try:
+                self._dialogue.read(watch, spoken)
+                break
+            except RequestError as error:
+                self._out.refuse(error, None)
+                self._take_back_tick()
+        is_unasked = bool(settings.watch) and self._gate_job.gate.trained
+        self._media.is_watched = bool(self._requests.all) or is_unasked
+        if settings.watch or self._requests.all:
+            self._look(now)
+        else:
+            self._media.take_frames()
 
     def advise(self, turn: Entry) -> bool:
-        return self._watch_requests.advise(turn)
+        return self._dialogue.advise(turn)
 
     def speak(self, settings: Session, now: float) -> bool:
         """Begins the next remark if the floor is free. Returns whether it has."""
         if finished := self._remarks.finished(retry=not self._policy.in_ticks):
             self._file(*finished)
-        if self._alerts.standing.withdrawn:
-            self._remarks.drop_remarks()
+        state = self._requests.state
+        self._remarks.keep_only([] if state.is_withdrawn else [None, *state.standing])
         return self._remarks.speak(settings, now, self._next_answer)
 
     def tidy(self, now: float) -> None:
         """Ends a tick that is over, and has notes written."""
         if self._flushing and self._is_idle:
             self._settled()
-        self._captioner.advance(now, hurry=self._watch_requests.take_wants_notes())
+        hurry, self._dialogue.wants_notes = self._dialogue.wants_notes, False
         if self._scene_memory.promote():
-            self._out.emit(self._scene_memory.memory())
+            self._out.emit_for_watch(self._scene_memory.memory())
+        self._captioner.advance(now, hurry=hurry)
+        self._was_busy = not self._is_idle
 
     @property
     def _is_idle(self) -> bool:
-        gate_job, unanswered = self._gate_job, self._watch_requests.questions and self._media.newest
-        return self._remarks.is_idle and not (gate_job.job or gate_job.waiting or unanswered)
+        gate_job, dialogue = self._gate_job, self._dialogue
+        is_asked = dialogue.is_reading or (dialogue.questions and self._media.newest)
+        return self._remarks.is_idle and not (gate_job.job or gate_job.waiting or is_asked)
 
-    def _read_settings(self, watch: Watch) -> None:
-        self._alerts.configure(watch)
-        if watch.query != self._configured:
-            self._configured = watch.query
-            if watch.query:
-                self._watch_requests.pass_over(self._history)
-            try:
-                self._watch_requests.set_query(
-                    watch.query or "", gate_converses=self._gate.converses
-                )
-            except RequestError as error:
-                self._out.refuse(error, None)
+    def _configure(self, watch: Watch) -> None:
+        self._alerts.settings, before = watch, self._requests.state.configured
+        self._delegations.is_offered = bool(self._policy.delegates) and self._alerts.persona != "silent"
+        self._requests.configure(watch, needs_reading=not self._gate_job.gate.trained)
+        if self._requests.state.configured.items() - before.items():
+            self._dialogue.pass_over(self._history)
 
-    def _look(self) -> None:
+    def _requests_changed(self) -> None:
+        self._has_new_request, self._alerts.commentary = True, Commentary()
+        self._gate_job.restart()
+        self._gate_job.tell(f"{QUERY_HEADER}\n{self._alerts.request_text or 'None.'}")
+
+    def _look(self, now: float) -> None:
         if not self._policy.in_ticks:
-            frames = self._media.take_frames()
+            frames, job = self._media.take_frames(), self._gate_job
             for frame in frames:
                 self._offer([frame])
                 self._note([frame])
             # A new request is judged on the scene as it stands, in case no frame follows.
-            if self._judged_for is not self._alerts.standing and self._media.newest and not frames:
+            if self._has_new_request and self._media.newest and not job.waiting:
                 self._offer([self._media.newest])
-            self._judged_for = self._alerts.standing
-        must_be_silent = self._policy.in_ticks and not (
-            self._watch_requests.query or self._policy.options.no_force_silence
-        )
+            self._has_new_request = False
+            self._check_sight(now, has_frame=bool(frames))
+        if self._requests.state.unread and (self._policy.in_ticks or not self._requests.all):
+            return  # the frame waits for its request
+        is_unasked = self._policy.in_ticks and not self._requests.all
+        must_be_silent = is_unasked and not self._policy.options.no_force_silence
         self._alerts.advance(partial(as_prompt, self._scene_memory), must_be_silent=must_be_silent)
+
+    def _check_sight(self, now: float, *, has_frame: bool) -> None:
+        """A client that waits for each decision sends nothing while the watch is at work."""
+        if has_frame and self._frame_at is not None:
+            self._patience = max(_BLIND_SECONDS, _BLIND_FRAMES * (now - self._frame_at))
+        if has_frame:
+            self._frame_at = now
+        if not (self._requests.all and self._policy.converses and self._patience):
+            self._blind_at = None
+        elif has_frame or (self._blind_at and self._was_busy):
+            self._blind_at = now + self._patience
+        elif self._blind_at and now >= self._blind_at:
+            self._blind_at = self._frame_at = None
+            self._remarks.add(_saying("blind", _BLIND))
 
     def _offer(self, frames: list[Frame]) -> None:
         for frame in frames:
@@ -208,17 +268,13 @@ class Watcher:
         )
 
     def _next_answer(self) -> Remark | None:
-        frame = self._media.newest
-        return (
-            self._watch_requests.next_answer(frame, with_earlier=self._policy.in_ticks)
-            if frame
-            else None
-        )
+        frame, in_ticks = self._media.newest, self._policy.in_ticks
+        return self._dialogue.next_answer(frame, with_earlier=in_ticks) if frame else None
 
     def _found(self, finding: Finding) -> None:
         if finding.judged is None:
             self._fail(RequestError(ErrorCode.ENGINE_ERROR, f"The gate failed. {finding.failure}"))
-        if remark := self._alerts.decide(finding):
+        for remark in self._alerts.decide(finding):
             self._remarks.add(remark)
             if remark.delegated is not None:
                 self._delegations.submit(remark.delegated, remark.entries[-1].script or "")
@@ -228,28 +284,25 @@ class Watcher:
             self._fail(run.error)
         elif (text := run.reply.text.strip()) and remark.frame and remark.delegated is None:
             by_gate, seconds = remark.trigger == "gate", self._seconds(remark.frame)
-            self._scene_memory.file(
-                self._alerts.standing.request if by_gate else remark.entries[-1].text, seconds, text
-            )
+            asked = self._alerts.request_text if by_gate else remark.entries[-1].text
+            self._scene_memory.file(asked, seconds, text)
             if by_gate:
                 self._scene_memory.add_remark(seconds, text)
 
     def _delegation_reported(self, question: str, outcome: DelegationOutcome) -> None:
-        entry = unsaid("")
-        entry.script = "I could not get an answer to that." if outcome.error else outcome.digest
         if not outcome.error:
-            newest = self._media.newest
-            self._scene_memory.file(
-                question, self._seconds(newest) if newest else 0, outcome.digest
-            )
+            self._scene_memory.file(question, self._scene_memory.seconds, outcome.digest)
             self._gate_job.tell(f"[Delegated answer]\n{question}\n{outcome.digest}")
         if not self._policy.in_ticks:
-            self._remarks.add(Remark("delegation", [entry]))
+            words = "I could not get an answer to that." if outcome.error else outcome.digest
+            self._remarks.add(_saying("delegation", words))
 
     def _fail(self, error: RequestError) -> None:
-        self._out.emit(
-            Error(ErrorDetail(type="server_error", code=error.code, message=error.message))
-        )
+        detail = ErrorDetail(type="server_error", code=error.code, message=error.message)
+        self._out.emit(Error(detail))
+        self._take_back_tick()
+
+    def _take_back_tick(self) -> None:
         if self._tick:
             self._tick.failed = True
             self.cancel_remarks()
@@ -258,17 +311,21 @@ class Watcher:
         tick, self._tick, self._flushing = self._tick, None, False
         if tick and tick.failed:  # so that the client can send it again
             tick.undo()
-            self._watch_requests.query = tick.query_before
+            self._requests.state, self._alerts.commentary, self._alerts.settings.query = tick.before
         elif tick:
             self._note(tick.frames)
-        scene_memory = self._scene_memory
-        scene_memory.promote()
-        self._out.emit(
-            Settled(scene_memory.chunk_index, scene_memory.frame_count, scene_memory.memory())
-        )
+        memory = self._scene_memory
+        memory.promote()
+        self._out.emit(Settled(memory.chunk_index, memory.frame_count, memory.memory()))
 
     def _seconds(self, frame: Frame) -> float:
         """On the client's clock; but where that gives dates, from the first frame."""
         if self._origin_ms is None:
             self._origin_ms = frame.ms if frame.ms > _DAY_MS else 0
         return max(0.0, frame.ms - self._origin_ms) / 1000
+
+
+def _saying(trigger: Literal["blind", "delegation"], words: str) -> Remark:
+    entry = unsaid("")
+    entry.script = words
+    return Remark(trigger, [entry])

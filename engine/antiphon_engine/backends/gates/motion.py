@@ -1,0 +1,156 @@
+"""Decides when a fixed camera's frame is worth a look by the vision model, and at which part.
+
+A frame is compared with a background whose scores are known. What differs is the foreground: the
+model sees a close-up of it when it is new, and seldom while it only shifts about.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from antiphon_engine.interfaces import Picture
+from antiphon_engine.media.pictures import SceneSignature
+from antiphon_engine.util import Floats
+from antiphon_protocol.link import Question
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the frame
+_Mask = NDArray[np.bool_]
+_Value = TypeVar("_Value")
+_Ask = Callable[[Picture, Question], Awaitable[float]]
+
+_WHOLE: Box = (0, 0, 1, 1)
+_FAINT = 0.3  # of the greatest change; less is a shadow or a reflection of what made that
+_MARGIN, _LEAST_SIDE, _MOST_AREA = 1.3, 0.25, 0.7  # of a close-up
+_NEW_SCENE = 0.5  # the share of the frame
+_REACH_CELLS, _STRAY_CELLS, _SIZE_RATIO, _COLOUR_CHANGE = 2, 2, 1.4, 16  # of a thing that stays
+_SURE = 0.2  # above the threshold
+_FIRST_REST, _LONGEST_REST = 4.0, 16.0  # seconds between looks at a thing that stays
+_SETTLED_SECONDS = 20.0  # after which it is part of the background
+
+
+@dataclass(frozen=True)
+class _Look:
+    scene: SceneSignature
+    picture: Picture  # what the model saw
+    seconds: float
+    scores: dict[Question, float]
+    places: dict[Question, Box]  # where each score was found
+    foreground: _Mask | None = None
+
+
+class MotionTracker:
+    """A tracker keeps the scores of one camera, or of one region of it, up to date."""
+
+    def __init__(self) -> None:
+        self._background: _Look | None = None
+        self._last: _Look | None = None
+        self._rest, self._settled_at = _FIRST_REST, 0.0
+        self.is_provisional = False  # the last frame had a change, and the look was put off
+
+    async def judge(
+        self, frame: Picture, questions: Sequence[Question], seconds: float, ask: _Ask
+    ) -> tuple[dict[Question, float], Picture]:
+        """Return the scores, and the picture that they were last taken from."""
+        scene, self.is_provisional = SceneSignature(frame.image), False
+        now = _Look(scene, frame, seconds, {}, {})
+        known = [each for each in questions if self._last and each in self._last.scores]
+        look = await self._follow(now, known, ask) if known else now
+        if new := [each for each in questions if each not in known]:
+            kept = replace(now, scores=_of(look.scores, known), places=_of(look.places, known))
+            look = self._background = await _look(kept, _WHOLE, new, ask)
+        self._last = look
+        return look.scores, look.picture
+
+    async def _follow(self, now: _Look, questions: list[Question], ask: _Ask) -> _Look:
+        last, ground = self._last, self._background
+        assert last and ground
+        if not (foreground := _changed(now, ground)).any():
+            return ground
+        if last is not ground and not _changed(now, last).any():
+            return last
+        is_same = _is_same(last, now.scene.cells, foreground, questions)
+        if is_same and abs(now.seconds - last.seconds) < self._rest:
+            self.is_provisional = True
+            return last
+        if not is_same and last is not ground and now.seconds - self._settled_at > _SETTLED_SECONDS:
+            ground = self._background = replace(last, foreground=None)
+            foreground = _changed(now, ground)
+
+        # What is in the background may have gone, but only if something moved where it was.
+        moved = _around(foreground)
+        present = [each for each in questions if ground.scores[each] >= each.threshold]
+        touched = [each for each in present if _overlap(ground.places[each], moved)]
+        asked = [each for each in questions if each in touched or each not in present]
+        box = _close_up([moved, *(ground.places[each] for each in touched)], now.picture)
+        look = replace(now, scores=ground.scores, places=ground.places, foreground=foreground)
+        look = await _look(look, box, asked, ask)
+
+        self._rest = min(2 * self._rest, _LONGEST_REST) if is_same else _FIRST_REST
+        self._settled_at = self._settled_at if is_same else now.seconds
+        if foreground.mean() > _NEW_SCENE or any(look.scores[q] < q.threshold for q in touched):
+            look = self._background = replace(look, foreground=None)
+        return look
+
+
+async def _look(look: _Look, box: Box, questions: list[Question], ask: _Ask) -> _Look:
+    picture = cropped(look.picture, box)
+    scores = look.scores | {each: await ask(picture, each) for each in questions}
+    places = look.places | dict.fromkeys(questions, box)
+    return replace(look, picture=picture, scores=scores, places=places)
+
+
+def cropped(frame: Picture, box: Box) -> Picture:
+    if box == _WHOLE:
+        return frame
+    left, top, right, bottom = np.multiply(box, frame.image.size * 2).astype(int).tolist()
+    return Picture(frame.image.crop((left, top, max(right, left + 1), max(bottom, top + 1))))
+
+
+def _of(table: dict[Question, _Value], questions: list[Question]) -> dict[Question, _Value]:
+    return {each: table[each] for each in questions}
+
+
+def _changed(now: _Look, before: _Look) -> _Mask:
+    changes = now.scene.changes(before.scene)
+    changed: _Mask = changes > max(1.0, _FAINT * changes.max())
+    return changed
+
+
+def _is_same(last: _Look, cells: Floats, foreground: _Mask, questions: list[Question]) -> bool:
+    """Say whether the foreground is only more of what the last look was at."""
+    if last.foreground is None or not last.foreground.any():
+        return False
+    ratio = foreground.sum() / last.foreground.sum()
+    # Once all that is waited for is there, only its going could matter.
+    if all(last.scores[q] > q.threshold + _SURE and not q.wants_no for q in questions):
+        return bool(ratio > 1 / _SIZE_RATIO**2 and foreground.mean() <= _NEW_SCENE)
+    window = (2 * _REACH_CELLS + 1,) * 2
+    near = sliding_window_view(np.pad(last.foreground, _REACH_CELLS), window).any(axis=(2, 3))
+    colour = cells[foreground].mean(axis=0) - last.scene.cells[last.foreground].mean(axis=0)
+    is_alike = 1 / _SIZE_RATIO < ratio < _SIZE_RATIO and np.abs(colour).max() < _COLOUR_CHANGE
+    return bool(is_alike and (foreground & ~near).sum() <= _STRAY_CELLS)
+
+
+def _around(mask: _Mask) -> Box:
+    (rows, columns), (height, width) = np.nonzero(mask), mask.shape
+    if not len(rows):
+        return _WHOLE
+    left, right = columns.min() / width, (columns.max() + 1) / width
+    return left, rows.min() / height, right, (rows.max() + 1) / height
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    return all(one[at] < other[at + 2] and other[at] < one[at + 2] for at in (0, 1))
+
+
+def _close_up(boxes: list[Box], frame: Picture) -> Box:
+    """Return a square around the boxes, with some of their surroundings, as far as it fits."""
+    low, high, size = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:], frame.image.size
+    side = max(_MARGIN * ((high - low) * size).max(), _LEAST_SIDE * min(size))
+    shares = np.minimum(side / np.array(size), 1)
+    left, top = np.clip((low + high - shares) / 2, 0, 1 - shares)
+    return _WHOLE if shares.prod() > _MOST_AREA else (left, top, left + shares[0], top + shares[1])

@@ -1,1 +1,0 @@
-"""Reads a watch request that is worded in English."""

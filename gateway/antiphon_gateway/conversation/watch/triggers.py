@@ -1,0 +1,76 @@
+"""Finds, in the scores of a request's questions, the moments that are worth an alert."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from antiphon_protocol import link
+
+# On a doubtful scene the score wavers about the threshold. So a thing is seen only where the score
+# is also this far above what is usual without it.
+_RISE = 0.25
+_RISE_SHARE = 0.6  # or this share of a low threshold, or of the room above a high usual score
+_USUAL_SCORES = 15
+_DOUBT = 0.15  # a first score this near the threshold may be only the scene
+_STAYS = 0.8  # of the threshold, for a thing that has been seen
+# A thing is covered for a moment, or a flash hides it. Only after this long is it new again.
+_NEW_AGAIN_MS = 3_000
+_GONE_MS = 900  # so at a frame a second, it takes two frames
+
+
+@dataclass
+class Sighting:
+    """Says whether one question's thing is in view."""
+
+    is_seen: bool = False
+    usual: list[float] = field(default_factory=list)  # the latest scores without it
+
+    def add(self, score: float, threshold: float) -> bool:
+        if self.usual:
+            # The usual score is held to the threshold, so that one that creeps up fires in the end.
+            usual = min(statistics.median_low(self.usual), threshold)
+            rise = min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
+            least = max(threshold, usual + rise)
+            least = max(threshold * _STAYS, usual + rise / 2) if self.is_seen else least
+        else:
+            doubt = min(_DOUBT, threshold / 3, (1 - threshold) / 3)
+            least = threshold * _STAYS if self.is_seen else threshold + doubt
+        self.is_seen = score >= least
+        # A still scene repeats its score, which counts once.
+        if not self.is_seen and [score] != self.usual[-1:]:
+            self.usual = [*self.usual, score][-_USUAL_SCORES:]
+        return self.is_seen
+
+
+@dataclass
+class Trigger:
+    """Fires once for each time that some of a request's questions get the answers waited for."""
+
+    questions: list[int]  # their places in the rule
+    lasts_ms: float
+    new_again_ms: float
+    has_fired: bool = False
+    met_at: float | None = None
+    broken_at: float | None = None
+
+    def is_due(self, is_met: bool, ms: float) -> bool:
+        if not is_met and self.broken_at is None:
+            self.broken_at = ms
+        if self.broken_at is not None and abs(ms - self.broken_at) >= self.new_again_ms:
+            self.has_fired, self.met_at = False, None
+        if not is_met:
+            return False
+        self.broken_at, self.met_at = None, ms if self.met_at is None else min(ms, self.met_at)
+        return not self.has_fired and ms - self.met_at >= self.lasts_ms
+
+
+def triggers_of(rule: link.Rule) -> list[Trigger]:
+    """Each of several alternatives has its own, so that one that stays hides no other."""
+    places = list(range(len(rule.questions)))
+    triggers = []
+    for group in [places] if rule.needs_all else [[at] for at in places]:
+        absences = [rule.questions[at].wants_no for at in group]
+        lasts_ms = max(rule.seconds * 1000, _GONE_MS * any(absences))
+        trigger = Trigger(group, lasts_ms, 0 if all(absences) else _NEW_AGAIN_MS)
+        trigger.has_fired = all(absences) and not rule.seconds  # only what was there can go
+        triggers.append(trigger)
+    return triggers
