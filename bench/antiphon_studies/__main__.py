@@ -23,6 +23,7 @@ _STUDIES = [
     "soak",
     "speed",
     "turn_taking",
+    "watching",
     "webrtc",
     "width",
 ]

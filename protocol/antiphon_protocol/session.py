@@ -138,7 +138,7 @@ class RetentionRatio(_Settings, tag_field="type", tag="retention_ratio"):
     token_limits: TokenLimits | UnsetType = UNSET
 
 
-class Region(_Settings, frozen=True):
+class Region(Struct, frozen=True, forbid_unknown_fields=True):
     """A part of the frame, in shares of its width and height from the top left."""
 
     x: _Share
@@ -151,7 +151,7 @@ class Region(_Settings, frozen=True):
             raise ValueError("It reaches past the edge of the frame")
 
 
-class WatchRequest(_Settings, frozen=True, omit_defaults=True):
+class WatchRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     id: Annotated[str, Meta(min_length=1, max_length=64)]
     query: _RequestText | None = None  # in the user's words, which the chat model reads
     question: _RequestText | None = None  # a yes-or-no question, put to each frame as it is

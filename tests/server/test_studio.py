@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import devices, events_of, visiting
+from tests.support.browser import button, devices, events_of, setting, start, visiting, write
 from tests.support.media import clip, photograph, silence, speech
 from tests.support.relay import Relay
 
@@ -33,26 +33,6 @@ window.opened = new Promise(found => {
     }
 })"""
 FRANCE = "What is the capital of France?"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def start(page):
-    await button(page, "Start").click()
-    await expect(page.get_by_role("status").first).to_have_text("Live")
-
-
-async def write(page, text):
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
-
-
-async def setting(page, label):
-    if not await page.get_by_label(label).is_visible():
-        await page.get_by_text("Settings").click()
-    return page.get_by_label(label)
 
 
 @pytest.mark.slow

@@ -76,6 +76,26 @@ async def visiting(url, *flags, script=None, errors=None, **context):
     assert errors is not None or not found
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+async def start(page):
+    await button(page, "Start").click()
+    await expect(page.get_by_role("status").first).to_have_text("Live")
+
+
+async def write(page, text):
+    await page.get_by_label("Message").fill(text)
+    await page.keyboard.press("Enter")
+
+
+async def setting(page, label):
+    if not await page.get_by_label(label).is_visible():
+        await page.get_by_text("Settings").click()
+    return page.get_by_label(label)
+
+
 def events_of(page):
     """Those that its sockets will receive, but for any with media."""
     events = []

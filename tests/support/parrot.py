@@ -39,7 +39,12 @@ def finished(line):
     """The end of a list of examples' last line, by a few words in it."""
     asks, stops = ("me when", "me know", "me of"), ("Stop watching", "Never mind")
     if line.endswith("->"):
-        ends = {stops: "(stop)", ("rings",): "(not visible)", ("?",): "(talk)", ("",): "Is it red? yes"}
+        ends = {
+            stops: "(stop)",
+            ("rings",): "(not visible)",
+            ("?",): "(talk)",
+            ("",): "Is it red? yes",
+        }
     else:
         ends = {asks + stops: "an alert", ("video",): "what happened", ("see",): "the scene"}
     found = (end for signs, end in ends.items() if any(sign in line for sign in signs))

@@ -13,6 +13,7 @@ def completion(content):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.headers = self.headers
         self.server.requests.append((self.path, self.headers.get("Authorization"), body))
         if (answer := self.server.answer(self.path, body)) is None:  # until the caller hangs up
             self.rfile.read()

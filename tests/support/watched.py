@@ -14,7 +14,9 @@ def look(level):
 
 
 class Watched(Script):
-    def __init__(self, query=KETTLE, *, gate=INFO.gate, options=None, spoken=False, tiny=True, **watch):
+    def __init__(
+        self, query=KETTLE, *, gate=INFO.gate, options=None, spoken=False, tiny=True, **watch
+    ):
         info = link.EngineInfo("model", True, ["en"], 4, 1000, gate, is_tiny=tiny)
         super().__init__(info=info, policy=Policy(WatchOptions(**options or {})))
         self.ms = -1000

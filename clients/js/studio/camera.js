@@ -73,7 +73,8 @@ export function showCamera(call) {
       const error = /** @type {Error} */ (thrown)
       const isCancelled = name === 'screen' && error.name === 'NotAllowedError'
       if (call.state === 'closed') release()
-      else if (!isCancelled) notify('camera', name === 'file' ? error.message : whyNoDevice(name, error))
+      else if (!isCancelled)
+        notify('camera', name === 'file' ? error.message : whyNoDevice(name, error))
     }
   }
 
@@ -96,7 +97,9 @@ export function showCamera(call) {
 /** @param {File} clip */
 async function playable(clip) {
   const video = Object.assign(make('video', ''), { muted: true, src: URL.createObjectURL(clip) })
-  await new Promise((resolve) => Object.assign(video, { onloadeddata: resolve, onerror: resolve }).load())
+  await new Promise((resolve) =>
+    Object.assign(video, { onloadeddata: resolve, onerror: resolve }).load(),
+  )
   URL.revokeObjectURL(video.src)
   if (video.videoWidth && !video.error) return clip
   throw new Error(`This browser cannot show ${clip.name}. Try an MP4 or WebM video.`)

@@ -6,7 +6,11 @@ import { lastCall } from './turns.js'
 
 /** JSON's strings are TOML's too, but for one character. @param {unknown} value @returns {string} */
 function toml(value) {
-  if (Array.isArray(value)) return `[${value.filter((each) => each !== null).map(toml).join(', ')}]`
+  if (Array.isArray(value))
+    return `[${value
+      .filter((each) => each !== null)
+      .map(toml)
+      .join(', ')}]`
   if (typeof value !== 'object') return JSON.stringify(value).replaceAll('\x7f', '\\u007f')
   return `{ ${pairs(value ?? {}).join(', ')} }`
 }
@@ -40,7 +44,8 @@ function evalScript({ instructions, tools = [], prompt }) {
     if (role === 'user') asked.push({ text, expect: { calls: [] } })
     if (role === 'tool') asked.at(-1)?.expect.calls.push({ name, arguments: JSON.parse(text) })
   }
-  const outputOf = (/** @type {unknown} */ name) => said.findLast((turn) => turn.name === name)?.output
+  const outputOf = (/** @type {unknown} */ name) =>
+    said.findLast((turn) => turn.name === name)?.output
   return [
     '# antiphon eval eval.toml\n# Each turn expects the calls that were made. Add the words that matter.\n',
     section('version = 1', { instructions, session: prompt && { prompt } }),

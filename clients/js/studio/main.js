@@ -62,7 +62,11 @@ function begin(goesOn = false) {
   }
   const settings = talks ? chosenSettings() : {}
   // Only a key may pick an agent, so that goes into the secret.
-  const minted = { url, apiKey, settings: settings.prompt ? { prompt: settings.prompt } : undefined }
+  const minted = {
+    url,
+    apiKey,
+    settings: settings.prompt ? { prompt: settings.prompt } : undefined,
+  }
   const secret = needs_key ? () => createSecret(minted) : undefined
   call = connect({ url, secret, settings, transport: chosen.transport })
   for (const cause of /** @type {const} */ (['link', 'server', 'camera'])) notify(cause)
@@ -145,7 +149,8 @@ byId('theme').onclick = () => {
   const usual = matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light'
   setTheme((document.documentElement.dataset.theme ?? usual) === 'dark' ? 'light' : 'dark')
 }
-for (const each of byId('views').querySelectorAll('button')) each.onclick = () => showView(each.value)
+for (const each of byId('views').querySelectorAll('button'))
+  each.onclick = () => showView(each.value)
 // The second click of a double click would undo the first.
 addEventListener(
   'click',

@@ -5,7 +5,14 @@ import { stored } from './storage.js'
 /** @typedef {{ name: string, description: string, parameters: string }} ToolText */
 
 const TYPING_MS = 400
-const FIELDS = /** @type {const} */ (['agent', 'transport', 'instructions', 'voice', 'turns', 'silence'])
+const FIELDS = /** @type {const} */ ([
+  'agent',
+  'transport',
+  'instructions',
+  'voice',
+  'turns',
+  'silence',
+])
 const CITY = { type: 'object', properties: { city: { type: 'string' } }, required: ['city'] }
 const BLANK = {
   agent: '',
@@ -28,7 +35,8 @@ let [triedKey, sent, timer, unanswered, hasSpoken] = ['\n', '', 0, 0, false]
 /** @param {ToolText} tool Returns its parameters, or what is wrong with it. */
 function checked({ name, parameters }) {
   if (!/^[\w-]{1,64}$/.test(name)) return 'A name has only letters, digits, _ and -.'
-  if (chosen.tools.filter((each) => each.name === name).length > 1) return 'Two tools have this name.'
+  if (chosen.tools.filter((each) => each.name === name).length > 1)
+    return 'Two tools have this name.'
   try {
     const schema = JSON.parse(parameters.trim() || '{}')
     return schema?.constructor === Object ? schema : 'The parameters must be a JSON object.'
@@ -42,7 +50,9 @@ export function chosenSettings() {
   const shown = { timings: true, audio: { input: { transcription: { model: 'whisper-1' } } } }
   if (chosen.agent) {
     const names = Object.keys(choices?.agents[chosen.agent] ?? {})
-    const given = Object.entries(chosen.variables).filter(([name, text]) => text && names.includes(name))
+    const given = Object.entries(chosen.variables).filter(
+      ([name, text]) => text && names.includes(name),
+    )
     return { ...shown, prompt: { id: chosen.agent, variables: Object.fromEntries(given) } }
   }
   const silence_duration_ms = input('silence').validity.valid ? Number(chosen.silence) : undefined
@@ -52,7 +62,11 @@ export function chosenSettings() {
     semantic_vad: { type: 'semantic_vad' },
     manual: null,
   }
-  const tools = chosen.tools.map((tool) => ({ type: 'function', ...tool, parameters: checked(tool) }))
+  const tools = chosen.tools.map((tool) => ({
+    type: 'function',
+    ...tool,
+    parameters: checked(tool),
+  }))
   return {
     timings: true,
     instructions: chosen.instructions || choices?.instructions,
@@ -133,13 +147,17 @@ export function setUpSettings(restart) {
     if (name) Object.assign(chosen, { [name]: input(name).value })
     if (name === 'agent') drawVariables()
     // A session keeps these, so the conversation goes on in a new one.
-    if (call && (name === 'agent' || name === 'transport' || (name === 'voice' && hasSpoken))) restart()
+    if (call && (name === 'agent' || name === 'transport' || (name === 'voice' && hasSpoken)))
+      restart()
     edited()
   }
   byId('add-tool').onclick = () => {
     const example = { name: 'get_weather', description: 'Get the current weather for a city.' }
     const blank = { name: `tool_${chosen.tools.length + 1}`, description: '' }
-    chosen.tools.push({ ...(chosen.tools.length ? blank : example), parameters: JSON.stringify(CITY) })
+    chosen.tools.push({
+      ...(chosen.tools.length ? blank : example),
+      parameters: JSON.stringify(CITY),
+    })
     drawTools()
   }
   drawTools()

@@ -143,7 +143,9 @@ export function showTranscript(call, goesOn) {
   })
 
   // The server knows which words the sound that was played had reached.
-  call.on('interrupted', ({ item_id }) => call.send({ type: 'conversation.item.retrieve', item_id }))
+  call.on('interrupted', ({ item_id }) =>
+    call.send({ type: 'conversation.item.retrieve', item_id }),
+  )
   call.on('conversation.item.retrieved', ({ item }) => {
     const [turn, text] = [turnOf(item.id), wordsOf(item)]
     if (!turn) return

@@ -64,8 +64,8 @@ export function draw(turn) {
   element.className = `turn ${turn.role} ${turn.isAlert ? 'alert' : ''} ${turn.delivery ?? ''}`
   const [name, words] = element.children
   name.textContent = heading(turn)
-  const more = turn.unheard ? [make('del', '', turn.unheard)] : []
-  words.replaceChildren(...[turn.text, turn.output && ` → ${turn.output}`, ...more].filter((each) => each !== undefined && each !== ''))
+  words.textContent = wordsOf(turn)
+  if (turn.unheard) words.append(make('del', '', turn.unheard))
   return element
 }
 
@@ -79,10 +79,11 @@ export function markUnsent(turn, send) {
   draw(turn).append(again)
 }
 
+/** @param {Turn} turn */
+const wordsOf = ({ text, output }) => (output ? `${text} → ${output}` : text)
+
 export function asText() {
   const line = (/** @type {Turn} */ turn) =>
-    turn.role === 'call'
-      ? `\n${heading(turn)}`
-      : `${heading(turn)}: ${turn.text}${turn.output ? ` → ${turn.output}` : ''}`
+    turn.role === 'call' ? `\n${heading(turn)}` : `${heading(turn)}: ${wordsOf(turn)}`
   return `${turns.map(line).join('\n').trim()}\n`
 }

@@ -54,7 +54,8 @@ const timed = (stages) => Object.entries(STAGES).filter(([key]) => stages[key])
 function explain(stages, row) {
   const told = timed(stages).map(([key, name]) => make('li', key, `${name} ${stages[key]} ms`))
   byId('legend').replaceChildren(...told)
-  for (const each of byId('waits').querySelectorAll('button')) each.ariaCurrent = String(each === row)
+  for (const each of byId('waits').querySelectorAll('button'))
+    each.ariaCurrent = String(each === row)
 }
 
 /** @param {Record<string, number>} stages */

@@ -5,7 +5,7 @@ import { button, byId, input, make, onSubmit, trim } from './dom.js'
 const POINTS = 40
 const MOST_DELEGATIONS = 20
 
-/** @param {Call} call @param {ReturnType<import('./camera.js').showCamera>} sight */
+/** @param {Call} call @param {ReturnType<typeof import('./camera.js').showCamera>} sight */
 export function showWatch(call, sight) {
   const [query, threshold] = [input('query'), input('threshold')]
   /** @type {Events['watch.decision'][]} */ let decisions = [] // the best of each frame
@@ -16,7 +16,11 @@ export function showWatch(call, sight) {
   /** @param {WatchRequest[]} requests */
   function ask(requests) {
     const given = requests.map(({ id, query }) => ({ id, query }))
-    call.send({ type: 'session.update', session: { watch: { requests: given } }, event_id: 'watch' })
+    call.send({
+      type: 'session.update',
+      session: { watch: { requests: given } },
+      event_id: 'watch',
+    })
   }
 
   /** @param {WatchRequest | UnderstoodRequest} request */
@@ -72,7 +76,8 @@ export function showWatch(call, sight) {
   })
   call.on('watch.decision', (decision) => {
     if (decision.score === null || !sight.source || !standing.length) return
-    const rivals = decisions.at(-1)?.timestamp_ms === decision.timestamp_ms ? decisions.splice(-1) : []
+    const rivals =
+      decisions.at(-1)?.timestamp_ms === decision.timestamp_ms ? decisions.splice(-1) : []
     const rank = (/** @type {typeof decision} */ { action, score }) =>
       Number(action !== 'silence') + (score ?? 0)
     const [best] = [decision, ...rivals].sort((one, other) => rank(other) - rank(one))

@@ -59,7 +59,9 @@ class WatchCommandOptions(Struct, kw_only=True):
     url: ServerUrl = DEFAULT_URL
     api_key: ClientKey = None
     webhook: Annotated[str | None, about("an address to post each alert to")] = None
-    webhook_secret: Annotated[str | None, needing("webhook", "a secret that signs each post")] = None
+    webhook_secret: Annotated[str | None, needing("webhook", "a secret that signs each post")] = (
+        None
+    )
     save: Annotated[str | None, about("a folder for each alert's best picture and a clip")] = None
     jsonl: Annotated[str | None, about("a file to add each alert to; - for standard output")] = None
     fps: Annotated[float, about("the most frames a second to send", gt=0, le=60)] = 1.0

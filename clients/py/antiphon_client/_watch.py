@@ -197,4 +197,6 @@ class _Watching:
         score = float(about["score"]) if "score" in about else None
         ms = float(about.get("timestamp_ms", -1))
         frame = next((each for each in self._frames if each.ms == ms), self._frames[-1])
-        return Alert(text or self._texts.get(name or "query", ""), score, frame.ms, frame.jpeg, name)
+        return Alert(
+            text or self._texts.get(name or "query", ""), score, frame.ms, frame.jpeg, name
+        )

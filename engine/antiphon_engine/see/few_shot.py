@@ -50,9 +50,13 @@ class FewShot:
     ) -> tuple[str, float]:
         """Return the answer and its chance. `form` is a regular expression for the answer."""
         lines = self._primer + self._line(words)
-        if isinstance(chat, CallingChat):  # a server can neither go on from words nor keep to a form
+        if isinstance(
+            chat, CallingChat
+        ):  # a server can neither go on from words nor keep to a form
             task = f"{self.heading} Write only the end of the last line.\n\n{lines}"
-            reply = await generate_text(chat, [PromptMessage("user", [task])], _MOST_TOKENS, control)
+            reply = await generate_text(
+                chat, [PromptMessage("user", [task])], _MOST_TOKENS, control
+            )
             end = reply.rpartition(f'"{self.link}')[2]
             found = re.search(form, end) or re.search(form, end.lower())
             return found[0] if found else "", 1.0

@@ -9,54 +9,83 @@ from antiphon_engine.see.few_shot import FewShot
 from antiphon_engine.see.topic import Topic, TopicClassifier
 from antiphon_protocol import limits, link
 
-REQUESTS = FewShot(
-    "A security camera checks each picture with short yes-or-no questions. For each request, write "
-    "the question about what can be seen in one picture, and the answer that raises the alert: yes "
-    "for a thing that comes or starts, and no for one that goes or stops.",
-    " ->",
+_THING = "something to look for"
+_INTENTS: dict[str, link.Intent] = {
+    _THING: "watch",
+    "any change at all": "watch",
+    "no more alerts": "stop",
+    "what happened before": "past",
+    "information": "talk",
+    "listening or smelling": "unseen",
+    "gibberish": "unclear",
+}
+KINDS = FewShot(
+    "People send these messages to a camera that raises alerts. What is each message about?",
+    " is about",
     {
-        "Tell me when the cat comes back": "Is there a cat? yes",
-        "let me know once my van has gone": "Is there a van? no",
-        "Is anyone at the gate?": "Is there a person at the gate? yes",
-        "What colour is the car?": "(talk)",
-        "watch for foxes or badgers": "Is there a fox? yes or Is there a badger? yes",
-        "Describe what happens": "(any change)",
-        "If the window stays open for two minutes, shout": "Is the window open? yes for 2 minutes",
-        "grandma leaves": "Is there a person? no",
-        "Tell me when the phone rings": "(not visible)",
-        "I'm expecting a parcel, ping me when it turns up": "Is there a parcel? yes",
-        "Okay, stop watching": "(stop)",
-        "the oven is on and nobody's in the kitchen": "Is the oven on? yes and Is there a person? no",
-        "Did anyone come by earlier?": "(past)",
-        "red truck": "Is there a red truck? yes",
-        "Forget the fox, tell me if it snows instead": "Is it snowing? yes (instead)",
-        "warn me if someone takes my laptop": "Is there a laptop? no",
-        "Can you tell me when the bank opens?": "(talk)",
-        "Avísame si entra un caballo": "Is there a horse? yes",
-        "alert me when the desk has been empty for 30 seconds": "Is there a person? no for 30 seconds",
-        "asdf the the": "(unclear)",
-        "Say when somebody is wearing a helmet": "Is a person wearing a helmet? yes",
-        "Let me know if it smells of gas": "(not visible)",
-        "Don't alert me about the cat any more": "(stop)",
-        "Keep an eye on the garden and tell me if anything changes": "(any change)",
-        "Give me a nudge when you see a boat": "Is there a boat? yes",
+        "Tell me when the cat comes back": _THING,
+        "What colour is the car?": "information",
+        "Is anyone at the gate?": _THING,
+        "Describe what happens": "any change at all",
+        "Alert me when you hear the phone ring": "listening or smelling",
+        "red truck": _THING,
+        "Okay, stop watching": "no more alerts",
+        "Has the post come yet?": _THING,
+        "Was anyone here earlier?": "what happened before",
+        "say if my bike isn't there any more": _THING,
+        "Could you tell me when a taxi stops outside?": _THING,
+        "What breed is this?": "information",
+        "Are there sheep in the field?": _THING,
+        "the baby wakes": _THING,
+        "asdf the the": "gibberish",
+        "ping me when the pot boils over": _THING,
+        "Keep an eye on the garden and tell me if anything changes": "any change at all",
+        "Let me know if it smells of gas": "listening or smelling",
+        "do you see any ducks": _THING,
+        "Don't alert me about the cat any more": "no more alerts",
+        "Which bird is that?": "information",
+        "Forget the fox, I don't want to miss the deer": _THING,
+        "Tell me if anyone walks past.": _THING,
+        "Let me know when the radio goes quiet": "listening or smelling",
+        "Give me a running commentary": "any change at all",
     },
 )
-_QUESTION = r'((?:Is|Are|Does|Do|Has|Have) [^?"\n]{2,100})\? (yes|no)'
-_LASTING = r" for ([0-9]{1,4}) (second|minute|hour)s?"
-_SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
-_OTHERS: dict[str, link.Intent] = {
-    "(any change)": "watch",
-    "(stop)": "stop",
-    "(past)": "past",
-    "(talk)": "talk",
-    "(not visible)": "unseen",
-    "(unclear)": "unclear",
-}
-_FORM = (
-    rf"{_QUESTION}(?:(?: or {_QUESTION}){{1,5}}|(?: and {_QUESTION}){{1,3}})?(?:{_LASTING})?"
-    rf"(?: \(instead\))?|\((?:{'|'.join(each[1:-1] for each in _OTHERS)})\)"
+RULES = FewShot(
+    "A camera checks each picture with short yes-or-no questions. For each request, say whether it "
+    "waits for something to be present or to be gone, and write the question that finds that thing.",
+    " ->",
+    {
+        "Tell me when the cat comes back": "present: Is there a cat? Done",
+        "let me know when my van has gone": "gone: Is there a van? Done",
+        "Is anyone at the gate?": "present: Is there a person at the gate? Done",
+        "watch for foxes or deer": "present: Is there a fox? or present: Is there a deer? Done",
+        "If the window is open two minutes, shout": "present: Is the window open? for 2 minutes",
+        "grandma walks off": "gone: Is there a person? Done",
+        "I'm expecting a parcel, ping me when it turns up": "present: Is there a parcel? Done",
+        "oven on, nobody home": "present: Is the oven on? and gone: Is there a person? Done",
+        "Forget the fox, tell me if it snows instead": "present: Is it snowing? instead",
+        "I left my laptop here, warn me if it's taken": "gone: Is there a laptop? Done",
+        "Avísame si entra un caballo": "present: Is there a horse? Done",
+        "say if I'm away for half a minute": "gone: Is there a person? for 30 seconds",
+        "The shop is shut, so shout if anybody is inside": "present: Is there a person? Done",
+        "Say when somebody is wearing a helmet": "present: Is a person wearing a helmet? Done",
+        "tell me if the swan isn't there any more": "gone: Is there a swan? Done",
+        "Warn me if children start playing in the yard": "present: Are there children? Done",
+        "Let me know when the duck swims away": "gone: Is there a duck? Done",
+        "Call me if the dog gets on the bed": "present: Is there a dog on the bed? Done",
+        "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
+    },
 )
+_QUESTION = r'(present|gone): ((?:Is|Are|Does|Do|Has|Have) [^?"\n]{2,100})\?'
+_LASTING = r"for ([0-9]{1,4}) (second|minute|hour)s?"
+# With no word to end on, a model tends to add a question that nobody asked for.
+_RULE = (
+    rf"{_QUESTION}(?:(?: or {_QUESTION}){{1,5}}|(?: and {_QUESTION}){{1,3}})?"
+    rf" (?:{_LASTING}|instead|Done)"
+)
+# Words that come as a request are most likely one, so any other reading must be this sure.
+_SURE, _SURELY_UNSEEN = 0.7, 0.5
+_SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
 _WORK: dict[str, link.DelegatedWork | None] = {
     "a quick answer": None,
@@ -114,9 +143,13 @@ async def interpret(
     if topic is Topic.VIDEO:
         read.intent = "past"
     elif topic is Topic.ALERT or asked.kind == "query":
-        line, _ = await REQUESTS.finish(model.open(), words, _FORM, control)
-        read.intent, read.rule = _parsed(line)
-        if is_turn and (read.intent == "stop" or line.endswith("(instead)")):
+        kind, chance = await KINDS.choose(model.open(), words, _INTENTS, control)
+        read.intent, line = _INTENTS.get(kind or "", "unclear"), ""
+        is_sure = chance >= (_SURELY_UNSEEN if read.intent == "unseen" else _SURE)
+        if kind == _THING or not is_sure:
+            line, _ = await RULES.finish(model.open(), words, _RULE, control)
+            read.intent, read.rule = "watch" if line else "unclear", _parsed(line)
+        if is_turn and (read.intent == "stop" or line.endswith(" instead")):
             read.ends = await _ended(words, asked.standing, model, control)
     if read.intent == "talk" and asked.may_delegate:
         work, _ = await _TASKS.choose(model.open(), words, _WORK, control)
@@ -124,14 +157,13 @@ async def interpret(
     return read
 
 
-def _parsed(line: str) -> tuple[link.Intent, link.Rule]:
-    if not (found := dict(re.findall(_QUESTION, line))):
-        return _OTHERS.get(line, "unclear"), link.Rule()
+def _parsed(line: str) -> link.Rule:
+    found = {text: state == "gone" for state, text in re.findall(_QUESTION, line)}
     # Without its last words, a small vision model answers from what is likely in general.
-    questions = (link.Question(f"{text} in this image?", found[text] == "no") for text in found)
+    questions = tuple(link.Question(f"{text} in this image?", found[text]) for text in found)
     lasting = re.search(_LASTING, line.rpartition("?")[2])
     seconds = int(lasting[1]) * _SECONDS[lasting[2]] if lasting else 0
-    return "watch", link.Rule(tuple(questions), bool(re.search(r"\? \w+ and ", line)), seconds)
+    return link.Rule(questions, "? and " in line, seconds)
 
 
 async def _ended(

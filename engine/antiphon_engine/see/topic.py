@@ -49,15 +49,21 @@ TOPICS = FewShot(
         "What's my sister called?": "something else",
         "What is she carrying?": "the scene",
         "How many people have been in?": "what happened",
+        "Tell me when a lorry pulls in.": "an alert",
+        "Did you see a bicycle?": "what happened",
+        "I went to the cinema on Friday.": "something else",
         "What does a comet look like?": "something else",
         "Who made these?": "the scene",
         "Who won the match yesterday?": "something else",
+        "Tell me when someone sits down.": "an alert",
+        "Explain how a rainbow forms.": "something else",
         "Sure, go on.": "something else",
     },
 )
 _WORDS_CHARS = 300
 # To look for nothing costs a few seconds, and not to look costs the answer.
 _SURELY_OTHER, _SURELY_OTHER_AFTER_A_LOOK = 0.55, 0.8
+_SURE = 0.6
 
 
 class TopicClassifier:
@@ -80,4 +86,4 @@ class TopicClassifier:
             _, answer, chance = self._last
         least = _SURELY_OTHER_AFTER_A_LOOK if after_a_look else _SURELY_OTHER
         topic = Topic(answer or Topic.OTHER)
-        return Topic.SCENE if topic is Topic.OTHER and chance < least else topic
+        return Topic.SCENE if chance < (least if topic is Topic.OTHER else _SURE) else topic

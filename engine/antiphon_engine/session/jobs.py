@@ -21,7 +21,7 @@ from antiphon_engine.scheduling.scheduler import (
     SessionTask,
     SessionTasks,
 )
-from antiphon_engine.see.requests import REQUESTS, interpret
+from antiphon_engine.see.requests import KINDS, RULES, interpret
 from antiphon_engine.see.sight import Sight, told_if_blind
 from antiphon_engine.see.topic import TOPICS, TopicClassifier
 from antiphon_engine.session.pictures import PictureStore
@@ -189,7 +189,9 @@ class JobDispatcher:
 
     def _interpret(self, command: link.Interpret) -> None:
         async def run(control: JobControl) -> None:
-            self._table.report(await interpret(command, self._models.language, self._topics, control))
+            self._table.report(
+                await interpret(command, self._models.language, self._topics, control)
+            )
 
         deadline = time.monotonic() if command.kind in ("turn", "steer") else None
         self._table.track(command.job, self._tasks.start(run, deadline))
@@ -260,7 +262,8 @@ async def preload(models: Models, instructions: str, control: JobControl) -> Non
         if models.gate and not models.is_tiny:
             await TOPICS.prefill(models.language.open(), control)
         if models.gate and not models.gate.info.trained:
-            await REQUESTS.prefill(models.language.open(), control)
+            for examples in (KINDS, RULES):
+                await examples.prefill(models.language.open(), control)
 
 
 def _with_limits(

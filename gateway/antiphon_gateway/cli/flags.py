@@ -70,7 +70,9 @@ def _shape(field: FieldInfo) -> dict[str, Any]:
     else:
         shape |= {"action": "extend", "nargs": "+"} if is_list else {}
         shape["metavar"] = field.name.rpartition("_")[2].upper()
-    shown = kind is not bool and isinstance(field.default, str | int | float) and field.default != ""
+    shown = (
+        kind is not bool and isinstance(field.default, str | int | float) and field.default != ""
+    )
     return shape | {"help": meta.description + f" (default: {field.default})" * shown}
 
 

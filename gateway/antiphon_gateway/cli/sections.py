@@ -11,9 +11,9 @@ _SECTIONS = {
     "Keys and HTTPS": "named_keys no_auth ssl_* allow_* forwarded_allow_ips link_keys",
     "Calls": "max_sessions* max_idle engine_sessions served_model_name mcp_servers record*",
     "WebRTC": "webrtc_* stun_url turn_url turn_username turn_password",
-    "Watching": "interaction persona gate gate_prompt *threshold cooldown_ms max_tokens no_force_silence "
-    "chunk_frames no_memory idle_timeout max_message_bytes window_size video_backend num_frames "
-    "target_fps *delegation*",
+    "Watching": "interaction persona gate gate_prompt *threshold cooldown_ms max_tokens "
+    "no_force_silence chunk_frames no_memory idle_timeout max_message_bytes window_size "
+    "video_backend num_frames target_fps *delegation*",
     "Pictures and video": "diffusion* default_sampling_params max_generated_image_size usp ring "
     "enable_* vae_* cache_*",
     "GPUs": "device plain no_cuda_graphs attn_impl lora *_parallel_size gpu* vllm_args",

@@ -219,7 +219,12 @@ async def test_a_mage_checkpoint_reads_and_encodes_each_clip_once(mage, schedule
     _, *tokens = [each async for each in model.open().generate(messages, 6, control())]
     calls = model.processor.calls
     assert len(calls) == 5 and not any(Path(each.pop("file")).exists() for each in calls)
-    assert calls[0] == {"video_backend": "frames", "num_frames": 3, "max_frames": 3, "target_fps": 2.0}
+    assert calls[0] == {
+        "video_backend": "frames",
+        "num_frames": 3,
+        "max_frames": 3,
+        "target_fps": 2.0,
+    }
 
     file = Path(mage, "red.mp4")
     file.write_bytes(clip([plain("red")] * 5))

@@ -43,7 +43,9 @@ class Camera:
         self.frame = Picture(filmed(image, self._rng))
         frames = [ResolvedFrame(GateFrame("", self.seconds), [self.frame])]
         request = GateRequest("", self.questions, "default", False, 0.5, 8)
-        self.verdict = await self._session.judge(request, frames, 1, "", JobControl(SessionLock(), 0))
+        self.verdict = await self._session.judge(
+            request, frames, 1, "", JobControl(SessionLock(), 0)
+        )
         found = zip(self.questions, self.verdict.scores, strict=True)
         return {each.text for each, (score,) in found if score > 0.5}
 

@@ -6,7 +6,8 @@ import pytest
 
 from antiphon_bench.options import BenchOptions
 from antiphon_client._options import TalkOptions
-from antiphon_gateway.cli import flags
+from antiphon_gateway.cli import commands, flags
+from antiphon_gateway.cli.sections import OTHERS, sections
 from antiphon_gateway.options import RayOptions, ServerOptions, WatchOptions
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process.options import ModelOptions
@@ -106,3 +107,18 @@ def test_a_flag_that_would_do_nothing_is_refused_and_a_key_is_not(group, idle, m
         flags.refuse_idle([group(**idle)], idle)
     flags.refuse_idle([group(**idle)], ())
     flags.refuse_idle([group(**idle | mended)], idle)
+
+
+@pytest.mark.parametrize("command", [commands.serve, commands.gateway])
+def test_every_flag_has_a_section_and_the_common_ones_come_first(command):
+    grouped = sections(list(flags.fields_of(command.options)))
+    assert OTHERS not in grouped and next(iter(grouped)) == "Common"
+    assert "port" in grouped["Common"] and len(grouped["Common"]) <= 14
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [("--prot", "--port"), ("--api_key=k", "--api-key"), ("--max-sess", "--max-sessions")],
+)
+def test_a_misspelt_flag_gets_the_nearest(given, meant):
+    assert flags.refusal_of([given], commands.serve.options).endswith(f"did you mean {meant}?")

@@ -93,7 +93,10 @@ class RemoteModel:
         elif opening:
             messages = [*messages, PromptMessage("user", [DESCRIBE])]
         answer = Answer(
-            max_tokens, opening, is_json="response_format" in fields, thinks=bool(self.thinking_tokens)
+            max_tokens,
+            opening,
+            is_json="response_format" in fields,
+            thinks=bool(self.thinking_tokens),
         )
         fields |= self._sampling(decode_options.decoding, control)
         async with aclosing(self._stream(messages, max_tokens, fields, answer, control)) as outputs:

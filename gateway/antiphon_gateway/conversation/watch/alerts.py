@@ -56,7 +56,9 @@ class AlertPolicy:
         if job.job is not None or (frame := job.waiting) is None:
             return
         is_changed = self._change(frame) >= self._threshold(self._narrator)
-        narrates = self._narrates and is_changed and self._has_cooled(self.commentary.fired_ms, frame)
+        narrates = (
+            self._narrates and is_changed and self._has_cooled(self.commentary.fired_ms, frame)
+        )
         questions = tuple(
             replace(question, threshold=self._threshold(each), region=each.given.region)
             for each in self._requests.all
@@ -82,7 +84,7 @@ class AlertPolicy:
             score, alerts = self._alerts(request, scores, frame) if judged else (None, [])
             remarks += self._decided(finding, request, score, alerts)
         if is_trained or self._narrator or not asked or (judged and judged.text):
-            score = max(next(rows, None) or [self._change(frame)]) if judged else None
+            score = max(next(rows, [self._change(frame)])) if judged else None
             comment = self._comment(finding, judged) if judged else None
             remarks += self._decided(finding, self._narrator, score, [comment] if comment else [])
         self._fired.extend([frame.label] if frame.label and remarks else [])
@@ -96,7 +98,9 @@ class AlertPolicy:
         remarks: list[Remark],
     ) -> list[Remark]:
         name, threshold = request.given.id if request else None, self._threshold(request)
-        decision = WatchDecision("silence", score, finding.frame.ms, threshold, finding.unchanged, name)
+        decision = WatchDecision(
+            "silence", score, finding.frame.ms, threshold, finding.unchanged, name
+        )
         for remark in remarks:
             remark.score, remark.request_id = score if remark.score is None else remark.score, name
             decision.action = "response" if remark.delegated is None else "delegate"
@@ -122,7 +126,10 @@ class AlertPolicy:
                     # The remark answers the question that fired, so it names the thing.
                     question = min((questions[at] for at in trigger.questions), key=_wants_no)
                     entry = unsaid(question.text)
-                    entry.frame, entry.opening = frame.picture, " No," if question.wants_no else " Yes,"
+                    entry.frame, entry.opening = (
+                        frame.picture,
+                        " No," if question.wants_no else " Yes,",
+                    )
                     remarks.append(Remark("gate", [entry], frame, score))
         return best, remarks
 
@@ -172,7 +179,12 @@ class AlertPolicy:
 
     def _threshold(self, request: StandingRequest | None) -> float:
         own = request.given.threshold if request else None
-        given = (own, self.settings.threshold, self._options.gate_threshold, self._options.threshold)
+        given = (
+            own,
+            self.settings.threshold,
+            self._options.gate_threshold,
+            self._options.threshold,
+        )
         return next((each for each in given if each is not None), self._gate_job.gate.threshold)
 
     def _has_cooled(self, fired_ms: float | None, frame: Frame) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from msgspec import UNSET
 
 from antiphon_gateway.conversation.input.media import Frame
+from antiphon_gateway.conversation.state.interpreter import Interpreter
 from antiphon_gateway.conversation.state.outbox import ExternalOutcome, ExternalRequest, Outbox
 from antiphon_gateway.conversation.state.policy import Policy
-from antiphon_gateway.conversation.state.interpreter import Interpreter
 from antiphon_protocol import limits, link
 from antiphon_protocol.server_events import WatchDelegation
 

@@ -67,14 +67,18 @@ class WatchDialogue:
             self._readings[entry] = self._readings.get(entry) or _TALK
 
     def hear(self, history: History) -> None:
-        turns = (e for e in reversed(history.entries) if e.role == "user" and not e.awaits_transcript)
+        turns = (
+            e for e in reversed(history.entries) if e.role == "user" and not e.awaits_transcript
+        )
         for turn in reversed([*takewhile(lambda each: each not in self._readings, turns)]):
             self._readings[turn] = None if turn.text else _TALK
             self._unread.extend([turn] * bool(turn.text))
 
     def read(self, watch: Watch, spoken: str) -> None:
         """Has the next words read. Those `spoken` up to a pause may be a turn in a moment."""
-        while turn := next((e for e in (*self._unread, *self.questions) if not self._readings[e]), None):
+        while turn := next(
+            (e for e in (*self._unread, *self.questions) if not self._readings[e]), None
+        ):
             if not (reading := self.interpreter.reading(self._as_turn(turn.text))):
                 return
             self._readings[turn] = reading

@@ -99,7 +99,10 @@ class GateJob:
         if self._run or (frame := self.waiting) is None:
             return
         self.waiting, last = None, self._last
-        is_still = last is not None and (last.frame.picture, last.request) == (frame.picture, request)
+        is_still = last is not None and (last.frame.picture, last.request) == (
+            frame.picture,
+            request,
+        )
         if last and last.judged and is_still and not (self._fresh or last.judged.is_provisional):
             scores = [each[-1:] for each in last.judged.scores]
             still = replace(last.judged, scores=scores, text=None, delegated=None)
@@ -137,7 +140,7 @@ class GateJob:
         self._run = self.waiting = None
 
     def restart(self) -> None:
-        """Has the frame of any run judged anew: the requests have changed, or the engine has gone."""
+        """Has the frame of any run judged anew, for other requests or by another engine."""
         if self._run:
             self._out.cancel(self._run.job)
             self.waiting, self._fresh = self.waiting or self._run.frame, self._fresh + 1

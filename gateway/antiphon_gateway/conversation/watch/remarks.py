@@ -126,7 +126,9 @@ class RemarkQueue:
 
     def keep_only(self, requests: Collection[str | None]) -> None:
         """Drops what the gate had to say for any other request."""
-        self._waiting = [r for r in self._waiting if r.trigger != "gate" or r.request_id in requests]
+        self._waiting = [
+            r for r in self._waiting if r.trigger != "gate" or r.request_id in requests
+        ]
 
     def clear(self) -> None:
         self._waiting, self.due = [], None

@@ -77,13 +77,17 @@ class Watcher:
         assert engine.gate
         self._out, self._history, self._media = out, history, media
         self._policy, options = policy, policy.options
-        self._scene_memory = memory = SceneMemory(options.chunk_frames, takes_notes=not options.no_memory)
+        self._scene_memory = memory = SceneMemory(
+            options.chunk_frames, takes_notes=not options.no_memory
+        )
         self._captioner = FrameCaptioner(out, memory, engine)
         self._delegations = Delegations(out, policy, self._delegation_reported)
         self._gate_job = GateJob(out, engine.gate, self._found, judges_all=policy.in_ticks)
         self._requests = StandingRequests(out, self._requests_changed)
         self._alerts = AlertPolicy(out, policy, self._gate_job, self._requests)
-        self._dialogue = WatchDialogue(out, self._requests, memory, self._captioner, self._delegations)
+        self._dialogue = WatchDialogue(
+            out, self._requests, memory, self._captioner, self._delegations
+        )
         self._remarks = RemarkQueue(out, history, responder, options.max_tokens)
         self._origin_ms: float | None = None
         self._tick: _Tick | None = None
@@ -95,12 +99,16 @@ class Watcher:
         if not settings.watch:
             self._dialogue.pass_over(history)
         if settings.extras.get(NARRATES) and not engine.gate.trained:
-            self._requests.add(WatchRequest(id="changes", query="Describe what happens."), link.Rule())
+            self._requests.add(
+                WatchRequest(id="changes", query="Describe what happens."), link.Rule()
+            )
 
     @property
     def due(self) -> float | None:
         blind_at = self._blind_at if self._is_idle else None
-        return min(filter(None, [self._remarks.due, self._captioner.retry_at, blind_at]), default=None)
+        return min(
+            filter(None, [self._remarks.due, self._captioner.retry_at, blind_at]), default=None
+        )
 
     @property
     def pictures(self) -> list[str | None]:
@@ -216,7 +224,9 @@ class Watcher:
 
     def _configure(self, watch: Watch) -> None:
         self._alerts.settings, before = watch, self._requests.state.configured
-        self._delegations.is_offered = bool(self._policy.delegates) and self._alerts.persona != "silent"
+        self._delegations.is_offered = (
+            bool(self._policy.delegates) and self._alerts.persona != "silent"
+        )
         self._requests.configure(watch, needs_reading=not self._gate_job.gate.trained)
         if self._requests.state.configured.items() - before.items():
             self._dialogue.pass_over(self._history)

@@ -77,7 +77,16 @@ def test_a_request_that_stays_in_the_list_is_not_read_or_told_of_again():
         ([{"id": "a", "query": "x"}] * 2, "an id of its own"),
         ([{"id": "a", "query": "x" * (limits.REQUEST_CHARS + 1)}], "1000"),
         ([{"id": str(at), "query": "x"} for at in range(limits.WATCH_REQUESTS + 1)], "<= 8"),
-        ([{"id": "a", "query": "x", "region": dict(x=0.6, y=0, width=0.6, height=1)}], "edge"),
+        (
+            [
+                {
+                    "id": "a",
+                    "query": "x",
+                    "region": dict.fromkeys(("x", "y", "width", "height"), 0.6),
+                }
+            ],
+            "edge",
+        ),
     ],
 )
 def test_a_bad_list_is_refused_whole(requests, cause):
@@ -129,7 +138,8 @@ def test_leaving_fires_only_after_someone_has_been_there_and_not_for_a_moments_c
 
 
 @pytest.mark.parametrize(
-    ("question", "seconds", "then", "at"), [(CAT, 20, 0.9, 21), (GONE, 20, 0.1, 21), (GONE, 0, 0.1, 2)]
+    ("question", "seconds", "then", "at"),
+    [(CAT, 20, 0.9, 21), (GONE, 20, 0.1, 21), (GONE, 0, 0.1, 2)],
 )
 def test_lasting_and_leaving_fire_on_a_still_scene(question, seconds, then, at):
     call = watching(question, seconds=seconds)
@@ -218,7 +228,10 @@ def test_the_chat_model_writes_a_chunks_summary_from_its_notes():
         call.frame(number % 2 * 200), call.note(f"This is the scene {number}.")
     job = call.last(link.Generate)
     assert not job.request.by_vision_model and "scene 2" in str(job.request.context)
-    call.engine(link.Words, job.job, "A light blinked.", 1), call.engine(link.Ended, job.job, "done")
+    (
+        call.engine(link.Words, job.job, "A light blinked.", 1),
+        call.engine(link.Ended, job.job, "done"),
+    )
     (summary,) = call.of("watch.memory")[-1]["mid_term_summaries"]
     assert summary["summary_text"] == "A light blinked."
 
