@@ -14,6 +14,7 @@ from antiphon_bench.own_server import own_server
 from antiphon_bench.plan import Plan, Server, voice_settings
 
 _REPLY_TOKENS = 20
+# These are the aims for an H100. Each round says whether it met its own.
 _AIM_WAIT_MS, _AIM_LAG_MS = 1.1 * SILENCE_MS, 1_000  # the median wait; 95% of the gate's lags
 _SHOWN = ("wait_p50", "wait_p95", "stalled", "turns", "gate_lag_p50", "gate_lag_p95", "failures")
 _CALLS, _STREAMS = (1, 16, 32, 64), (1, 50, 150)

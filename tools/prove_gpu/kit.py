@@ -17,6 +17,9 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".cache/gpu-kit"
 MOST_BYTES = 60_000_000
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+# The machine must already have torch 2.11, transformers 5.17 and onnxruntime 1.30, or later ones.
+# It also needs accelerate, onnx, httpx, Pillow, prometheus-client, psutil, requests, rich and
+# uvloop. The proof installs nothing: it unpacks those of these wheels that are missing.
 _WHEELS = (
     *("av", "cffi", "cryptography", "diffusers", "ftfy", "importlib-metadata", "jiwer"),
     *("llguidance", "msgspec", "num2words", "pathvalidate", "piper-tts", "pycparser"),

@@ -3,6 +3,10 @@
 Plain numbers and ordinals are left to the voice, which reads them well.
 """
 
+# The rules are our own, since wetext 0.1.8 did worse on 60 model-written sentences. Of the 48 with
+# no code it misread 15, against 4 (model-labelled). It read 9 of the 12 codes as quantities, and
+# took 1.9 ms a sentence on one core, against 0.2 ms.
+
 import calendar
 import functools
 import re

@@ -18,6 +18,7 @@ from antiphon_engine.context import uses_in
 from antiphon_engine.interfaces import Note, PromptMessage, SceneNote, Token
 from antiphon_protocol.link import Tool
 
+# The tokens' chances decide, since a small model that is asked if it invented a value only guesses.
 _SURE = 0.7  # derived values have measured over 0.85, and inventions under 0.5
 _FAIRLY_SURE = 0.5  # for one that only the instructions or the assistant have named
 _SURELY_BLANK = 0.95

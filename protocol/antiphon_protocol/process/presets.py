@@ -20,6 +20,9 @@ _SMOL_LM, _SMALL_WHISPER = "HuggingFaceTB/SmolLM3-3B", "openai/whisper-small"
 _QWEN_4B = "Qwen/Qwen3-VL-4B-Instruct"
 _KOKORO = ("af_heart", "am_michael")
 
+# SmolLM3 gets more facts wrong at its own temperature of 0.6. The Qwen models see, know tools and
+# answer without reasoning first. The 4B leaves over a quarter of a 24 GB card to caches, and the
+# 30B uses only 3B weights for a token.
 PRESETS = {
     "small": Preset(_SMALL_VISION, _BASE_WHISPER, _PIPER),
     "cpu": Preset(

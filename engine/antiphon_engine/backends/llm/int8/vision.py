@@ -10,6 +10,8 @@ from antiphon_engine.backends.onnx.encoder import GELUS, encoder_layer, run_in_s
 from antiphon_engine.backends.onnx.graph import Graph
 from antiphon_engine.util import Floats
 
+# A smaller picture would save as much as merging, but halves the gap between a hit's score and a
+# miss's.
 _KEPT_SHARE = 9 / 16
 _UNMERGED_STAGES = 5  # the embedding and two layers; merging sooner or more costs accuracy
 
