@@ -40,8 +40,8 @@ def meaning(text):
         return {"intent": "stop"}
     if text.startswith("did ") or "earlier" in text:
         return {"intent": "past"}
-    work = {"why": "chat", "explain": "chat", "draw": "image"}.get(text.partition(" ")[0])
-    return {"intent": "talk", "work": work}
+    works = {"why": "chat", "explain": "chat", "draw": "image", "make": "edit"}
+    return {"intent": "talk", "work": works.get(text.partition(" ")[0])}
 
 
 class Script:

@@ -50,9 +50,8 @@ class FewShot:
     ) -> tuple[str, float]:
         """Return the answer and its chance. `form` is a regular expression for the answer."""
         lines = self._primer + self._line(words)
-        if isinstance(
-            chat, CallingChat
-        ):  # a server can neither go on from words nor keep to a form
+        # A remote server can neither go on from given words nor keep to a form.
+        if isinstance(chat, CallingChat):
             task = f"{self.heading} Write only the end of the last line.\n\n{lines}"
             reply = await generate_text(
                 chat, [PromptMessage("user", [task])], _MOST_TOKENS, control

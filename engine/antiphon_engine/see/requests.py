@@ -52,7 +52,8 @@ KINDS = FewShot(
 )
 RULES = FewShot(
     "A camera checks each picture with short yes-or-no questions. For each request, say whether it "
-    "waits for something to be present or to be gone, and write the question that finds that thing.",
+    "waits for something to be present or to be gone, and write the question that finds that "
+    "thing.",
     " ->",
     {
         "Tell me when the cat comes back": "present: Is there a cat? Done",

@@ -9,7 +9,7 @@ CAT = "Tell me when you see a cat."
 def test_null_gives_a_watchs_fields_back_to_the_server():
     call = Script()
     call.update(watch={"query": CAT, "threshold": 0.9, "persona": "silent", "cooldown_ms": 5})
-    unset = dict.fromkeys(("threshold", "persona", "cooldown_ms"))
+    unset = dict.fromkeys(("threshold", "persona", "cooldown_ms", "requests"))
     call.update(watch=unset)
     assert call.of("session.updated")[-1]["session"]["watch"] == {"query": CAT, **unset}
     call.show()

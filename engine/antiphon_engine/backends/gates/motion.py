@@ -72,7 +72,7 @@ class MotionTracker:
             return ground
         if last is not ground and not _changed(now, last).any():
             return last
-        is_same = _is_same(last, now.scene.cells, foreground, questions)
+        is_same = _is_same(last, ground, now.scene.cells, foreground, questions)
         if is_same and abs(now.seconds - last.seconds) < self._rest:
             self.is_provisional = True
             return last
@@ -120,13 +120,14 @@ def _changed(now: _Look, before: _Look) -> _Mask:
     return changed
 
 
-def _is_same(last: _Look, cells: Floats, foreground: _Mask, questions: list[Question]) -> bool:
+def _is_same(last: _Look, ground: _Look, cells: Floats, foreground: _Mask, questions: list[Question]) -> bool:
     """Say whether the foreground is only more of what the last look was at."""
     if last.foreground is None or not last.foreground.any():
         return False
     ratio = foreground.sum() / last.foreground.sum()
-    # Once all that is waited for is there, only its going could matter.
-    if all(last.scores[q] > q.threshold + _SURE and not q.wants_no for q in questions):
+    # Once the foreground holds all that is waited for, only its going could matter.
+    held = [q for q in questions if ground.scores[q] < q.threshold < last.scores[q] - _SURE]
+    if held == questions and not any(q.wants_no for q in held):
         return bool(ratio > 1 / _SIZE_RATIO**2 and foreground.mean() <= _NEW_SCENE)
     window = (2 * _REACH_CELLS + 1,) * 2
     near = sliding_window_view(np.pad(last.foreground, _REACH_CELLS), window).any(axis=(2, 3))

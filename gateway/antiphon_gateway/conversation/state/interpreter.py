@@ -19,10 +19,8 @@ class Interpreter:
         if asked != self._asked:
             self.stop()
             fields = asked.text, asked.kind, asked.standing, asked.may_delegate
-            self._asked, self._job = (
-                asked,
-                self._out.start_job(self._handle, link.Interpret, *fields),
-            )
+            self._asked = asked
+            self._job = self._out.start_job(self._handle, link.Interpret, *fields)
         return None if self._job else self._read
 
     def stop(self) -> None:

@@ -126,10 +126,8 @@ class AlertPolicy:
                     # The remark answers the question that fired, so it names the thing.
                     question = min((questions[at] for at in trigger.questions), key=_wants_no)
                     entry = unsaid(question.text)
-                    entry.frame, entry.opening = (
-                        frame.picture,
-                        " No," if question.wants_no else " Yes,",
-                    )
+                    entry.frame = frame.picture
+                    entry.opening = " No," if question.wants_no else " Yes,"
                     remarks.append(Remark("gate", [entry], frame, score))
         return best, remarks
 

@@ -166,4 +166,3 @@ class WatchDialogue:
                 requests.remove([QUERY, *requests.state.standing], watch)
             else:
                 self.ask(text, reading)
-        self.interpreter.stop()

@@ -99,10 +99,7 @@ class GateJob:
         if self._run or (frame := self.waiting) is None:
             return
         self.waiting, last = None, self._last
-        is_still = last is not None and (last.frame.picture, last.request) == (
-            frame.picture,
-            request,
-        )
+        is_still = bool(last and last.frame.picture == frame.picture and last.request == request)
         if last and last.judged and is_still and not (self._fresh or last.judged.is_provisional):
             scores = [each[-1:] for each in last.judged.scores]
             still = replace(last.judged, scores=scores, text=None, delegated=None)

@@ -83,10 +83,8 @@ class StandingRequests:
     def add(self, given: WatchRequest, rule: link.Rule, watch: Watch | None = None) -> None:
         """With `watch`, it joins the client's own list, from which the client can take it."""
         if watch and self._out.shows_watch:
-            watch.requests, self.state.configured[given.id] = (
-                [*(watch.requests or ()), given],
-                given,
-            )
+            watch.requests = [*(watch.requests or ()), given]
+            self.state.configured[given.id] = given
         sightings = [Sighting() for _ in rule.questions]
         self.state.standing[given.id] = StandingRequest(given, rule, sightings, triggers_of(rule))
         self.state.is_withdrawn = False

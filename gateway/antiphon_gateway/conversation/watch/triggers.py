@@ -22,6 +22,7 @@ class Sighting:
     """Says whether one question's thing is in view."""
 
     is_seen: bool = False
+    was_seen: bool = False  # on either of the last two frames, since a flash may spoil one
     usual: list[float] = field(default_factory=list)  # the latest scores without it
 
     def add(self, score: float, threshold: float) -> bool:
@@ -30,11 +31,11 @@ class Sighting:
             usual = min(statistics.median_low(self.usual), threshold)
             rise = min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
             least = max(threshold, usual + rise)
-            least = max(threshold * _STAYS, usual + rise / 2) if self.is_seen else least
+            least = max(threshold * _STAYS, usual + rise / 2) if self.was_seen else least
         else:
             doubt = min(_DOUBT, threshold / 3, (1 - threshold) / 3)
-            least = threshold * _STAYS if self.is_seen else threshold + doubt
-        self.is_seen = score >= least
+            least = threshold * _STAYS if self.was_seen else threshold + doubt
+        self.is_seen, self.was_seen = score >= least, score >= least or self.is_seen
         # A still scene repeats its score, which counts once.
         if not self.is_seen and [score] != self.usual[-1:]:
             self.usual = [*self.usual, score][-_USUAL_SCORES:]

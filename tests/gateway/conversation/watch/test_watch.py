@@ -14,16 +14,17 @@ CHAT = {"delegation_backend_url": "http://127.0.0.1:1/v1"}
 
 def test_it_fires_when_a_thing_begins_and_again_when_it_returns():
     call = Watched()
-    assert call.see(0.1, 0.9, 0.95, 0.9, 0.1, 0.1, 0.9) == [S, R, S, S, S, S, R]
+    assert call.see(0.1, 0.9, 0.95, 0.1, 0.1, 0.1, 0.9) == [S, R, S, S, S, S, R]
     assert call.of("response.done")[-1]["response"]["metadata"] == {
         "antiphon_watch": "gate",
         "timestamp_ms": "6000",
         "score": "0.900",
+        "request_id": "query",
     }
 
 
 def test_a_score_that_wavers_about_the_threshold_fires_once():
-    assert Watched(threshold=0.5).see(0.51, 0.49, 0.45, 0.52, 0.48, 0.55).count(R) == 1
+    assert Watched(threshold=0.5).see(0.1, 0.51, 0.49, 0.45, 0.52, 0.48, 0.55).count(R) == 1
 
 
 def test_a_doubtful_scene_is_silent_and_does_not_hide_the_real_thing():
@@ -32,9 +33,9 @@ def test_a_doubtful_scene_is_silent_and_does_not_hide_the_real_thing():
     assert R not in Watched(threshold=0.45).see(0.3, 0.46, 0.49, 0.47, 0.3, 0.6)
 
 
-def test_a_doubtful_first_alert_does_not_hide_the_real_thing():
-    assert Watched(threshold=0.45).see(0.47, 0.5, 0.94, 0.95) == [R, S, R, S]
-    assert Watched(threshold=0.45).see(0.6, 0.62, 0.94) == [R, S, S]
+def test_a_doubtful_first_frame_is_silent_and_does_not_hide_the_real_thing():
+    assert Watched(threshold=0.45).see(0.47, 0.5, 0.94, 0.95) == [S, S, R, S]
+    assert Watched(threshold=0.45).see(0.61, 0.62, 0.94) == [R, S, S]
 
 
 def test_a_long_stillness_does_not_make_a_doubtful_scenes_low_score_the_usual_one():
@@ -51,8 +52,8 @@ def test_a_score_that_creeps_up_fires_once(threshold):
 
 
 def test_a_thing_that_begins_in_the_cooldown_is_told_after_it_though_the_scene_is_still():
-    call = Watched(cooldown_ms=3_500)
-    assert call.see(0.9, 0.1, 0.9) == [R, S, S]
+    call = Watched(cooldown_ms=5_500)
+    assert call.see(0.9, 0.1, 0.1, 0.1, 0.9) == [R, S, S, S, S]
     call.frame(), call.frame()
     assert call.actions()[-2:] == [S, R]
 
@@ -70,7 +71,7 @@ def test_a_still_scene_needs_no_model_and_keeps_its_score():
 def test_a_thing_that_comes_and_goes_within_a_clip_fires_and_can_fire_again():
     call = Watched(cooldown_ms=0)
     call.frame(0), call.score(0.1, 0.9, 0.1), call.say("It boiled.")
-    assert call.see(0.9) == [R]
+    assert call.see(0.1, 0.1, 0.9) == [S, S, R]
 
 
 def test_under_load_the_newest_frame_wins_and_the_rest_are_freed():
@@ -154,10 +155,10 @@ def test_the_request_may_be_spoken_and_outlasts_other_talk():
     assert len(call.all(link.RunGate)) == 2
 
 
-def test_a_spoken_question_is_answered_and_only_a_change_is_then_news():
+def test_a_spoken_question_is_answered_and_sets_no_watch():
     call = Watched(None)
-    call.frame(0), call.ask("Is anyone at the door?"), call.answer("Yes."), call.score(0.9)
-    assert call.actions()[-1] == S and call.see(0.1, 0.9) == [S, R]
+    call.frame(0), call.ask("Is anyone at the door?"), call.answer("Yes."), call.frame(9)
+    assert len(call.of("response.done")) == 1 and not call.all(link.RunGate)
 
 
 def test_a_talkative_watch_tells_of_changes_and_does_not_repeat_itself():
@@ -190,7 +191,7 @@ def test_a_conversing_gate_has_a_bounded_window_and_a_steady_prompt():
     assert max(len(each.frames) for each in runs) == 16
     assert len({(each.memory, each.frames[0]) for each in runs}) <= 6
     assert KETTLE in runs[0].frames[0].told and KETTLE not in runs[0].memory
-    assert KETTLE in runs[-1].memory and "<0.0 seconds> A kitchen." in runs[-1].memory
+    assert KETTLE in runs[-1].memory and "At 0.0 seconds: A kitchen." in runs[-1].memory
 
 
 def test_a_failure_of_the_gate_is_told_and_mutes_nothing():
@@ -252,7 +253,7 @@ def test_the_past_is_told_from_the_notes_with_times():
     call.ask("What happened earlier?")
     assert call.say().count("At ") == 3
     call.ask("Which animal was here earlier?")
-    assert "At 1 minute 10 seconds: A cat" in call.context()[-1][-2]
+    assert "At 1 minute 10 seconds: A cat" in call.say()
 
 
 def test_a_failed_note_is_retried_and_a_question_waits_for_the_notes():
@@ -402,7 +403,7 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
             ended.add(job.job)
             if (outcome := rng.choice(["done"] * 5 + ["failed"])) == "done":
                 if isinstance(job, link.RunGate):
-                    call.engine(link.GateScores, job.job, [rng.random()], "Is it?")
+                    call.engine(link.GateScores, job.job, [[rng.random()]] * 8, "Is it?")
                 elif isinstance(job, link.Generate):
                     call.engine(link.Words, job.job, "Words.", 1)
             call.engine(link.Ended, job.job, outcome)
@@ -429,4 +430,4 @@ def test_in_any_order_responses_never_overlap_and_none_begins_over_the_user(seed
 @pytest.mark.parametrize(("own", "last"), [({}, S), ({"cooldown_ms": 0}, R)])
 def test_the_operators_cooldown_holds_unless_the_session_sets_one(own, last):
     call = Watched(options={"cooldown_ms": 60_000}, **own)
-    assert call.see(0.9, 0.1, 0.1, 0.9) == [R, S, S, last]
+    assert call.see(0.9, 0.1, 0.1, 0.1, 0.9) == [R, S, S, S, last]

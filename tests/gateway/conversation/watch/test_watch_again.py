@@ -28,8 +28,17 @@ def by_query(call, text):
     call.update(watch={"query": text})
 
 
-@pytest.mark.parametrize("gate", [link.GateInfo(0.5), CONVERSING], ids=["question", "joyvl"])
-@pytest.mark.parametrize("stop", [Watched.write, by_query])
+def by_null(call, _):
+    call.update(watch={"query": None})
+
+
+@pytest.mark.parametrize(
+    ("gate", "stop"),
+    [
+        *((link.GateInfo(0.5), stop) for stop in (Watched.write, by_query, by_null)),
+        *((CONVERSING, stop) for stop in (Watched.write, by_null)),  # it reads its own query
+    ],
+)
 @pytest.mark.parametrize("start", [Watched.write, by_query])
 @pytest.mark.parametrize("again", [KETTLE, DOG])
 def test_any_request_follows_any_stop(gate, stop, start, again):
@@ -41,13 +50,13 @@ def test_any_request_follows_any_stop(gate, stop, start, again):
     assert echoed(call) == (again if start is by_query else None)
 
 
-def test_a_query_that_says_to_stop_ends_a_turns_request_and_is_not_echoed():
+def test_a_query_that_says_to_stop_ends_a_turns_request_and_is_not_kept():
     call = Watched(None)
     for _ in range(2):
         call.write(KETTLE)
         assert watched_for(call) == KETTLE
-        assert echoed(call, watch={"query": "Stop watching"}) is None
-        assert watched_for(call) is None
+        by_query(call, "Stop watching")
+        assert watched_for(call) is None and echoed(call) is None
 
 
 def test_an_earlier_stop_does_not_end_a_new_watch():
@@ -76,14 +85,14 @@ def test_nor_one_that_a_deletion_leaves_last():
 
 def test_one_turn_may_end_a_query_and_make_a_request():
     call = Watched()
-    call.write(both := f"Never mind. {DOG}")
+    call.write(both := "Tell me when the dog comes instead.")
     assert watched_for(call) == both and echoed(call) is None
 
 
-def test_only_a_query_that_is_a_request_keeps_turns_from_making_one():
+def test_a_turns_request_joins_the_query_unless_that_was_an_open_question():
     call = Watched()
     call.write(DOG)
-    assert watched_for(call) == KETTLE
+    assert watched_for(call) == f"{KETTLE}\n{DOG}"
     call = Watched("What colour is it?")
     call.frame(0), call.say("Red."), call.write(DOG)
     assert watched_for(call) == DOG
