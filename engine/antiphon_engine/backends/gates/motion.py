@@ -120,7 +120,9 @@ def _changed(now: _Look, before: _Look) -> _Mask:
     return changed
 
 
-def _is_same(last: _Look, ground: _Look, cells: Floats, foreground: _Mask, questions: list[Question]) -> bool:
+def _is_same(
+    last: _Look, ground: _Look, cells: Floats, foreground: _Mask, questions: list[Question]
+) -> bool:
     """Say whether the foreground is only more of what the last look was at."""
     if last.foreground is None or not last.foreground.any():
         return False
