@@ -34,6 +34,7 @@ from antiphon_studies import people, report, solo
 
 _PARTS = ("alerts", "cost", "cameras")
 _OTHER_THINGS = ("a dog", "a parcel", "smoke", "an umbrella")
+_BACK_SECONDS = 3
 _CAMERAS, _CYCLE_SECONDS, _MOVING_SECONDS, _CYCLES = 4, 60, 15, 2
 
 
@@ -53,8 +54,16 @@ class _Clip(Struct):
         """Returns the first second of each event that the request is for."""
         spans = self.things.get(request.thing, [])
         if request.when == "end":
-            return [last + 1 for _, last in spans if last + 2 < len(self.frames)]
-        return [first + request.seconds for first, last in spans if first + request.seconds <= last]
+            returns = [*(first for first, _ in spans[1:]), len(self.frames)]
+            return [
+                last + 1 for (_, last), at in zip(spans, returns, strict=False) if at > last + 2
+            ]
+        # A thing that is back within three seconds is not news.
+        ends = [-_BACK_SECONDS - 1, *(last for _, last in spans)]
+        new = [
+            span for span, end in zip(spans, ends, strict=False) if span[0] - end > _BACK_SECONDS
+        ]
+        return [first + request.seconds for first, last in new if first + request.seconds <= last]
 
 
 def run(flags: list[str]) -> None:

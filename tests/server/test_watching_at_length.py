@@ -20,15 +20,12 @@ from tests.support.upstream import upstream
 
 pytestmark = pytest.mark.slow
 needs_opencv = pytest.mark.skipif(not footage.OPENCV.exists(), reason="needs Debian's opencv-doc")
-# Only `pytest.fail` is expected, so too many false alerts still fail the test.
-misses_events = pytest.mark.xfail(
-    strict=False, raises=pytest.fail.Exception, reason="AVX-512 kernels announce 43 of 48 events"
-)
 
 
 async def decisions(server, request, frames):
     async with calling(server) as call:
         await call.update(watch={"query": request}, output_modalities=["text"])
+        await call.until("watch.requests")
         for second, frame in enumerate(frames):
             await call.send(
                 "input_video_buffer.append", image=b64(encoded(frame)), timestamp_ms=second * 1000
@@ -40,12 +37,12 @@ async def decisions(server, request, frames):
 
 @needs_opencv
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("half", ["TUNED_ON", pytest.param("SET_ASIDE", marks=misses_events)])
-async def test_events_are_announced_within_two_frames_and_few_others_fire(server, half):
+@pytest.mark.parametrize("half", ["TUNED_ON", "SET_ASIDE"])
+async def test_events_are_announced_within_two_frames_and_few_others_fire(default_server, half):
     events = announced = others = wrong = 0
     for pair in getattr(footage, half):
         frames, on = zip(*footage.stream(*pair), strict=True)
-        found = await decisions(server, pair[0], frames)
+        found = await decisions(default_server, pair[0], frames)
         print(pair[0], [each["score"] and round(each["score"], 2) for each in found])
         fired = {at for at, each in enumerate(found) if each["action"] == "response"}
         starts = [at for at in range(1, len(on)) if on[at] and not on[at - 1]]
@@ -53,9 +50,7 @@ async def test_events_are_announced_within_two_frames_and_few_others_fire(server
         events, announced = events + len(starts), announced + len(timely)
         others, wrong = others + len(on) - len(timely), wrong + len(fired - timely)
     print(f"{half}: {announced} of {events} events; {wrong} of {others} other frames fired")
-    assert wrong <= 0.02 * others and events - announced <= 5
-    if announced < 0.9 * events:
-        pytest.fail(f"Only {announced} of {events} events were announced.")
+    assert wrong <= 0.02 * others and announced >= 0.9 * events
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +77,6 @@ def empty_square(default_server):
 
 
 @needs_opencv
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="its first frame passes for a person")
 def test_an_hour_of_noise_raises_no_alert(empty_square):
     hour, _ = empty_square
     assert not [each for each in hour if each["action"] != "silence"]

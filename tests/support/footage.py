@@ -1,8 +1,8 @@
 """Requests, and streams for them made of real photographs and clips. All labels are model-labelled.
 
-The pictures are scikit-image's, and OpenCV's from Debian's opencv-doc. The wording rules and the
-threshold were chosen on `TUNED_ON`. `SET_ASIDE` has the same pictures, with requests written with
-no sight of the rules. Once the rules are changed for it, a new set must take its place.
+The pictures are scikit-image's, and OpenCV's from Debian's opencv-doc. The gate was tuned with
+sight of `TUNED_ON`, and `SET_ASIDE` was written with no sight of it or of the reader's examples.
+Once those are changed for it, a new set must take its place.
 """
 
 import functools
@@ -113,40 +113,80 @@ TUNED_ON = [
     ("Don't let me miss the robin!", "bird", "bird", "data/tree.avi#10"),
 ]
 SET_ASIDE = [
-    ("Text me if the neighbour's cat shows up again", "cat", "cat", "text/scenetext04.jpg"),
-    ("is anyone in the room right now?", "door", "person"),
-    ("Could you tell me when a red double-decker pulls up?", "bus", "bus"),
-    ("If you ever see graffiti on the wall, flag it for me.", "graffiti", "graffiti"),
-    ("let me know if there is a car outside", "car", "car", "text/scenetext05.jpg"),
-    ("I want to know when the cattle are out in the pasture", "herd", "cow"),
-    ("Are there birds flying around the tower?", "flock", "bird"),
-    ("buzz me when theres a rocket on the launch pad", "rocket", "rocket"),
-    ("Let me know when the German shepherd is lying on the grass.", "alsatian", "dog"),
     (
-        "My daughter loves butterflies, so call us if one lands",
-        "butterfly",
-        "butterfly",
-        "data/tree.avi#10",
+        "the neighbour's cat keeps sneaking in here and it sets off my allergies, so "
+        "shout if you spot it",
+        "cat",
+        "cat",
     ),
-    ("do you see any peppers", "vegetables", "vegetables"),
-    ("Send me a notification when someone's kicking a ball.", "football", "football"),
-    ("Keep watching and tell me if you notice any coins", "coins", "coins"),
-    ("motorcycle alert please", "motorcycle", "motorcycle", "data/leuvenA.jpg"),
-    ("We're closed today. Let me know if anybody is walking around outside.", "walkers", "person"),
-    ("um, can you tell me when there's like a cup of coffee there", "coffee", "coffee"),
     (
-        "Whenever a squirrel comes into the garden, give me a nudge",
-        "squirrel",
-        "squirrel",
+        "Would you be so kind as to notify me once there's a cup of coffee waiting?",
+        "coffee",
+        "coffee",
+        "text/scenetext04.jpg",
+    ),
+    (
+        "My motorcycle is parked right there. If it's ever gone, I need to know straight away.",
+        "-motorcycle",
+        "motorcycle",
+    ),
+    ("squirrel alert pls", "squirrel", "squirrel"),
+    ("Buzz me the second a car turns up.", "car", "car"),
+    (
+        "I've been trying to photograph a butterfly all summer and I always miss them, "
+        "could you call me over when one's there?",
+        "butterfly",
+        "butterfly",
         "data/building.jpg",
     ),
-    ("Tell me if you spot someone in a space suit", "astronaut", "astronaut"),
-    ("pls notify if a dog comes near", "dog", "dog", "hfs/data/002.jpg"),
-    ("Have I left my textbooks on the floor?", "book", "book"),
-    ("Alert me as soon as a man's face appears on camera", "beard", "person"),
-    ("Let me know when the bird flies off", "-bird", "bird"),
-    ("I left an apple here, tell me if it goes missing", "-apple", "fruit"),
-    ("warn me if you can't see the cow and her calf anymore", "-cow", "cow"),
+    (
+        "um, so the dog's supposed to stay put, just, like, say something if he wanders "
+        "out of the picture",
+        "-dog",
+        "dog",
+    ),
+    ("Any sign of a monkey, raise the alarm!", "monkey", "monkey"),
+    ("when u see an apple msg me", "apple", "fruit"),
+    (
+        "Is it possible to get a little notification whenever a bird visits?",
+        "bird",
+        "bird",
+        "hfs/data/002.jpg",
+    ),
+    (
+        "People have been pinching things off porches on our street. Warn me should the "
+        "potted plant disappear.",
+        "-plant",
+        "plant",
+    ),
+    (
+        "We're waiting indoors for one of those red double-decker buses, give us a "
+        "heads-up as it comes into view",
+        "bus",
+        "bus",
+    ),
+    ("A lit candle is against the house rules, so flag it if there is one.", "candle", "candle"),
+    (
+        "ok your job is pumpkin spotting. one shows up, you tell me",
+        "pumpkin",
+        "pumpkin",
+        "data/leuvenA.jpg",
+    ),
+    (
+        "How about letting me know once the cow has moved off and you can't see her any more?",
+        "-cow",
+        "cow",
+    ),
+    ("Please announce it as soon as a fountain is visible. Thank you.", "fountain", "fountain"),
+    (
+        "uh someone's meant to be dropping off some books, I'd love a ping when they're, "
+        "um, actually there",
+        "book",
+        "book",
+    ),
+    ("Playing cards come out = notify me", "cards", "cards", "data/tree.avi#10"),
+    ("Don't let me miss the rocket standing on the launch pad!", "rocket", "rocket"),
+    ("keep an eye out for an orange, the fruit i mean", "orange", "fruit"),
 ]
 
 

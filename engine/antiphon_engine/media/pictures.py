@@ -92,18 +92,15 @@ class SceneSignature:
         self._luma = self.cells[..., 0]
 
     def differs_from(self, other: "SceneSignature") -> bool:
-        return bool(self.changes(other).max() > 1)
-
-    def changes(self, other: "SceneSignature") -> Floats:
-        """Returns each cell's change, where 1 is the most that noise or drifting light makes."""
-        if (plain := _changes(self.cells, other.cells)).max() <= 1:
-            return plain
+        """Says whether any cell has changed by more than noise or drifting light would make it."""
+        if not _differ(self.cells, other.cells):
+            return False
         dark, light = sorted([self, other], key=lambda scene: float(scene._luma.mean()))
         gain = min(float(np.median((light._luma + 1) / (dark._luma + 1))), _MOST_DRIFT)
         if gain < _LEAST_DRIFT:
-            return plain
+            return True
         # Pixels are brightened, and not cells, so that highlights clip as they do in the camera.
-        return _changes(_cells(dark._image.point(lambda level: level * gain)), light.cells)
+        return _differ(_cells(dark._image.point(lambda level: level * gain)), light.cells)
 
 
 @contextlib.contextmanager
@@ -178,8 +175,7 @@ def _cells(image: Image.Image) -> Floats:
     return np.asarray(image.resize(_GRID, Image.Resampling.BOX).convert("YCbCr"), np.float32)
 
 
-def _changes(before: Floats, after: Floats) -> Floats:
+def _differ(before: Floats, after: Floats) -> bool:
     change = np.abs(after - before)
     noise = np.clip(_NOISE_PEAK * change.mean(axis=(0, 1)), _LEAST_CHANGE, _SURE_CHANGE)
-    changes: Floats = (change / noise).max(axis=2)
-    return changes
+    return bool((change > noise).any())

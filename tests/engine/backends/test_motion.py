@@ -34,13 +34,13 @@ class Camera:
         is_it = np.abs(np.asarray(picture.image).astype(int) - COLOURS[colour]).max(axis=2) < 40
         return 0.95 if is_it.mean() > 0.01 else 1 / 6
 
-    async def sees(self, *things):
+    async def sees(self, *things, gain=1):
         """Each thing is a colour and a box. Returns the questions that are answered with yes."""
         image = Image.new("RGB", (640, 480), (90, 90, 90))
         for colour, box in things:
-            image.paste(COLOURS[colour], box)
+            image.paste(COLOURS.get(colour, colour), box)
         self.seconds += 1
-        self.frame = Picture(filmed(image, self._rng))
+        self.frame = Picture(filmed(image.point(lambda level: level * gain), self._rng))
         frames = [ResolvedFrame(GateFrame("", self.seconds), [self.frame])]
         request = GateRequest("", self.questions, "default", False, 0.5, 8)
         self.verdict = await self._session.judge(
@@ -118,3 +118,13 @@ async def test_whatever_comes_and_goes_the_scores_are_right_once_the_scene_has_r
         while camera.verdict.is_provisional:
             found = await camera.sees(*things.items())
         assert found == things.keys() - {"green"}
+
+
+@pytest.mark.parametrize(
+    ("shift", "gain", "looks"), [(5, 1, 1), (0, 0.6, 1), (3, 1.4, 1), (0, 0.2, 2)]
+)
+async def test_a_tremor_or_a_change_of_exposure_needs_no_look_but_darkness_does(shift, gain, looks):
+    camera = Camera(RED)
+    await camera.sees(("brown", (200, 100, 230, 400)))
+    await camera.sees(("brown", (200 + shift, 100, 230 + shift, 400)), gain=gain)
+    assert len(camera.looks) == looks

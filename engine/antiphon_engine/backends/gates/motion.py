@@ -6,7 +6,7 @@ model sees a close-up of it when it is new, and seldom while it only shifts abou
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,11 +20,16 @@ from antiphon_protocol.link import Question
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the frame
 _Mask = NDArray[np.bool_]
 _Value = TypeVar("_Value")
-_Ask = Callable[[Picture, Question], Awaitable[float]]
+_Ask = Callable[[Picture, Question, float], Awaitable[float]]  # with a bias to take off the odds
 
 _WHOLE: Box = (0, 0, 1, 1)
-_FAINT = 0.3  # of the greatest change; less is a shadow or a reflection of what made that
-_MARGIN, _LEAST_SIDE, _MOST_AREA = 1.3, 0.25, 0.7  # of a close-up
+_LEAST_CHANGE, _MOST_SHADE = 10, 12  # of 255, in one cell
+_MOST_GAIN = 2.0  # of automatic exposure; a light switch does more
+_BLACK = np.array([0, 128, 128], np.float32)
+_BLOCK = 10  # cells, over which shade is even
+_FAINT = 0.2  # of the greatest change; less is a shadow or a reflection of what made that
+_MARGIN, _LEAST_SIDE, _LEAST_PIXELS, _MOST_AREA = 1.3, 0.25, 96, 0.7  # of a close-up
+_CLOSE_UP_BIAS = 1.7  # a thing that is there fills a close-up, so a doubtful score means less
 _NEW_SCENE = 0.5  # the share of the frame
 _REACH_CELLS, _STRAY_CELLS, _SIZE_RATIO, _COLOUR_CHANGE = 2, 2, 1.4, 16  # of a thing that stays
 _SURE = 0.2  # above the threshold
@@ -98,7 +103,8 @@ class MotionTracker:
 
 async def _look(look: _Look, box: Box, questions: list[Question], ask: _Ask) -> _Look:
     picture = cropped(look.picture, box)
-    scores = look.scores | {each: await ask(picture, each) for each in questions}
+    bias = 1.0 if box == _WHOLE else _CLOSE_UP_BIAS
+    scores = look.scores | {each: await ask(picture, each, bias) for each in questions}
     places = look.places | dict.fromkeys(questions, box)
     return replace(look, picture=picture, scores=scores, places=places)
 
@@ -115,9 +121,41 @@ def _of(table: dict[Question, _Value], questions: list[Question]) -> dict[Questi
 
 
 def _changed(now: _Look, before: _Look) -> _Mask:
-    changes = now.scene.changes(before.scene)
-    changed: _Mask = changes > max(1.0, _FAINT * changes.max())
-    return changed
+    """Find the cells whose change is not from exposure, soft shade or the camera's tremor."""
+    new, old = now.scene.cells.copy(), before.scene.cells.copy()
+    gain = float(np.median((new[..., 0] + 1) / (old[..., 0] + 1)))
+    if 1 / _MOST_GAIN < gain < _MOST_GAIN:
+        old = np.minimum((old - _BLACK) * gain + _BLACK, 255)
+        new[..., 0] = np.minimum(new[..., 0], 255 * gain)  # as the old highlights were clipped
+    old += np.clip(_smoothed(new - old), -_MOST_SHADE, _MOST_SHADE)
+    # A tremor brings new things into the outermost cells.
+    changes = np.pad(np.maximum(_beyond(new, old), _beyond(old, new))[1:-1, 1:-1], 1)
+    changed = changes > max(_LEAST_CHANGE, _FAINT * changes.max())
+    has_neighbour: _Mask = _windows(changed, 1).sum(axis=(-2, -1)) > 1
+    return changed & has_neighbour
+
+
+def _beyond(cells: Floats, others: Floats) -> Floats:
+    """Say how far each cell is outside the range of the others within one cell of its place."""
+    near = _windows(others, 1, "edge")
+    above, below = cells - near.max(axis=(-2, -1)), near.min(axis=(-2, -1)) - cells
+    beyond: Floats = np.maximum(above, below).max(axis=2)
+    return beyond
+
+
+def _windows(
+    cells: NDArray[Any], reach: int, mode: Literal["constant", "edge"] = "constant"
+) -> NDArray[Any]:
+    margins = [(reach, reach)] * 2 + [(0, 0)] * (cells.ndim - 2)
+    return sliding_window_view(np.pad(cells, margins, mode), (2 * reach + 1,) * 2, (0, 1))
+
+
+def _smoothed(cells: Floats) -> Floats:
+    """Give each cell the median of its block."""
+    rows, columns, _ = cells.shape
+    blocks = cells.reshape(rows // _BLOCK, _BLOCK, columns // _BLOCK, _BLOCK, 3)
+    medians: Floats = np.median(blocks, axis=(1, 3)).repeat(_BLOCK, 0).repeat(_BLOCK, 1)
+    return medians
 
 
 def _is_same(
@@ -131,8 +169,7 @@ def _is_same(
     held = [q for q in questions if ground.scores[q] < q.threshold < last.scores[q] - _SURE]
     if held == questions and not any(q.wants_no for q in held):
         return bool(ratio > 1 / _SIZE_RATIO**2 and foreground.mean() <= _NEW_SCENE)
-    window = (2 * _REACH_CELLS + 1,) * 2
-    near = sliding_window_view(np.pad(last.foreground, _REACH_CELLS), window).any(axis=(2, 3))
+    near = _windows(last.foreground, _REACH_CELLS).any(axis=(-2, -1))
     colour = cells[foreground].mean(axis=0) - last.scene.cells[last.foreground].mean(axis=0)
     is_alike = 1 / _SIZE_RATIO < ratio < _SIZE_RATIO and np.abs(colour).max() < _COLOUR_CHANGE
     return bool(is_alike and (foreground & ~near).sum() <= _STRAY_CELLS)
@@ -153,7 +190,7 @@ def _overlap(one: Box, other: Box) -> bool:
 def _close_up(boxes: list[Box], frame: Picture) -> Box:
     """Return a square around the boxes, with some of their surroundings, as far as it fits."""
     low, high, size = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:], frame.image.size
-    side = max(_MARGIN * ((high - low) * size).max(), _LEAST_SIDE * min(size))
+    side = max(_MARGIN * ((high - low) * size).max(), _LEAST_SIDE * min(size), _LEAST_PIXELS)
     shares = np.minimum(side / np.array(size), 1)
     left, top = np.clip((low + high - shares) / 2, 0, 1 - shares)
     return _WHOLE if shares.prod() > _MOST_AREA else (left, top, left + shares[0], top + shares[1])

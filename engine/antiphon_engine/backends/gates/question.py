@@ -90,9 +90,11 @@ class _QuestionSession:
                 if seen is not frame:
                     frame.judged_by[question.text] = seen
 
-    async def _ask(self, control: JobControl, picture: Picture, question: Question) -> float:
+    async def _ask(
+        self, control: JobControl, picture: Picture, question: Question, bias: float
+    ) -> float:
         chance = await self._chance(picture, question.text, control)
-        return chance / (chance + (1 - chance) * self._biases[question.text])
+        return chance / (chance + (1 - chance) * bias * self._biases[question.text])
 
     async def _bias(self, question: str, control: JobControl) -> float:
         if question in self._biases:

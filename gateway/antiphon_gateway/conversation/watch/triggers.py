@@ -7,8 +7,8 @@ from antiphon_protocol import link
 
 # On a doubtful scene the score wavers about the threshold. So a thing is seen only where the score
 # is also this far above what is usual without it.
-_RISE = 0.25
-_RISE_SHARE = 0.6  # or this share of a low threshold, or of the room above a high usual score
+_RISE = 0.3
+_RISE_SHARE = 0.7  # or this share of a low threshold, or of the room above a high usual score
 _USUAL_SCORES = 15
 _DOUBT = 0.15  # a first score this near the threshold may be only the scene
 _STAYS = 0.8  # of the threshold, for a thing that has been seen
