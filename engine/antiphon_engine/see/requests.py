@@ -51,9 +51,9 @@ KINDS = FewShot(
     },
 )
 RULES = FewShot(
-    "A camera checks each picture with short yes-or-no questions. For each request, say whether it "
-    "waits for something to be present or to be gone, and write the question that finds that "
-    "thing.",
+    "A camera checks each still picture with short yes-or-no questions. For each request, say "
+    "whether it waits for something to be present or to be gone, and write the question that finds "
+    "that thing. A picture shows no movement, and not who someone is.",
     " ->",
     {
         "Tell me when the cat comes back": "present: Is there a cat? Done",
@@ -74,6 +74,16 @@ RULES = FewShot(
         "Warn me if children start playing in the yard": "present: Are there children? Done",
         "Let me know when the duck swims away": "gone: Is there a duck? Done",
         "Call me if the dog gets on the bed": "present: Is there a dog on the bed? Done",
+        "Ring me whenever we have a customer": "present: Is there a person? Done",
+        "it's the train pulling out that I care about": "gone: Is there a train? Done",
+        "Whether a tram or a taxi pulls in, tell me": (
+            "present: Is there a tram? or present: Is there a taxi? Done"
+        ),
+        "Look at that fence. If a goat jumps up there, yell": "present: Is there a goat? Done",
+        "I'll be upstairs, so call if someone steps inside": "present: Is there a person? Done",
+        "pigeon in shot, beep": "present: Is there a pigeon? Done",
+        "Mind my lunch and report any gull that goes for it": "present: Is there a gull? Done",
+        "Sound the alarm for a cow on the track": "present: Is there a cow on the track? Done",
         "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
     },
 )

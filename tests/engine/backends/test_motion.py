@@ -128,3 +128,9 @@ async def test_a_tremor_or_a_change_of_exposure_needs_no_look_but_darkness_does(
     await camera.sees(("brown", (200, 100, 230, 400)))
     await camera.sees(("brown", (200 + shift, 100, 230 + shift, 400)), gain=gain)
     assert len(camera.looks) == looks
+
+
+async def test_a_thing_in_the_background_does_not_cost_another_request_its_close_up():
+    camera, parked = Camera(RED, BLUE), ("red", (40, 300, 200, 400))
+    await camera.sees(parked)
+    assert await camera.sees(parked, ("blue", (500, 60, 516, 90))) == {"red", "blue"}

@@ -6,7 +6,7 @@ model sees a close-up of it when it is new, and seldom while it only shifts abou
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +19,6 @@ from antiphon_protocol.link import Question
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the frame
 _Mask = NDArray[np.bool_]
-_Value = TypeVar("_Value")
 _Ask = Callable[[Picture, Question, float], Awaitable[float]]  # with a bias to take off the odds
 
 _WHOLE: Box = (0, 0, 1, 1)
@@ -38,13 +37,22 @@ _SETTLED_SECONDS = 20.0  # after which it is part of the background
 
 
 @dataclass(frozen=True)
+class Answer:
+    score: float
+    place: Box
+    picture: Picture  # of that place
+
+
+@dataclass(frozen=True)
 class _Look:
     scene: SceneSignature
-    picture: Picture  # what the model saw
+    frame: Picture
     seconds: float
-    scores: dict[Question, float]
-    places: dict[Question, Box]  # where each score was found
+    answers: dict[Question, Answer]
     foreground: _Mask | None = None
+
+    def shows(self, question: Question, margin: float = 0.0) -> bool:
+        return self.answers[question].score >= question.threshold + margin
 
 
 class MotionTracker:
@@ -58,17 +66,15 @@ class MotionTracker:
 
     async def judge(
         self, frame: Picture, questions: Sequence[Question], seconds: float, ask: _Ask
-    ) -> tuple[dict[Question, float], Picture]:
-        """Return the scores, and the picture that they were last taken from."""
-        scene, self.is_provisional = SceneSignature(frame.image), False
-        now = _Look(scene, frame, seconds, {}, {})
-        known = [each for each in questions if self._last and each in self._last.scores]
+    ) -> dict[Question, Answer]:
+        now, self.is_provisional = _Look(SceneSignature(frame.image), frame, seconds, {}), False
+        known = [each for each in questions if self._last and each in self._last.answers]
         look = await self._follow(now, known, ask) if known else now
         if new := [each for each in questions if each not in known]:
-            kept = replace(now, scores=_of(look.scores, known), places=_of(look.places, known))
+            kept = replace(now, answers={each: look.answers[each] for each in known})
             look = self._background = await _look(kept, _WHOLE, new, ask)
         self._last = look
-        return look.scores, look.picture
+        return look.answers
 
     async def _follow(self, now: _Look, questions: list[Question], ask: _Ask) -> _Look:
         last, ground = self._last, self._background
@@ -87,26 +93,26 @@ class MotionTracker:
 
         # What is in the background may have gone, but only if something moved where it was.
         moved = _around(foreground)
-        present = [each for each in questions if ground.scores[each] >= each.threshold]
-        touched = [each for each in present if _overlap(ground.places[each], moved)]
-        asked = [each for each in questions if each in touched or each not in present]
-        box = _close_up([moved, *(ground.places[each] for each in touched)], now.picture)
-        look = replace(now, scores=ground.scores, places=ground.places, foreground=foreground)
-        look = await _look(look, box, asked, ask)
+        present = {each: ground.answers[each].place for each in questions if ground.shows(each)}
+        touched = [each for each, place in present.items() if _overlap(place, moved)]
+        wide = _close_up([moved, *(present[each] for each in touched)], now.frame)
+        boxes = dict.fromkeys(touched, wide)
+        boxes |= {each: _close_up([moved], now.frame) for each in questions if each not in present}
+        look = replace(now, answers=ground.answers, foreground=foreground)
+        for box in dict.fromkeys(boxes.values()):
+            look = await _look(look, box, [each for each in boxes if boxes[each] == box], ask)
 
         self._rest = min(2 * self._rest, _LONGEST_REST) if is_same else _FIRST_REST
         self._settled_at = self._settled_at if is_same else now.seconds
-        if foreground.mean() > _NEW_SCENE or any(look.scores[q] < q.threshold for q in touched):
+        if foreground.mean() > _NEW_SCENE or not all(map(look.shows, touched)):
             look = self._background = replace(look, foreground=None)
         return look
 
 
 async def _look(look: _Look, box: Box, questions: list[Question], ask: _Ask) -> _Look:
-    picture = cropped(look.picture, box)
-    bias = 1.0 if box == _WHOLE else _CLOSE_UP_BIAS
-    scores = look.scores | {each: await ask(picture, each, bias) for each in questions}
-    places = look.places | dict.fromkeys(questions, box)
-    return replace(look, picture=picture, scores=scores, places=places)
+    picture, bias = cropped(look.frame, box), 1.0 if box == _WHOLE else _CLOSE_UP_BIAS
+    found = {each: Answer(await ask(picture, each, bias), box, picture) for each in questions}
+    return replace(look, answers=look.answers | found)
 
 
 def cropped(frame: Picture, box: Box) -> Picture:
@@ -114,10 +120,6 @@ def cropped(frame: Picture, box: Box) -> Picture:
         return frame
     left, top, right, bottom = np.multiply(box, frame.image.size * 2).astype(int).tolist()
     return Picture(frame.image.crop((left, top, max(right, left + 1), max(bottom, top + 1))))
-
-
-def _of(table: dict[Question, _Value], questions: list[Question]) -> dict[Question, _Value]:
-    return {each: table[each] for each in questions}
 
 
 def _changed(now: _Look, before: _Look) -> _Mask:
@@ -166,8 +168,7 @@ def _is_same(
         return False
     ratio = foreground.sum() / last.foreground.sum()
     # Once the foreground holds all that is waited for, only its going could matter.
-    held = [q for q in questions if ground.scores[q] < q.threshold < last.scores[q] - _SURE]
-    if held == questions and not any(q.wants_no for q in held):
+    if all(last.shows(q, _SURE) and not (ground.shows(q) or q.wants_no) for q in questions):
         return bool(ratio > 1 / _SIZE_RATIO**2 and foreground.mean() <= _NEW_SCENE)
     near = _windows(last.foreground, _REACH_CELLS).any(axis=(-2, -1))
     colour = cells[foreground].mean(axis=0) - last.scene.cells[last.foreground].mean(axis=0)

@@ -84,11 +84,11 @@ class _QuestionSession:
             if region:
                 left, top = region.x, region.y
                 view = cropped(frame, (left, top, left + region.width, top + region.height))
-            found, seen = await tracker.judge(view, asked, seconds, partial(self._ask, control))
+            found = await tracker.judge(view, asked, seconds, partial(self._ask, control))
             for question in asked:
-                scores[question].append(found[question])
-                if seen is not frame:
-                    frame.judged_by[question.text] = seen
+                scores[question].append(found[question].score)
+                if found[question].picture is not frame:
+                    frame.judged_by[question.text] = found[question].picture
 
     async def _ask(
         self, control: JobControl, picture: Picture, question: Question, bias: float
