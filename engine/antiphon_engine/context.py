@@ -46,7 +46,7 @@ def as_judged(messages: Sequence[PromptMessage]) -> list[PromptMessage]:
     def seen(part: str | Picture | ToolUse) -> str | Picture | ToolUse:
         if not isinstance(part, Picture):
             return part
-        return part.judged_by.get(words) or next(iter(part.judged_by.values()), part)
+        return part.judged_by.get(words, part.judged_by.get("")) or part
 
     words = latest_words(messages)
     return [PromptMessage(each.role, [*map(seen, each.parts)]) for each in messages]

@@ -93,8 +93,9 @@ class Picture:
     clip: bytes | None = None  # the file that it ends, for a model that reads clips itself
     from_camera: bool = False  # and not attached to a message
     caption: str | None = None  # for a chat model with separate eyes
-    # For each of a gate's questions, the picture by which it judged this frame, if that is another.
-    judged_by: dict[str, "Picture"] = field(default_factory=dict)
+    # For each of a gate's questions, the close-up by which it judged this frame, or None for the
+    # whole of it. Under "" is the close-up of what moved.
+    judged_by: dict[str, "Picture | None"] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

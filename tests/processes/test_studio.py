@@ -193,3 +193,17 @@ async def test_an_agent_is_built_and_each_export_works(server, tmp_path):
     typed = {"input": 'get_weather{"city": "Oslo"}\n', "capture_output": True, "text": True}
     ran = subprocess.run([sys.executable, "agent.py"], cwd=tmp_path, check=False, **typed)
     assert "Put your code here." in ran.stdout
+
+
+async def test_a_locked_agent_starts_again_for_a_new_variable_and_offers_no_watch(tmp_path):
+    flags = ["--port=0", "--api-key=the-studios-test-key", f"--agents={json.dumps(AGENTS)}"]
+    with running("serve", *flags, env=CLERK) as keyed:
+        url = f"{keyed.wait_ready().http}/#key=the-studios-test-key"
+        async with visiting(url, *devices(tmp_path)) as page:
+            await page.get_by_label("Agent", exact=True).select_option("hotel")
+            await start(page)
+            await expect(page.locator(".turn.assistant").last).to_contain_text("Hello there.")
+            await expect(page.get_by_label("Watch for")).to_be_hidden()
+            await page.get_by_label("guest").fill("friend")
+            await expect(page.locator(".turn.assistant").last).to_contain_text("Hello friend.")
+            await expect(page.locator("#applied")).to_have_text("In force")

@@ -15,6 +15,7 @@ import { showWatch } from './watch.js'
 
 /** @typedef {{ ready: boolean, needs_key: boolean, talks: boolean, watches: boolean, films: boolean }} Server */
 
+const LOCKED_OUT = ['watch-form', 'video-form']
 const url = new URL('.', location.href)
 const start = byId('start', HTMLButtonElement)
 const key = input('key')
@@ -61,6 +62,9 @@ function begin(goesOn = false) {
     return undefined
   }
   const settings = talks ? chosenSettings() : {}
+  if (talks) loadChoices(apiKey)
+  // A secret for an agent is locked, and can neither set a watch nor draw.
+  for (const id of LOCKED_OUT) byId(id).hidden = needs_key && !!settings.prompt
   // Only a key may pick an agent, so that goes into the secret.
   const minted = {
     url,
@@ -108,6 +112,7 @@ function changed({ state, error }) {
   } else {
     call = undefined
     showLive(false)
+    for (const id of LOCKED_OUT) byId(id).hidden = false
     const wrongKey = error?.code === 'invalid_api_key'
     for (const cause of /** @type {const} */ (['microphone', 'server', 'camera'])) notify(cause)
     notify('link', wrongKey ? 'That is not this server’s API key.' : error?.message)
@@ -170,8 +175,10 @@ takeKey()
 setTheme(theme.read())
 showLive(false)
 setUpSettings(() => {
+  const hadPicture = byId('watch').querySelector('[aria-pressed="true"]')
   call?.close()
   begin(true)
+  if (hadPicture) notify('camera', 'That began a new call, so the picture and its watches are off.')
 })
 setUpTranscript(begin)
 showExport(url)

@@ -30,6 +30,7 @@ export const chosen = { ...BLANK, ...kept.read() }
 /** @type {{ instructions: string, voices: string[], agents: Record<string, Record<string, string>> } | undefined} */
 let choices
 /** @type {Call | undefined} */ let call
+let restart = () => {}
 let [triedKey, sent, timer, unanswered, hasSpoken] = ['\n', '', 0, 0, false]
 
 /** @param {ToolText} tool Returns its parameters, or what is wrong with it. */
@@ -80,9 +81,9 @@ export function chosenSettings() {
 
 /** Sends what has changed at once, as before a message. */
 export function applySettings() {
-  clearTimeout(timer)
   const settings = chosenSettings()
   if (call && sent !== JSON.stringify(settings)) {
+    if (chosen.agent) return
     sent = JSON.stringify(settings)
     unanswered++
     call.send({ type: 'session.update', session: settings, event_id: 'settings' })
@@ -102,7 +103,9 @@ function edited() {
   }
   tell('Applying…')
   clearTimeout(timer)
-  timer = setTimeout(applySettings, TYPING_MS)
+  // A call keeps the variables that its agent began with.
+  const needsRestart = () => call && chosen.agent && sent !== JSON.stringify(chosenSettings())
+  timer = setTimeout(() => (needsRestart() ? restart() : applySettings()), TYPING_MS)
 }
 
 /**
@@ -138,8 +141,9 @@ function drawVariables() {
   byId('variables').replaceChildren(...fields)
 }
 
-/** @param {() => void} restart */
-export function setUpSettings(restart) {
+/** @param {() => void} beginAgain */
+export function setUpSettings(beginAgain) {
+  restart = beginAgain
   for (const name of FIELDS) input(name).value = chosen[name]
   onSubmit('settings-form', () => {})
   byId('settings-form').oninput = ({ target }) => {
@@ -166,6 +170,7 @@ export function setUpSettings(restart) {
 /** @param {Call} opened */
 export function showSettings(opened) {
   ;[call, sent, unanswered, hasSpoken] = [opened, JSON.stringify(chosenSettings()), 0, false]
+  opened.on('session.created', () => chosen.agent && tell('In force'))
   opened.on('response.content_part.added', () => {
     hasSpoken = true
   })
@@ -189,8 +194,9 @@ export function showSettings(opened) {
 export async function loadChoices(apiKey) {
   if (triedKey === apiKey || /[^ -~]/.test(apiKey)) return
   triedKey = apiKey
-  const response = await fetch('studio/choices', { headers: { 'api-key': apiKey } })
-  if (!response.ok) return
+  const response = await fetch('studio/choices', { headers: { 'api-key': apiKey } }).catch(() => {})
+  if (!response || response.status >= 500) triedKey = '\n'
+  if (!response?.ok) return
   const { voices, agents, instructions } = await response.json()
   choices = { voices, agents, instructions }
   const options = (/** @type {string[]} */ names) => names.map((name) => new Option(name, name))

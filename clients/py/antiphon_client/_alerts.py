@@ -82,6 +82,7 @@ async def _follow(
         camera.source,
         only if isinstance(only, str) else camera.requests,
         on_frame=folder.add_frame if folder else None,
+        waits_for_source=bool(label),  # one of several cameras must not stop the others
         **{each: getattr(options, each) for each in given},
     )
     try:

@@ -36,10 +36,12 @@ def shown(source: str) -> str:
     return re.sub(r"(?<=://).*@|\?.*", "", source) if "://" in source else source
 
 
-def frames_of(source: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
-    """Yields frames and losses. A camera that has once given a frame is tried again for ever."""
+def frames_of(
+    source: str, fps: float, *, waits: bool = False
+) -> AsyncGenerator[Frame | SourceFailed]:
+    """Yields frames and losses. A camera is tried for ever once it has worked, or with `waits`."""
     is_live = "://" in source or _is_webcam(source)
-    return _from_camera(source, fps) if is_live else _from_file(source, fps)
+    return _from_camera(source, fps, has_worked=waits) if is_live else _from_file(source, fps)
 
 
 async def _from_file(path: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
@@ -53,7 +55,9 @@ async def _from_file(path: str, fps: float) -> AsyncGenerator[Frame | SourceFail
         raise SourceFailed(str(error)) from None
 
 
-async def _from_camera(source: str, fps: float) -> AsyncGenerator[Frame | SourceFailed]:
+async def _from_camera(
+    source: str, fps: float, *, has_worked: bool
+) -> AsyncGenerator[Frame | SourceFailed]:
     loop, stop = asyncio.get_running_loop(), threading.Event()
     news: list[Frame | SourceFailed] = []
     has_news = asyncio.Event()
@@ -69,7 +73,6 @@ async def _from_camera(source: str, fps: float) -> AsyncGenerator[Frame | Source
                     loop.call_soon_threadsafe(post, item)
 
     threading.Thread(target=read, name="antiphon-camera", daemon=True).start()
-    has_worked = False
     try:
         while await has_news.wait():
             item = news.pop(0)

@@ -58,13 +58,15 @@ async def watch(
     api_key: str | None = None,
     fps: float = 1.0,
     on_frame: Callable[[Frame], None] | None = None,
+    waits_for_source: bool = False,
     **settings: Any,
 ) -> AsyncGenerator[News]:
     """Watch a file or a camera, and yield what happens.
 
     `settings` are those of `session.watch`. Each frame is sent once the last has been judged.
-    A source that fails from the start raises `SourceFailed`. A server that does so, or that refuses
-    a request, raises `ConnectionFailed`.
+    A source that fails from the start raises `SourceFailed`, unless it is a camera and
+    `waits_for_source` is set. A server that does so, or that refuses a request, raises
+    `ConnectionFailed`.
     """
     if not 0 < fps < 1_000:
         raise ValueError("fps must be above 0 and below 1,000.")
@@ -75,7 +77,7 @@ async def watch(
         settings = {"query": request, **settings}
     else:
         settings = {"requests": msgspec.to_builtins(numbered(request)), **settings}
-    async with contextlib.aclosing(frames_of(source, fps)) as frames:
+    async with contextlib.aclosing(frames_of(source, fps, waits=waits_for_source)) as frames:
         while True:
             try:
                 async with connect(realtime_url(url, "intent=watch"), api_key=api_key) as session:
@@ -176,7 +178,9 @@ class _Watching:
             case server.ResponseDone():
                 return self._told(event.response)
             case server.Error() if (event.error.param or "").startswith("session.watch"):
-                raise _Refused(event.error)
+                if event.error.code == "invalid_value":
+                    raise _Refused(event.error)
+                raise ConnectionFailed(event.error.message)
             case server.Error():
                 self._is_judged |= event.error.param == "image"
                 return Trouble("server_error", event.error.message)

@@ -121,7 +121,7 @@ _TASKS = FewShot(
         "Turn what you see into a watercolour.": "restyling",
     },
 )
-_ALL = "everything"
+_ALL, _NONE, _SURELY_NONE = "everything", "a different alert", 0.6
 _STEERS = FewShot(
     "A painter paints whatever is called out. Is each remark a subject to paint, or only chat?",
     " is",
@@ -160,7 +160,9 @@ async def interpret(
         if kind == _THING or not is_sure:
             line, _ = await RULES.finish(model.open(), words, _RULE, control)
             read.intent, read.rule = "watch" if line else "unclear", _parsed(line)
-        if is_turn and (read.intent == "stop" or line.endswith(" instead")):
+        if is_turn and line.endswith(" instead") and len(asked.standing) == 1:
+            read.ends = list(asked.standing)
+        elif is_turn and (read.intent == "stop" or line.endswith(" instead")):
             read.ends = await _ended(words, asked.standing, model, control)
     if read.intent == "talk" and asked.may_delegate:
         work, _ = await _TASKS.choose(model.open(), words, _WORK, control)
@@ -181,11 +183,18 @@ async def _ended(
     words: str, standing: Sequence[str], model: LanguageModel, control: JobControl
 ) -> list[str]:
     """Return the standing requests that the words take back."""
-    if len(standing) < 2:
-        return list(standing)
+    if not standing:
+        return []
     numbered = {f"number {at}": each for at, each in enumerate(standing, start=1)}
     listed = "".join(f"\n{name}: {text}" for name, text in numbered.items())
-    examples = {"Stop watching.": _ALL, f"Never mind this one: {standing[-1]}": [*numbered][-1]}
+    examples = {
+        "Stop watching.": _ALL,
+        f"Never mind this one: {standing[-1]}": [*numbered][-1],
+        "Stop looking out for unicorns.": _NONE,
+        "That will do, thanks.": _ALL,
+    }
     which = FewShot(f"Which of these alerts does each remark cancel?{listed}", " cancels", examples)
-    name, _ = await which.choose(model.open(), words, [_ALL, *numbered], control)
+    name, chance = await which.choose(model.open(), words, [_ALL, _NONE, *numbered], control)
+    if name == _NONE and chance >= _SURELY_NONE:
+        return []
     return [numbered[name]] if name in numbered else list(standing)

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from antiphon_engine.backends.gates.question import QuestionGate
-from antiphon_engine.interfaces import Picture, ResolvedFrame
+from antiphon_engine.context import as_judged
+from antiphon_engine.interfaces import Picture, PromptMessage, ResolvedFrame
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
 from antiphon_protocol.link import GateFrame, GateRequest, Question
 from antiphon_protocol.session import Region
@@ -60,7 +61,15 @@ async def test_a_distant_thing_is_found_in_a_close_up_and_its_going_needs_no_loo
 async def test_a_remark_is_given_the_close_up_that_fired():
     camera = Camera(RED)
     await camera.sees(), await camera.sees(("red", (500, 60, 516, 90)))
-    assert camera.frame.judged_by == {"red": camera.looks[-1]}
+    assert camera.frame.judged_by == {"red": camera.looks[-1], "": camera.looks[-1]}
+
+
+async def test_a_remark_or_a_note_is_never_given_another_requests_region():
+    camera = Camera(RED, Question("blue", region=Region(x=0.5, y=0, width=0.5, height=1)))
+    await camera.sees()
+    for words, width in [("red", 640), ("Describe it.", 640), ("blue", 320)]:
+        (message,) = as_judged([PromptMessage("user", [camera.frame, words])])
+        assert message.parts[0].image.width == width
 
 
 async def test_a_thing_that_only_shifts_is_looked_at_ever_more_seldom_but_a_newcomer_at_once():

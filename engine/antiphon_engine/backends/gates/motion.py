@@ -41,6 +41,7 @@ class Answer:
     score: float
     place: Box
     picture: Picture  # of that place
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class MotionTracker:
 
 async def _look(look: _Look, box: Box, questions: list[Question], ask: _Ask) -> _Look:
     picture, bias = cropped(look.frame, box), 1.0 if box == _WHOLE else _CLOSE_UP_BIAS
-    found = {each: Answer(await ask(picture, each, bias), box, picture) for each in questions}
+    found = {q: Answer(await ask(picture, q, bias), box, picture, look.seconds) for q in questions}
     return replace(look, answers=look.answers | found)
 
 

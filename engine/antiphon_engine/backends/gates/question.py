@@ -6,7 +6,7 @@ from functools import partial
 
 from PIL import Image
 
-from antiphon_engine.backends.gates.motion import MotionTracker, cropped
+from antiphon_engine.backends.gates.motion import Answer, MotionTracker, cropped
 from antiphon_engine.interfaces import (
     DESCRIBE,
     NO,
@@ -79,16 +79,20 @@ class _QuestionSession:
         control: JobControl,
     ) -> None:
         """Add each question's score. Those about one region share an encoding of it."""
+        found: dict[Question, Answer] = {}
         for region, tracker in self._trackers.items():
             view, asked = frame, [each for each in scores if each.region == region]
             if region:
                 left, top = region.x, region.y
                 view = cropped(frame, (left, top, left + region.width, top + region.height))
-            found = await tracker.judge(view, asked, seconds, partial(self._ask, control))
-            for question in asked:
-                scores[question].append(found[question].score)
-                if found[question].picture is not frame:
-                    frame.judged_by[question.text] = found[question].picture
+            found |= await tracker.judge(view, asked, seconds, partial(self._ask, control))
+        for question in sorted(scores, key=lambda each: found[each].score):
+            answer = found[question]
+            scores[question].append(answer.score)
+            close_up = None if answer.picture is frame else answer.picture
+            frame.judged_by[question.text] = close_up
+            if answer.seconds == seconds and not question.region:
+                frame.judged_by[""] = close_up
 
     async def _ask(
         self, control: JobControl, picture: Picture, question: Question, bias: float

@@ -25,7 +25,7 @@ class Interpreter:
 
     def stop(self) -> None:
         self._out.cancel(self._job)
-        self._asked = self._job = self._read = None
+        self._asked, self._job, self._read, self.failure = None, None, None, ""
 
     def _handle(self, report: link.JobEvent, now: float) -> None:
         if isinstance(report, link.Interpreted):

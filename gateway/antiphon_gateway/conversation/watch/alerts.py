@@ -117,7 +117,7 @@ class AlertPolicy:
         best, remarks = 0.0, []
         for moment in zip(*scores, strict=True):
             told = list(zip(questions, request.sightings, moment, strict=True))
-            met = [seen.add(score, threshold) != q.wants_no for q, seen, score in told]
+            met = [seen.add(score, threshold) is (not q.wants_no) for q, seen, score in told]
             shown = [1 - score if q.wants_no else score for q, _, score in told]
             for trigger in request.triggers:
                 best = max(best, score := min(shown[at] for at in trigger.questions))
@@ -164,8 +164,9 @@ class AlertPolicy:
     @property
     def _narrator(self) -> StandingRequest | None:
         """The request, if any, that the gate's own comments are for."""
-        is_trained = self._gate_job.gate.trained
-        return next((r for r in self._requests.all if is_trained or not r.rule.questions), None)
+        if self._gate_job.gate.trained:  # it judges them all at once, and does not say which fired
+            return self._requests.all[0] if len(self._requests.all) == 1 else None
+        return next((each for each in self._requests.all if not each.rule.questions), None)
 
     @property
     def _narrates(self) -> bool:

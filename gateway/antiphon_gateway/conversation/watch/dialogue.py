@@ -4,7 +4,7 @@ from collections import deque
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
-from antiphon_gateway.conversation.input.media import Frame
+from antiphon_gateway.conversation.input.media import Frame, Media
 from antiphon_gateway.conversation.state.history import Entry, History, unsaid
 from antiphon_gateway.conversation.state.interpreter import Interpreter
 from antiphon_gateway.conversation.state.outbox import Outbox
@@ -13,21 +13,24 @@ from antiphon_gateway.conversation.watch.delegation import Delegations
 from antiphon_gateway.conversation.watch.memory import SceneMemory
 from antiphon_gateway.conversation.watch.recall import recall
 from antiphon_gateway.conversation.watch.remarks import Remark
-from antiphon_gateway.conversation.watch.requests import (
-    QUERY,
-    REFUSALS,
-    StandingRequests,
-)
+from antiphon_gateway.conversation.watch.requests import QUERY, StandingRequests
 from antiphon_protocol import limits, link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.ids import new_id
 from antiphon_protocol.items import Message, OutputText
 from antiphon_protocol.session import Watch, WatchRequest
 
+_REFUSALS: dict[link.Intent, str] = {
+    "unseen": "I can't watch for that, since it can't be seen in a picture.",
+    "unclear": "I didn't understand what to watch for.",
+}
+_NO_REQUEST = "That doesn't ask me to watch for anything."
+_TOO_LONG = f"The limit is {limits.REQUEST_CHARS:,} characters."
 _LOOKING_INTO_IT = "Let me look into that."
 _FULL = f"I'm already watching for {limits.WATCH_REQUESTS} things, so tell me which one to drop."
+_NO_PICTURE = "Okay. I have no picture yet, so I'll watch once the camera is on."
 _EARLIER_QUESTIONS = 2  # that go with a new one, where there is no other history
-_UNREAD_TURNS = 4
+_UNREAD_TURNS = 8  # more at once are a history that a client has brought with it
 _TALK = link.Interpreted("", 0, "talk")
 
 
@@ -35,12 +38,13 @@ class WatchDialogue:
     def __init__(
         self,
         out: Outbox,
+        media: Media,
         requests: StandingRequests,
         memory: SceneMemory,
         captioner: FrameCaptioner,
         delegations: Delegations,
     ) -> None:
-        self._requests, self._memory = requests, memory
+        self._media, self._requests, self._memory = media, requests, memory
         self._captioner, self._delegations = captioner, delegations
         self.interpreter = Interpreter(out)
         self._readings = WeakKeyDictionary[Entry, link.Interpreted | None]()
@@ -87,7 +91,7 @@ class WatchDialogue:
             elif reading.intent == "watch":  # outside a conversation, one request stands at a time
                 reading.ends = [each.text for each in self._requests.all]
             turn.script = self._obey(turn.text, reading, watch) or turn.script
-            self.interpreter.stop()
+            self._end_reading(None)
         if spoken:
             self.interpreter.reading(self._as_turn(spoken))
         else:
@@ -133,15 +137,17 @@ class WatchDialogue:
             ended += requests.state.unread
             requests.remove(ended, watch)
             requests.state.is_withdrawn = not requests.all
+            if requests.all and not ended:
+                return "I wasn't watching for that."
             stopped = "Okay, I've stopped watching" + (" for that." if requests.all else ".")
             return stopped if ended or self._memory.frame_count else None
         if reading.intent != "watch":
-            return REFUSALS.get(reading.intent)
+            return _REFUSALS.get(reading.intent)
         if len(requests.all) + len(requests.state.unread) - len(ended) >= limits.WATCH_REQUESTS:
             return _FULL
         requests.remove(ended, watch)
         requests.add(WatchRequest(id=new_id("watch"), query=words), reading.rule, watch)
-        return "Okay, I'm watching."
+        return "Okay, I'm watching." if self._media.newest else _NO_PICTURE
 
     def _read_queries(self, watch: Watch) -> None:
         requests = self._requests
@@ -152,17 +158,23 @@ class WatchDialogue:
             if not (reading := _TALK if is_long else self.interpreter.reading(asked)):
                 return
             del requests.state.unread[given.id]
-            failure = "" if is_long else self.interpreter.failure
-            self.interpreter.stop()
-            if failure:
-                requests.refuse(given, "unclear", watch)
-                message = f"The request could not be read. {failure}"
-                raise RequestError(ErrorCode.ENGINE_ERROR, message, "session.watch")
+            if self.interpreter.failure:
+                requests.refuse(given, "", watch)
+            self._end_reading("session.watch")
             if reading.intent == "watch":
                 requests.add(given, reading.rule)
-            elif is_long or not is_query or reading.intent in REFUSALS:
-                raise requests.refuse(given, reading.intent, watch)
+            elif is_long:
+                raise requests.refuse(given, _TOO_LONG, watch)
+            elif not is_query or reading.intent in _REFUSALS:
+                raise requests.refuse(given, _REFUSALS.get(reading.intent, _NO_REQUEST), watch)
             elif reading.intent == "stop":
                 requests.remove([QUERY, *requests.state.standing], watch)
             else:
                 self.ask(text, reading)
+
+    def _end_reading(self, param: str | None) -> None:
+        failure = self.interpreter.failure
+        self.interpreter.stop()
+        if failure:
+            message = f"The request could not be read. {failure}"
+            raise RequestError(ErrorCode.ENGINE_ERROR, message, param)

@@ -54,6 +54,10 @@ class GateJob:
         return self._run.job if self._run else None
 
     @property
+    def has_run(self) -> bool:
+        return self._last is not None
+
+    @property
     def _most_fresh(self) -> int:
         return _MOST_FRESH if self._judges_all or self.gate.converses else 1
 

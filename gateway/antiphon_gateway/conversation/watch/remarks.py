@@ -74,9 +74,10 @@ class RemarkQueue:
 
     def add(self, remark: Remark) -> None:
         """Queues a remark. Past the limit, the gate's oldest goes, or else the oldest of any."""
+        older = [each for each in self._waiting if not each.frame or each.frame is not remark.frame]
+        if len(older) >= limits.WAITING_CUES:
+            self._waiting.remove(min(older, key=lambda each: each.trigger != "gate"))
         self._waiting.append(remark)
-        if len(self._waiting) > limits.WAITING_CUES:
-            self._waiting.remove(min(self._waiting, key=lambda each: each.trigger != "gate"))
 
     def make_way(self, now: float) -> None:
         """Ends a remark of the gate's, but not an answer, for a user's question."""

@@ -5,17 +5,12 @@ from dataclasses import dataclass, field
 
 from antiphon_gateway.conversation.state.outbox import Outbox
 from antiphon_gateway.conversation.watch.triggers import Sighting, Trigger, triggers_of
-from antiphon_protocol import limits, link
+from antiphon_protocol import link
 from antiphon_protocol.errors import ErrorCode, RequestError
 from antiphon_protocol.server_events import UnderstoodRequest, WatchCondition, WatchRequests
 from antiphon_protocol.session import Watch, WatchRequest
 
 QUERY = "query"  # the id of `session.watch.query`
-REFUSALS: dict[link.Intent, str] = {
-    "unseen": "I can't watch for that, since it can't be seen in a picture.",
-    "unclear": "I didn't understand what to watch for.",
-}
-_NO_REQUEST = "That doesn't ask me to watch for anything."
 
 
 @dataclass
@@ -50,6 +45,7 @@ class RequestsState:
     standing: dict[str, StandingRequest] = field(default_factory=dict)
     configured: dict[str, WatchRequest] = field(default_factory=dict)  # as the settings had them
     unread: dict[str, WatchRequest] = field(default_factory=dict)
+    unlisted: list[str] = field(default_factory=list)  # spoken before the client had a list
     is_withdrawn: bool = False  # so even a trained gate, which needs no request, is silent
 
 
@@ -64,18 +60,26 @@ class StandingRequests:
 
     def configure(self, watch: Watch, *, needs_reading: bool) -> None:
         """Takes in what has changed in the settings. Only that is read, or is news again."""
-        state, wanted = self.state, {each.id: each for each in watch.requests or ()}
+        state = self.state
+        if state.unlisted and self._out.shows_watch:
+            spoken = [each.given for each in self.all if each.given.id in state.unlisted]
+            watch.requests, state.unlisted = [*(watch.requests or ()), *spoken], []
+            self._changed()
+        wanted = {each.id: each for each in watch.requests or ()}
         if query := (watch.query or "").strip():
             wanted[QUERY] = WatchRequest(id=QUERY, query=query)
         before, state.configured = state.configured, wanted
         self.remove([name for name in before if name not in wanted])
-        for name, given in wanted.items():
+        for name, given in list(wanted.items()):
             if given == before.get(name):
                 continue
             state.unread.pop(name, None)
             if name in state.standing and state.standing[name].given == given:
                 continue
-            if given.question or not needs_reading:
+            if given.region and not needs_reading:
+                cause = "This checkpoint's own gate takes no region."
+                self._out.refuse(self.refuse(given, cause, watch), None)
+            elif given.question or not needs_reading:
                 self.add(given, link.Rule((link.Question(given.question or given.query or ""),)))
             else:
                 state.unread[name] = given
@@ -85,6 +89,8 @@ class StandingRequests:
         if watch and self._out.shows_watch:
             watch.requests = [*(watch.requests or ()), given]
             self.state.configured[given.id] = given
+        elif watch:
+            self.state.unlisted = [*filter(self.state.standing.get, self.state.unlisted), given.id]
         sightings = [Sighting() for _ in rule.questions]
         self.state.standing[given.id] = StandingRequest(given, rule, sightings, triggers_of(rule))
         self.state.is_withdrawn = False
@@ -101,7 +107,7 @@ class StandingRequests:
             state.is_withdrawn = not state.standing
             self._changed()
 
-    def refuse(self, given: WatchRequest, intent: link.Intent, watch: Watch) -> RequestError:
+    def refuse(self, given: WatchRequest, cause: str, watch: Watch) -> RequestError:
         """Takes a request out of the settings. Any that it would have replaced stands."""
         self._unset([given.id], watch)
         if kept := self.state.standing.get(given.id):
@@ -111,10 +117,7 @@ class StandingRequests:
             else:
                 watch.requests = [*(watch.requests or ()), kept.given]
         param = "session.watch.query" if given.id == QUERY else "session.watch.requests"
-        cause = REFUSALS.get(intent, _NO_REQUEST)
-        if len(given.query or "") > limits.REQUEST_CHARS:
-            cause = f"The limit is {limits.REQUEST_CHARS:,} characters."
-        message = f"{param}: {(given.query or '')[:100]!r} is refused. {cause}"
+        message = f"{param}: {(given.query or given.question or '')[:100]!r} is refused. {cause}"
         return RequestError(ErrorCode.INVALID_VALUE, message, param)
 
     def _unset(self, names: list[str], watch: Watch) -> None:

@@ -9,6 +9,7 @@ from antiphon_protocol import link
 # is also this far above what is usual without it.
 _RISE = 0.3
 _RISE_SHARE = 0.7  # or this share of a low threshold, or of the room above a high usual score
+_SURE = 0.2  # this far above the threshold, a score needs no rise
 _USUAL_SCORES = 15
 _DOUBT = 0.15  # a first score this near the threshold may be only the scene
 _STAYS = 0.8  # of the threshold, for a thing that has been seen
@@ -25,12 +26,13 @@ class Sighting:
     was_seen: bool = False  # on either of the last two frames, since a flash may spoil one
     usual: list[float] = field(default_factory=list)  # the latest scores without it
 
-    def add(self, score: float, threshold: float) -> bool:
+    def add(self, score: float, threshold: float) -> bool | None:
+        """Returns None for a doubtful score, which shows neither the thing nor its absence."""
         if self.usual:
             # The usual score is held to the threshold, so that one that creeps up fires in the end.
             usual = min(statistics.median_low(self.usual), threshold)
             rise = min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
-            least = max(threshold, usual + rise)
+            least = min(max(threshold, usual + rise), threshold + _SURE)
             least = max(threshold * _STAYS, usual + rise / 2) if self.was_seen else least
         else:
             doubt = min(_DOUBT, threshold / 3, (1 - threshold) / 3)
@@ -39,7 +41,7 @@ class Sighting:
         # A still scene repeats its score, which counts once.
         if not self.is_seen and [score] != self.usual[-1:]:
             self.usual = [*self.usual, score][-_USUAL_SCORES:]
-        return self.is_seen
+        return self.is_seen or (False if score < threshold else None)
 
 
 @dataclass
@@ -52,15 +54,20 @@ class Trigger:
     has_fired: bool = False
     met_at: float | None = None
     broken_at: float | None = None
+    misses: int = 0  # frames since then
 
     def is_due(self, is_met: bool, ms: float) -> bool:
-        if not is_met and self.broken_at is None:
-            self.broken_at = ms
-        if self.broken_at is not None and abs(ms - self.broken_at) >= self.new_again_ms:
+        if not is_met:
+            self.misses += 1
+            self.broken_at = ms if self.broken_at is None else self.broken_at
+        # However slow the frames are, one of them may be only a moment's cover.
+        is_over = self.misses > bool(self.new_again_ms)
+        if is_over and abs(ms - (self.broken_at or 0)) >= self.new_again_ms:
             self.has_fired, self.met_at = False, None
         if not is_met:
             return False
-        self.broken_at, self.met_at = None, ms if self.met_at is None else min(ms, self.met_at)
+        self.broken_at, self.misses = None, 0
+        self.met_at = ms if self.met_at is None else min(ms, self.met_at)
         return not self.has_fired and ms - self.met_at >= self.lasts_ms
 
 

@@ -86,7 +86,7 @@ class Watcher:
         self._requests = StandingRequests(out, self._requests_changed)
         self._alerts = AlertPolicy(out, policy, self._gate_job, self._requests)
         self._dialogue = WatchDialogue(
-            out, self._requests, memory, self._captioner, self._delegations
+            out, media, self._requests, memory, self._captioner, self._delegations
         )
         self._remarks = RemarkQueue(out, history, responder, options.max_tokens)
         self._origin_ms: float | None = None
@@ -247,8 +247,9 @@ class Watcher:
                 self._offer([self._media.newest])
             self._has_new_request = False
             self._check_sight(now, has_frame=bool(frames))
-        if self._requests.state.unread and (self._policy.in_ticks or not self._requests.all):
-            return  # the frame waits for its request
+        is_under_way = self._requests.all and self._gate_job.has_run and not self._policy.in_ticks
+        if self._requests.state.unread and not is_under_way:
+            return  # the frame waits for its requests
         is_unasked = self._policy.in_ticks and not self._requests.all
         must_be_silent = is_unasked and not self._policy.options.no_force_silence
         self._alerts.advance(partial(as_prompt, self._scene_memory), must_be_silent=must_be_silent)

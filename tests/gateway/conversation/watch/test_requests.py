@@ -247,3 +247,62 @@ def test_a_watch_takes_the_gate_settings_of_its_new_engine():
     call = Watched()
     call.detach(), call.attach(msgspec.structs.replace(INFO, gate=link.GateInfo(0.2)))
     assert call.see(0.4) == [R] and call.one("watch.decision")["threshold"] == 0.2
+
+
+def test_a_doubtful_score_is_not_an_absence_and_a_high_one_needs_no_rise():
+    assert not fired(watching(CAT, GONE, needs_all=True), *[(0.9, 0.62), (0.9, 0.68)] * 3)
+    assert Watched(threshold=0.45).see(0.58, 0.6, 0.7, 0.72) == [S, S, R, S]
+
+
+def test_one_covered_frame_is_no_departure_however_slow_the_frames_are():
+    call = Watched()
+    for score in (0.9, 0.05, 0.9, 0.05, 0.05, 0.9):
+        call.ms += 4_000
+        call.see(score)
+    assert call.actions() == [R, S, S, S, S, R]
+
+
+def test_the_first_frame_waits_until_every_request_has_been_read():
+    call, listed = Watched(None), [{"id": "a", "question": "Is it?"}, {"id": "b", "query": KETTLE}]
+    call.auto_read = False
+    call.update(watch={"requests": listed})
+    call.frame(0)
+    assert not call.all(link.RunGate)
+    call.interpret(call.last(link.Interpret))
+    assert len(call.last(link.RunGate).request.questions) == 2
+
+
+def test_every_alert_of_one_frame_is_made():
+    things = [link.Question(f"Is there a {number}?") for number in range(limits.WAITING_CUES + 2)]
+    assert len(fired(watching(*things), [0.9] * len(things))) == len(things)
+
+
+def test_a_request_with_no_picture_is_not_said_to_be_watched():
+    call = Watched(None)
+    call.ask(KETTLE)
+    assert "no picture yet" in call.say()
+
+
+def test_a_turn_that_could_not_be_read_gets_an_error():
+    call = Watched(None)
+    call.auto_read = False
+    call.write(KETTLE)
+    call.engine(link.Ended, call.last(link.Interpret).job, "failed", message="No memory.")
+    assert "could not be read. No memory." in call.one("error")["error"]["message"]
+
+
+def test_a_request_spoken_before_the_client_had_a_list_joins_it_and_can_be_removed():
+    call = Script()
+    call.show(), call.write(KETTLE), call.update(watch={})
+    assert [each["query"] for each in understood(call)] == [KETTLE]
+    call.update(watch={"requests": []})
+    assert understood(call) == []
+
+
+def test_a_checkpoints_own_gate_names_no_request_of_several_and_refuses_a_region():
+    left = {"id": "left", "query": KETTLE, "region": {"x": 0, "y": 0, "width": 0.5, "height": 1}}
+    listed = [{"id": "cat", "query": "A cat."}, {"id": "door", "query": "The door."}, left]
+    call = Watched(None, gate=CONVERSING, requests=listed)
+    assert "takes no region" in call.one("error")["error"]["message"]
+    call.frame(0), call.score(0.9, text="The door opened.")
+    assert (call.say(), call.one("watch.decision").get("request_id")) == ("The door opened.", None)
