@@ -9,25 +9,40 @@ import pytest
 from playwright.async_api import expect
 
 from antiphon_bench.evaluation.script import load
-from tests.support.browser import button, devices, setting, start, visiting, write
+from tests.support.browser import button, devices, setting, site, start, visiting, write
 from tests.support.clerk import CLERK
+from tests.support.firefox import firefox
 from tests.support.media import clip, photograph
 from tests.support.relay import Relay
 from tests.support.servers import running
 
-AGENTS = {"hotel": {"greeting": "Hello {{guest}}.", "variables": {"guest": "there"}}}
+AGENTS = {
+    "hotel": {
+        "instructions": "Be kind.",
+        "greeting": "Hello {{guest}}.",
+        "variables": {"guest": "there"},
+    }
+}
 AWKWARD = 'Say """so""" \\n \\" </script> ${x} \x7f é.'
 DENY = """
-const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices)
+const devices = navigator.mediaDevices ?? {}
+const open = devices.getUserMedia?.bind(devices)
 const refuse = async () => { throw new DOMException('No', 'NotAllowedError') }
-navigator.mediaDevices.getDisplayMedia = refuse
-navigator.mediaDevices.getUserMedia = (it) => (it.audio && !window.allowed ? refuse() : open(it))
+devices.getDisplayMedia = refuse
+devices.getUserMedia = (it) => (it.audio && !window.allowed ? refuse() : open(it))
 """
 
 
 @pytest.fixture(scope="module")
-def server():
+def app():
+    with site() as app:
+        yield app
+
+
+@pytest.fixture(scope="module")
+def server(app):
     flags = [
+        f"--allow-origin={app.url}",
         "--port=0",
         "--diffusion=painter",
         f"--agents={json.dumps(AGENTS)}",
@@ -71,7 +86,7 @@ async def test_the_users_work_outlasts_a_lost_link_the_end_and_a_reload(server, 
 
 async def test_what_it_shows_is_what_is_in_force(server, tmp_path):
     async with visiting(server.http, *devices(tmp_path), script=DENY) as page:
-        await expect(page.get_by_label("Voice", exact=True).locator("option")).to_have_count(1)
+        await expect(page.get_by_role("combobox", name="Voice").locator("option")).to_have_count(1)
         await start(page)
         await expect(page.get_by_role("alert")).to_contain_text("microphone was refused")
         await page.evaluate("allowed = true")
@@ -149,7 +164,7 @@ async def test_it_fits_each_window_and_keeps_the_last_turn_in_view(server, tmp_p
         await expect(page.locator("#legend")).to_contain_text(" ms")
 
 
-async def test_an_agent_is_built_and_each_export_works(server, tmp_path):
+async def test_an_agent_is_built_and_each_export_works(server, app, tmp_path):
     async with visiting(server.http, *devices(tmp_path)) as page:
         await page.get_by_label("Instructions").fill(AWKWARD)
         await button(page, "Add a tool").click()
@@ -166,15 +181,14 @@ async def test_an_agent_is_built_and_each_export_works(server, tmp_path):
                 await button(page, "Save the export").click()
             await (await saved.value).save_as(tmp_path / name)
 
-        await page.get_by_label("Agent", exact=True).select_option("hotel")
+        await page.get_by_role("combobox", name="Agent").select_option("hotel")
         await page.get_by_label("guest").fill("friend")
         await page.get_by_label("Transport").select_option("WebRTC")
         await start(page)
         await expect(page.locator(".turn.assistant").last).to_contain_text("Hello friend.")
 
-        html = (tmp_path / "agent.html").read_text()
-        await page.route("**/own", lambda route: route.fulfill(body=html, content_type="text/html"))
-        await page.goto(f"{server.http}/own")
+        app.html = (tmp_path / "agent.html").read_text()
+        await page.goto(app.url)
         async with page.expect_websocket() as opened:
             await button(page, "Talk").click()
         await (await opened.value).wait_for_event(
@@ -200,10 +214,32 @@ async def test_a_locked_agent_starts_again_for_a_new_variable_and_offers_no_watc
     with running("serve", *flags, env=CLERK) as keyed:
         url = f"{keyed.wait_ready().http}/#key=the-studios-test-key"
         async with visiting(url, *devices(tmp_path)) as page:
-            await page.get_by_label("Agent", exact=True).select_option("hotel")
+            await page.get_by_role("combobox", name="Agent").select_option("hotel")
             await start(page)
             await expect(page.locator(".turn.assistant").last).to_contain_text("Hello there.")
             await expect(page.get_by_label("Watch for")).to_be_hidden()
             await page.get_by_label("guest").fill("friend")
             await expect(page.locator(".turn.assistant").last).to_contain_text("Hello friend.")
             await expect(page.locator("#applied")).to_have_text("In force")
+
+
+@pytest.mark.slow
+async def test_the_main_flow_works_in_firefox(server, tmp_path):
+    async with firefox(server.http, tmp_path) as page:
+        await page.click("#add-tool")
+        await page.click("#start")
+        await page.until("#status", "Live")
+        await page.until("#log li", "input_audio_buffer.speech_started")  # its microphone's tone
+        await page.click("#mute")
+        await page.until(".turn.assistant", "A tone of")
+        await page.submit("#message", 'get_weather{"city": "Oslo"}')
+        await page.until(".turn form input")
+        await page.submit(".turn form input", "Snow.")
+        await page.until(".turn.assistant", "Snow.")
+        await page.submit("#query", "Tell me when it is red")
+        await page.until("#requests li", "Is it red")
+        await page.until("#score", ".00")
+        await page.submit("#prompt", "a blue ball")
+        await page.until("#blend-prompt", "a blue ball")
+        await page.click("#end")
+        await page.until("#status", "Ready")

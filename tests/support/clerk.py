@@ -11,13 +11,13 @@ import numpy as np
 
 from antiphon_engine.interfaces import FunctionCall, PromptRead, Sound, Token
 from antiphon_protocol.link import ToolUse
-from tests.support.parrot import PARROT, Parrot
+from tests.support.parrot import PARROT, Painter, Parrot
 
 CLERK = PARROT | {"ANTIPHON_TEST_LOADER": f"{__name__}:load_all"}
 
 
 def load_all(options, scheduler):
-    return Clerk(scheduler).models(), None
+    return Clerk(scheduler).models(), Painter() if options.diffusion else None
 
 
 class Clerk(Parrot):

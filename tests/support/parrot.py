@@ -35,20 +35,31 @@ def tone(seconds):
     return (np.sin(np.arange(int(seconds * 24_000)) / 9) * 9_000).astype("<i2").tobytes()
 
 
-def finished(line):
+_STOPS = ("Stop watching", "Never mind")
+_ENDS = {
+    "People send": {
+        _STOPS: "no more alerts",
+        ("rings",): "listening or smelling",
+        ("?",): "information",
+        ("",): "something to look for",
+    },
+    "A camera checks": {("",): "present: Is it red? Done"},
+    "Which of these": {("",): "everything"},
+    "Does each remark": {("Explain", "Why"): "an expert", ("",): "a quick answer"},
+    "A painter": {("Thank",): "chat", ("",): "a subject"},
+    "On a video call": {
+        ("me when", "me know", "me of", *_STOPS): "an alert",
+        ("video",): "what happened",
+        ("see",): "the scene",
+        ("",): "something else",
+    },
+}
+
+
+def finished(heading, line):
     """The end of a list of examples' last line, by a few words in it."""
-    asks, stops = ("me when", "me know", "me of"), ("Stop watching", "Never mind")
-    if line.endswith("->"):
-        ends = {
-            stops: "(stop)",
-            ("rings",): "(not visible)",
-            ("?",): "(talk)",
-            ("",): "Is it red? yes",
-        }
-    else:
-        ends = {asks + stops: "an alert", ("video",): "what happened", ("see",): "the scene"}
-    found = (end for signs, end in ends.items() if any(sign in line for sign in signs))
-    return " " + next(found, "something else")
+    ends = next(ends for start, ends in _ENDS.items() if heading.startswith(start))
+    return " " + next(end for signs, end in ends.items() if any(sign in line for sign in signs))
 
 
 class Parrot:
@@ -76,7 +87,10 @@ class Parrot:
 
     async def generate(self, messages, max_tokens, control, decode_options=None):
         if decode_options and decode_options.grammar and decode_options.opening:
-            yield Token(finished(decode_options.opening.splitlines()[-1]))
+            yield Token(finished(messages[0].parts[0], decode_options.opening.splitlines()[-1]))
+            return
+        if "Write only the end of the last line." in (task := str(messages[-1].parts[-1])):
+            yield Token(finished(task, task.splitlines()[-1]))
             return
         parts = [part for each in messages if each.role == "user" for part in each.parts]
         said = [part if isinstance(part, str) else "picture" for part in parts] or [""]
