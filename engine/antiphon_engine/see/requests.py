@@ -47,6 +47,9 @@ KINDS = FewShot(
         "Forget the fox, I don't want to miss the deer": _THING,
         "Tell me if anyone walks past.": _THING,
         "Let me know when the radio goes quiet": "listening or smelling",
+        "steam or sparks, tell me at once": _THING,
+        "I'd like, um, a bleep for any noisy lorries": _THING,
+        "say when the siren sounds": "listening or smelling",
         "Give me a running commentary": "any change at all",
     },
 )
@@ -84,6 +87,9 @@ RULES = FewShot(
         "pigeon in shot, beep": "present: Is there a pigeon? Done",
         "Mind my lunch and report any gull that goes for it": "present: Is there a gull? Done",
         "Sound the alarm for a cow on the track": "present: Is there a cow on the track? Done",
+        "I want to use the gym, so say once it's vacant": "gone: Is there a person? Done",
+        "Tell me if someone puts up a ladder": "present: Is there a ladder? Done",
+        "The crane blocks my view, so say when it's clear": "gone: Is there a crane? Done",
         "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
     },
 )

@@ -30,7 +30,7 @@ class Sighting:
         """Returns None for a doubtful score, which shows neither the thing nor its absence."""
         if self.usual:
             # The usual score is held to the threshold, so that one that creeps up fires in the end.
-            usual = min(statistics.median_low(self.usual), threshold)
+            usual = min(statistics.median_high(self.usual), threshold)
             rise = min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
             least = min(max(threshold, usual + rise), threshold + _SURE)
             least = max(threshold * _STAYS, usual + rise / 2) if self.was_seen else least

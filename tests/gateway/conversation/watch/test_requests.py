@@ -306,3 +306,7 @@ def test_a_checkpoints_own_gate_names_no_request_of_several_and_refuses_a_region
     assert "takes no region" in call.one("error")["error"]["message"]
     call.frame(0), call.score(0.9, text="The door opened.")
     assert (call.say(), call.one("watch.decision").get("request_id")) == ("The door opened.", None)
+
+
+def test_one_low_score_does_not_make_a_doubtful_scene_pass_for_the_thing():
+    assert Watched(threshold=0.45).see(0.41, 0.83, 0.09, 0.41, 0.41, 0.41, 0.7).count(R) == 2
