@@ -90,6 +90,7 @@ RULES = FewShot(
         "I want to use the gym, so say once it's vacant": "gone: Is there a person? Done",
         "Tell me if someone puts up a ladder": "present: Is there a ladder? Done",
         "The crane blocks my view, so say when it's clear": "gone: Is there a crane? Done",
+        "The hens aren't allowed here, so say if one gets in": "present: Is there a hen? Done",
         "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
     },
 )

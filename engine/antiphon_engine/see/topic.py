@@ -57,6 +57,8 @@ TOPICS = FewShot(
         "Who won the match yesterday?": "something else",
         "Tell me when someone sits down.": "an alert",
         "Explain how a rainbow forms.": "something else",
+        "any letters delivered?": "what happened",
+        "So nobody touched it all day?": "what happened",
         "Sure, go on.": "something else",
     },
 )

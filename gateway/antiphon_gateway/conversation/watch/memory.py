@@ -138,9 +138,10 @@ class SceneMemory:
                 self._noted_look, self._since_note = look, 0
                 self._add(FrameNote(seconds, novelty, picture))
 
-    def add_remark(self, seconds: float, text: str) -> None:
+    def add_remark(self, seconds: float, text: str, cause: str) -> None:
+        """Alerts are counted by their `cause`, since the words for one thing vary."""
         self._add(FrameNote(seconds, _REMARK_NOVELTY, None, text[:_TEXT_CHARS]))
-        self.alerts.extend([(seconds, text[:_TEXT_CHARS])] * self._takes_notes)
+        self.alerts.extend([(seconds, cause[:_TEXT_CHARS])] * self._takes_notes)
 
     def file(self, question: str, seconds: float, answer: str) -> None:
         question = question[:_TEXT_CHARS]

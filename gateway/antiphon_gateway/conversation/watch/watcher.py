@@ -298,7 +298,9 @@ class Watcher:
             asked = self._alerts.request_text if by_gate else remark.entries[-1].text
             self._scene_memory.file(asked, seconds, text)
             if by_gate:
-                self._scene_memory.add_remark(seconds, text)
+                entry = remark.entries[-1]
+                cause = entry.text + entry.opening.rstrip(",") if entry.opening else text
+                self._scene_memory.add_remark(seconds, text, cause)
 
     def _delegation_reported(self, question: str, outcome: DelegationOutcome) -> None:
         if not outcome.error:

@@ -310,3 +310,11 @@ def test_a_checkpoints_own_gate_names_no_request_of_several_and_refuses_a_region
 
 def test_one_low_score_does_not_make_a_doubtful_scene_pass_for_the_thing():
     assert Watched(threshold=0.45).see(0.41, 0.83, 0.09, 0.41, 0.41, 0.41, 0.7).count(R) == 2
+
+
+def test_alerts_for_one_thing_are_counted_together_however_they_were_worded():
+    call = Watched(tiny=False)
+    for words in ("It boils.", "There is steam."):
+        call.frame(0), call.score(0.9), call.say(words), call.see(0.1, 0.1, 0.1)
+    call.note("A kitchen."), call.ask("Did it boil?")
+    assert '"boils? Yes" 2 times: at 0 seconds, then at 4 seconds.' in str(call.context())
