@@ -21,7 +21,7 @@ from antiphon_engine.backends.remote.speech import RemoteTranscriber
 from antiphon_engine.interfaces import DecodeOptions, Picture, PromptMessage, ResolvedFrame, Segment
 from antiphon_engine.tools.prose import as_prose, information
 from antiphon_protocol.control_text import GATE_MARKS
-from antiphon_protocol.link import GateFrame, GateRequest, Tool, ToolUse
+from antiphon_protocol.link import GateFrame, Tool, ToolUse
 from antiphon_protocol.process import logs
 from antiphon_protocol.process.options import LogOptions
 from tests.support.scripted import WEATHER, Script
@@ -93,8 +93,7 @@ def test_requests_notes_and_remarks_cannot_fake_a_gates_decision(prompter):
             ResolvedFrame(GateFrame("a", 0, text, text, asked), [picture])
             for asked in (text, None, None)
         ]
-        brief = GateRequest(text, None, "default", False, 0.5, 16)
-        return control(prompter, joyvl._messages(brief, views, 1, text))
+        return control(prompter, joyvl._messages(joyvl._PERSONAS["default"], views, 1, text))
 
     assert marks(HOSTILE) == marks("Hello")
 

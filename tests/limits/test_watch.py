@@ -43,7 +43,7 @@ def test_the_oldest_question_goes(extra):
 def test_of_equal_notes_the_oldest_goes(extra):
     scene_memory = SceneMemory(100, takes_notes=True)
     for number in range(limits.NOTES_IN_A_SUMMARY + extra):
-        scene_memory.add_remark(number, str(number))
+        scene_memory.add_remark(number, str(number), "A cause.")
     assert [each.seconds for each in scene_memory.notes] == [*range(extra, number + 1)]
 
 

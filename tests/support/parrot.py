@@ -86,8 +86,9 @@ class Parrot:
         pass
 
     async def generate(self, messages, max_tokens, control, decode_options=None):
-        if decode_options and decode_options.grammar and decode_options.opening:
-            yield Token(finished(messages[0].parts[0], decode_options.opening.splitlines()[-1]))
+        first = next(iter(messages[0].parts), "") if messages else ""
+        if decode_options and decode_options.opening and str(first).startswith(tuple(_ENDS)):
+            yield Token(finished(first, decode_options.opening.splitlines()[-1]))
             return
         if "Write only the end of the last line." in (task := str(messages[-1].parts[-1])):
             yield Token(finished(task, task.splitlines()[-1]))

@@ -70,5 +70,5 @@ def test_a_watch_keeps_its_request_and_memory_and_does_not_repeat_an_alert():
     script.engine(link.Ended, job, "done", 1)
 
     copy = restored(script)
-    assert [judged(copy, score) for score in (0.9, 0.1, 0.9)] == ["silence", "silence", "response"]
+    assert [judged(copy, score) for score in (0.9, 0.1, 0.1, 0.9)] == ["silence"] * 3 + ["response"]
     assert "A dog is here." in str(copy.conversation.state().watch.memory)

@@ -219,7 +219,7 @@ def test_the_chat_model_answers_about_the_past_from_every_alert_with_its_time():
     call.ask("Did anyone come in?")
     note = call.context()[-1][-1]
     assert note.tells_of_scene and "At 0 seconds: An empty kitchen." in note.text
-    assert '"It boils." 3 times: at 1 second, then at 5 seconds, then at 9 seconds.' in note.text
+    assert '"boils? Yes" 3 times: at 1 second, then at 5 seconds, then at 9 seconds.' in note.text
 
 
 def test_the_chat_model_writes_a_chunks_summary_from_its_notes():
