@@ -223,7 +223,10 @@ async def test_a_server_that_ignores_a_required_choice_is_asked_for_json(call, u
 
 
 async def test_the_gate_scores_by_log_probabilities(call, upstream):
+    upstream.next_answers(says("something to look for"), says("present: Is there a cat? Done"))
     await call.update(watch={"query": CAT}, **TEXT)
+    (request,) = (await call.until("watch.requests"))["requests"]
+    assert request["question"] == "Is there a cat in this image?"
     low = await show(call, "rocket", 0)
     upstream.answer = lambda _, body: None if body.get("stream") else scored(Yes=0.6, No=0.2)
     high = await show(call, "chelsea", 1)

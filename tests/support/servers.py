@@ -34,6 +34,7 @@ _EXTENSIONS = (
     "watch.decision",
     "watch.delegation",
     "watch.memory",
+    "watch.requests",
     "output_video.chunk",
     "output_video.steer.queued",
     "output_video.done",

@@ -92,7 +92,7 @@ def parrot_with(scheduler, methods):
         ({"speak": sounding(math.nan)}, "makes no sound"),
         ({"transcribe": returning(Heard(""))}, "hears no words"),
         ({"generate": giving(Token(" "), Token(""))}, "replies are empty"),
-        ({"judge": returning(Verdict([math.nan]))}, "not a number"),
+        ({"judge": returning(Verdict([[math.nan]]))}, "not a number"),
         ({"judge": returning(Verdict([]))}, "not a number"),
     ],
 )

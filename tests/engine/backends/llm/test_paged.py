@@ -181,7 +181,7 @@ async def test_the_gate_reads_only_the_newest_frame_of_its_window(serve):
     assert costs[1] == costs[2] < costs[0] / 4
     model.prefixes = None
     afresh = await JoyGate(model).open().judge(request, frames, 1, "", control())
-    assert verdict.scores == pytest.approx(afresh.scores, abs=1e-4)
+    assert verdict.scores[0] == pytest.approx(afresh.scores[0], abs=1e-4)
 
 
 @pytest.mark.parametrize(("capability", "is_batched"), [((8, 0), True), ((9, 0), False)])
