@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 from antiphon_engine.interfaces import FunctionCall, PromptRead, Sound, Token
+from antiphon_engine.scheduling.pauses import resumed
 from antiphon_protocol.link import ToolUse
 from tests.support.parrot import PARROT, Painter, Parrot
 
@@ -54,6 +55,7 @@ class Clerk(Parrot):
 
     async def speak(self, phrase, speed, control):
         """It hums, since Opus would take the parrot's steady level out."""
+        await resumed(control, self._scheduler)
         seconds = 0.3 * len(phrase.split())
         turns = np.arange(int(seconds * self.rate)) * 700 / self.rate
         yield Sound((0.2 * np.sin(2 * np.pi * turns)).astype(np.float32), seconds)
