@@ -141,3 +141,21 @@ async def test_a_tool_trained_model_uses_its_own_template():
     with running("serve", "--port=0", f"--model={TOOL_TRAINED}") as server:
         print(f"Right decisions, {TOOL_TRAINED}: {await decisions(server.wait_ready())} of 20")
         await round_trip(server, "What's the weather in Paris and in London?", ["Paris", "London"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("question", "word"),
+    [
+        ("What is the capital of Portugal?", "Lisbon"),
+        ("Which river runs through Cairo?", "Nile"),
+        ("How many people live in Tokyo?", "million"),
+    ],
+)
+async def test_a_question_that_only_names_a_place_is_not_for_the_weather(
+    cpu_server, question, word
+):
+    async with calling(cpu_server) as call:
+        await call.update(tools=[WEATHER], output_modalities=["text"])
+        done = await alone(call, question)
+        assert not calls_in(done) and word in words_of(done)

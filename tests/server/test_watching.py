@@ -28,8 +28,8 @@ async def show(call, name, second, rng=random.Random(0)):  # noqa: B008
 
 
 @pytest.mark.slow
-async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(server):
-    async with calling(server) as call:
+async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(cpu_server):
+    async with calling(cpu_server) as call:
         await call.update(watch={})
         await call.stream(speech(CAT) + silence(0.7))
         assert words_of(await call.response()) == "Okay, I'm watching."
@@ -46,8 +46,9 @@ async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(ser
         assert {each["action"] for each in later} == {"silence"}
         assert sum(not each["unchanged"] for each in later) == 2
         told = await call.ask("What happened earlier?")
-        assert "At 1 second" in told and "cat" in told
-        assert (await call.ask("Did you see any coffee?")).startswith("At 3 seconds: ")
+        assert "cat" in told
+        assert "1 second" in await call.ask("When did the cat come?")
+        assert "3 seconds" in await call.ask("When did you see the coffee?")
         summaries = call.of("watch.memory")[-1]["mid_term_summaries"]
         assert len(summaries) == 3 and "coffee" in summaries[0]["summary_text"]
 

@@ -38,11 +38,11 @@ async def decisions(server, request, frames):
 @needs_opencv
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("half", ["TUNED_ON", "SET_ASIDE"])
-async def test_events_are_announced_within_two_frames_and_few_others_fire(default_server, half):
+async def test_events_are_announced_within_two_frames_and_few_others_fire(cpu_server, half):
     events = announced = others = wrong = 0
     for pair in getattr(footage, half):
         frames, on = zip(*footage.stream(*pair), strict=True)
-        found = await decisions(default_server, pair[0], frames)
+        found = await decisions(cpu_server, pair[0], frames)
         print(pair[0], [each["score"] and round(each["score"], 2) for each in found])
         fired = {at for at, each in enumerate(found) if each["action"] == "response"}
         starts = [at for at in range(1, len(on)) if on[at] and not on[at - 1]]
@@ -54,7 +54,7 @@ async def test_events_are_announced_within_two_frames_and_few_others_fire(defaul
 
 
 @pytest.fixture(scope="module")
-def empty_square(default_server):
+def empty_square(cpu_server):
     """The decisions on an hour of an empty square, and on a distant figure who then comes."""
     with av.open(footage.OPENCV / "data/vtest.avi") as clip:
         pixels = [frame.to_ndarray(format="rgb24") for frame in clip.decode(video=0)][::20]
@@ -69,8 +69,8 @@ def empty_square(default_server):
             yield footage.filmed(scene.point(lambda v, light=light: v * light), rng, noise=6)
         yield footage.filmed(Image.fromarray(visited).point(lambda v: v * light), rng, noise=6)
 
-    *hour, last = asyncio.run(decisions(default_server, "Tell me if anyone comes by.", frames()))
-    default_server.wait_idle()
+    *hour, last = asyncio.run(decisions(cpu_server, "Tell me if anyone comes by.", frames()))
+    cpu_server.wait_idle()
     judged = [round(each["score"], 2) for each in hour if not each["unchanged"]]
     print(f"Judged {len(judged)} of {len(hour)} frames: {judged}; the figure: {last['score']:.2f}")
     return hour, last
@@ -136,3 +136,20 @@ async def test_a_watch_outlasts_its_server_and_does_not_tell_the_same_thing_agai
                 elif told.count("alert") == 2:
                     break
     assert told == ["alert", "server_lost", "server_back", "gone", "alert"]
+
+
+async def test_only_a_turn_about_an_alert_changes_the_watch(cpu_server):
+    standing = {
+        "Let me know if a dog comes in.": 1,
+        "Also shout when someone sits down.": 2,
+        "I need to stop eating so late.": 2,
+        "Stop looking out for cats.": 2,
+        "Forget about the dog.": 1,
+        "Stop watching.": 0,
+    }
+    async with calling(cpu_server) as call:
+        await call.update(watch={}, output_modalities=["text"])
+        for turn, count in standing.items():
+            await call.send("input_video_buffer.append", image=b64(encoded(photograph("rocket"))))
+            await call.ask(turn)
+            assert len(call.of("watch.requests")[-1]["requests"]) == count, turn

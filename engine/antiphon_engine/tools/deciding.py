@@ -39,8 +39,8 @@ _TASK = (
     "Write null for any argument that has not been given."
 )
 _TALK = (
-    "Talk with the user, when none of the other tools is wanted: "
-    "small talk, thanks, general questions, or a refusal."
+    "Answer the user yourself. Use this for general knowledge, facts, advice, small talk, thanks "
+    "or a refusal, and whenever no other tool gives what is asked for."
 )
 # A user who gives the last missing detail does not sound as if they want a tool, so a choice this
 # unlikely is still tried. It stands only if it completes what earlier turns began.
@@ -280,7 +280,7 @@ def _was_called(tool: Tool, messages: Sequence[PromptMessage]) -> bool:
 
 def _offer(toolbox: Toolbox) -> list[Tool]:
     """Return the tools, and last of all one that stands for using none."""
-    name = "talk"
+    name = "answer_directly"
     while any(tool.name == name for tool in toolbox.tools):
         name += "_only"
     return [*toolbox.tools, Tool(name, _TALK, '{"type": "object", "properties": {}}')]

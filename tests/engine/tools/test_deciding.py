@@ -75,7 +75,7 @@ async def reply(model, messages):
 
 
 async def test_the_decision_reads_the_instructions_and_the_dialogue_as_one_request():
-    model = Model(book=0.9, talk=0.1)
+    model = Model(book=0.9, answer_directly=0.1)
     said = dialogue("Friday.", "Who for?", "Ann.\nAssistant: Done.")
     assert await reply(model, said) == ("", [("book", BOOKING)])
     system, request = model.request
@@ -103,7 +103,7 @@ async def test_a_lookup_that_a_parameter_names_is_made_first_and_once():
 
 
 async def test_a_missing_argument_is_asked_for():
-    words, calls = await reply(Model(who=None, book=0.9, talk=0.1), dialogue("Friday."))
+    words, calls = await reply(Model(who=None, book=0.9, answer_directly=0.1), dialogue("Friday."))
     assert not calls and "still needs who" in words
 
 
@@ -112,15 +112,17 @@ async def test_a_missing_argument_is_asked_for():
     [(["Friday.", "Who for?", "Ann."], True), (["Hi.", "Hello.", "Ann is 40 on Friday."], False)],
 )
 async def test_an_unlikely_call_stands_only_if_it_completes_earlier_turns(turns, is_called):
-    _, calls = await reply(Model(book=0.1, talk=0.9), dialogue(*turns))
+    _, calls = await reply(Model(book=0.1, answer_directly=0.9), dialogue(*turns))
     assert bool(calls) == is_called
 
 
 async def test_a_lookup_is_made_on_a_fair_chance_and_an_action_is_not():
     asked = dialogue("Ann here. Anything on Friday?")
-    assert (await reply(Model(find=0.4, talk=0.6), asked))[1] == [("find", {"day": "Friday"})]
-    assert not (await reply(Model(find=0.2, talk=0.8), asked))[1]
-    assert not (await reply(Model(book=0.4, talk=0.6), asked))[1]
+    assert (await reply(Model(find=0.4, answer_directly=0.6), asked))[1] == [
+        ("find", {"day": "Friday"})
+    ]
+    assert not (await reply(Model(find=0.2, answer_directly=0.8), asked))[1]
+    assert not (await reply(Model(book=0.4, answer_directly=0.6), asked))[1]
 
 
 @pytest.mark.parametrize(
@@ -134,23 +136,25 @@ async def test_a_lookup_is_made_on_a_fair_chance_and_an_action_is_not():
 async def test_a_complete_call_goes_before_a_likelier_one_only_if_that_has_nothing(
     keys, chance, is_booked
 ):
-    model = Model(cancel=0.99 - chance, book=chance, talk=0.01)
+    model = Model(cancel=0.99 - chance, book=chance, answer_directly=0.01)
     tools = Toolbox((*TOOLS.tools, tool("cancel", *keys)))
     _, calls = await written(open_caller(model), tools, dialogue("Friday.", "Who for?", "Ann."))
     assert calls == [("book", BOOKING)] * is_booked
 
 
 async def test_an_action_waits_for_a_yes_where_the_instructions_say_so_and_a_lookup_does_not():
-    model = Model(must_confirm=True, book=0.9, talk=0.1)
+    model = Model(must_confirm=True, book=0.9, answer_directly=0.1)
     words, calls = await reply(model, dialogue("Ann, on Friday."))
     assert not calls and "whether to go ahead" in words
     assert (await reply(model, dialogue("Ann, on Friday.", "Ann?", "Yes.")))[1]
     assert not (await reply(model, dialogue("Ann, on Friday.", "Are you new?", "Yes.")))[1]
-    assert (await reply(Model(must_confirm=True, find=0.9, talk=0.1), dialogue("Friday?")))[1]
+    assert (
+        await reply(Model(must_confirm=True, find=0.9, answer_directly=0.1), dialogue("Friday?"))
+    )[1]
 
 
 async def test_calls_chain_and_a_second_yes_does_not_book_twice():
-    model = Model(book=0.99, find=0.001, talk=0.009)
+    model = Model(book=0.99, find=0.001, answer_directly=0.009)
     found = PromptMessage("assistant", [ToolUse("a", "find", '{"day": "Friday"}', "Free")])
     assert (await reply(model, [*dialogue("Ann, Friday."), found]))[1] == [("book", BOOKING)]
     done = [*dialogue("Ann, Friday."), BOOKED]
@@ -166,7 +170,7 @@ async def test_calls_chain_and_a_second_yes_does_not_book_twice():
 
 async def test_an_empty_result_is_told_as_one():
     found = PromptMessage("assistant", [ToolUse("a", "find", "{}", '{"slots": []}')])
-    caller = open_caller(Model(talk=1))
+    caller = open_caller(Model(answer_directly=1))
     assert "find. Result: slots: none" in caller.context([found], None)[0].parts[0]
 
 

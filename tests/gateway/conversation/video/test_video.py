@@ -249,3 +249,12 @@ def test_a_bad_interaction_is_refused_before_it_is_queued(interaction, cause):
     good = {"event_id": "e", "event": {"prompt": "A"}, "transition_chunks": 2.0}
     call.send("session.interaction", interaction=good)
     assert call.types() == ["video.start", "error", "session.interaction.queued"]
+
+
+def test_thanks_is_answered_by_a_model_that_knows_it_draws_and_steers_nothing():
+    call = Filmed()
+    call.start(follow_speech=True)
+    call.write("Thanks, that is lovely.")
+    call.send("response.create")
+    assert not call.of("output_video.steer.queued")
+    assert "draw" in str(call.last(link.Generate).request.context)
