@@ -32,7 +32,7 @@ async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(cpu
     async with calling(cpu_server) as call:
         await call.update(watch={})
         await call.stream(speech(CAT) + silence(0.7))
-        assert words_of(await call.response()) == "Okay, I'm watching."
+        assert "I'll watch once the camera is on" in words_of(await call.response())
         assert (await show(call, "rocket", 0))["action"] == "silence"
         assert (await show(call, "chelsea", 1))["action"] == "response"
         remark = await call.response()

@@ -102,14 +102,11 @@ async def test_a_second_antiphon_answers_a_hard_question_while_the_first_goes_on
             await call.update(watch={"query": "Tell me when you see a rocket."})
             await call.send("input_video_buffer.append", image=b64(encoded(photograph("chelsea"))))
             await call.until("watch.decision")
-            assert (
-                await call.ask("Explain in one sentence which animal this is.")
-                == "Let me look into that."
-            )
+            assert await call.ask("Why do cats purr? Be brief.") == "Let me look into that."
             await call.send("input_video_buffer.append", image=b64(encoded(photograph("chelsea"))))
             await call.until("watch.decision")
             ready = await call.until("watch.delegation")
-            assert ready["status"] == "ready" and "cat" in ready["digest"]
+            assert ready["status"] == "ready" and "purr" in ready["digest"]
             spoken = await call.response()
             assert words_of(spoken) == ready["digest"] and call.of("output_audio.delta")
 

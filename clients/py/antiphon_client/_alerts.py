@@ -78,16 +78,18 @@ async def _follow(
     texts = {each.id: each.query or each.question or "" for each in numbered(camera.requests)}
     given = ("url", "api_key", "fps", "threshold", "persona", "cooldown_ms")
     only = camera.requests[0] if len(camera.requests) == 1 else None
+    show = functools.partial(_show, console=console, label=label, names_request=len(texts) > 1)
     news = watch(
         camera.source,
         only if isinstance(only, str) else camera.requests,
         on_frame=folder.add_frame if folder else None,
+        on_requests=show,
         waits_for_source=bool(label),  # one of several cameras must not stop the others
         **{each: getattr(options, each) for each in given},
     )
     try:
         async for each in news:
-            _show(each, console, label, names_request=len(texts) > 1)
+            show(each)
             if folder and isinstance(each, server.WatchDecision):
                 folder.add_decision(each)
             if isinstance(each, Alert | Trouble):
@@ -128,7 +130,13 @@ def _record(news: Alert | Trouble, about: dict[str, str]) -> dict[str, Any]:
     return {"type": "alert", **record, **vars(news), "frame": frame}
 
 
-def _show(news: News, console: Console, label: str = "", *, names_request: bool = False) -> None:
+def _show(
+    news: News | server.WatchRequests,
+    console: Console,
+    label: str = "",
+    *,
+    names_request: bool = False,
+) -> None:
     def show(line: str, style: str) -> None:
         console.print(one_line(label + line), style=style)
 

@@ -36,7 +36,7 @@ class Trouble:
     message: str
 
 
-News = server.WatchRequests | server.WatchDecision | server.WatchDelegation | Alert | Trouble
+News = server.WatchDecision | server.WatchDelegation | Alert | Trouble
 Requests = Sequence[str | dict[str, Any] | WatchRequest]
 
 
@@ -58,6 +58,7 @@ async def watch(
     api_key: str | None = None,
     fps: float = 1.0,
     on_frame: Callable[[Frame], None] | None = None,
+    on_requests: Callable[[server.WatchRequests], None] | None = None,
     waits_for_source: bool = False,
     **settings: Any,
 ) -> AsyncGenerator[News]:
@@ -81,7 +82,7 @@ async def watch(
         while True:
             try:
                 async with connect(realtime_url(url, "intent=watch"), api_key=api_key) as session:
-                    watching = _Watching(session, present)
+                    watching = _Watching(session, present, on_requests)
                     await watching.begin(settings)
                     if server_lost:
                         yield Trouble("server_back", "The server is back.")
@@ -117,8 +118,14 @@ class _Refused(ConnectionFailed):
 class _Watching:
     """One session. `present` has the requests whose things have been told of, and are in view."""
 
-    def __init__(self, session: AsyncSession, present: set[str | None]) -> None:
+    def __init__(
+        self,
+        session: AsyncSession,
+        present: set[str | None],
+        on_requests: Callable[[server.WatchRequests], None] | None,
+    ) -> None:
         self._session, self._present, self._known = session, present, set(present)
+        self._on_requests = on_requests
         self._frames: deque[Frame] = deque(maxlen=16)  # an alert may come after the next is sent
         self._texts: dict[str, str] = {}
         self._due: set[str | None] = set()  # requests whose remarks are to come
@@ -159,7 +166,8 @@ class _Watching:
         match event:
             case server.WatchRequests():
                 self._texts |= {r.id: r.query or r.question or "" for r in event.requests}
-                return event
+                if self._on_requests:
+                    self._on_requests(event)
             case server.WatchDecision():
                 self._is_judged |= event.timestamp_ms == self._frames[-1].ms
                 if event.action != "silence":

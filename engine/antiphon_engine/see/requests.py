@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from antiphon_engine.interfaces import LanguageModel
+from antiphon_engine.interfaces import LanguageModel, Models
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.see.few_shot import FewShot
 from antiphon_engine.see.topic import Topic, TopicClassifier
@@ -91,6 +91,8 @@ RULES = FewShot(
         "Tell me if someone puts up a ladder": "present: Is there a ladder? Done",
         "The crane blocks my view, so say when it's clear": "gone: Is there a crane? Done",
         "The hens aren't allowed here, so say if one gets in": "present: Is there a hen? Done",
+        "The pony must stay here, so say if it strays from view": "gone: Is there a pony? Done",
+        "Somebody is bringing a cake, ping me once it's here": "present: Is there a cake? Done",
         "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
     },
 )
@@ -103,6 +105,8 @@ _RULE = (
 )
 # Words that come as a request are most likely one, so any other reading must be this sure.
 _SURE, _SURELY_UNSEEN = 0.7, 0.5
+# A tiny model takes these for things to look for, though no yes or no can answer them.
+_OPEN_QUESTION = re.compile(r"\s*(what|which|whose|who|where|why|how)\b[^.?]*\?\s*", re.IGNORECASE)
 _SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
 _WORK: dict[str, link.DelegatedWork | None] = {
@@ -148,9 +152,9 @@ _STEERS = FewShot(
 
 
 async def interpret(
-    asked: link.Interpret, model: LanguageModel, topics: TopicClassifier, control: JobControl
+    asked: link.Interpret, models: Models, topics: TopicClassifier, control: JobControl
 ) -> link.Interpreted:
-    read = link.Interpreted(asked.session, asked.job, "talk")
+    model, read = models.language, link.Interpreted(asked.session, asked.job, "talk")
     words, is_turn = asked.text[-limits.REQUEST_CHARS :], asked.kind == "turn"
     if asked.kind == "steer":
         kind, _ = await _STEERS.choose(model.open(), words, ["a subject", "chat"], control)
@@ -164,7 +168,9 @@ async def interpret(
         kind, chance = await KINDS.choose(model.open(), words, _INTENTS, control)
         read.intent, line = _INTENTS.get(kind or "", "unclear"), ""
         is_sure = chance >= (_SURELY_UNSEEN if read.intent == "unseen" else _SURE)
-        if kind == _THING or not is_sure:
+        if models.is_tiny and _OPEN_QUESTION.fullmatch(words):
+            read.intent = "past" if read.intent == "past" and is_sure else "talk"
+        elif kind == _THING or not is_sure:
             line, _ = await RULES.finish(model.open(), words, _RULE, control)
             read.intent, read.rule = "watch" if line else "unclear", _parsed(line)
         if is_turn and line.endswith(" instead") and len(asked.standing) == 1:

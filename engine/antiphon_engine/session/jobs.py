@@ -189,9 +189,7 @@ class JobDispatcher:
 
     def _interpret(self, command: link.Interpret) -> None:
         async def run(control: JobControl) -> None:
-            self._table.report(
-                await interpret(command, self._models.language, self._topics, control)
-            )
+            self._table.report(await interpret(command, self._models, self._topics, control))
 
         deadline = time.monotonic() if command.kind in ("turn", "steer") else None
         self._table.track(command.job, self._tasks.start(run, deadline))
