@@ -178,8 +178,9 @@ async def interpret(
         elif is_turn and (read.intent == "stop" or line.endswith(" instead")):
             read.ends = await _ended(words, asked.standing, model, control)
     if read.intent == "talk" and asked.may_delegate:
-        work, _ = await _TASKS.choose(model.open(), words, _WORK, control)
-        read.work = _WORK.get(work or "")
+        work, chance = await _TASKS.choose(model.open(), words, _WORK, control)
+        # A model that doubts it can answer leaves that to the stronger one.
+        read.work = _WORK.get(work or "") or ("chat" if work and chance < _SURE else None)
     return read
 
 

@@ -59,6 +59,7 @@ TOPICS = FewShot(
         "Explain how a rainbow forms.": "something else",
         "any letters delivered?": "what happened",
         "So nobody touched it all day?": "what happened",
+        "When did you notice the ladder?": "what happened",
         "Sure, go on.": "something else",
     },
 )
