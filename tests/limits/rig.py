@@ -15,7 +15,7 @@ from websockets.uri import parse_uri
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.realtime.registry import CallRegistry
-from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
+from antiphon_gateway.realtime.routes.websocket import WebSocketRoutes
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol

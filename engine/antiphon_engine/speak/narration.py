@@ -8,7 +8,7 @@ from antiphon_engine.speak.phrases import has_speech, speakable, written_out
 from antiphon_engine.text import codes, scripts
 
 
-class Utterance(NamedTuple):
+class ReadPhrase(NamedTuple):
     written: str  # for the transcript
     spoken: str  # empty if there is nothing to say
     voice: Voice
@@ -32,11 +32,11 @@ class Narrator:
             self._voice.language and scripts.is_unreadable(speakable(text), [*self._voices])
         )
 
-    def read(self, phrase: str) -> list[Utterance]:
+    def read(self, phrase: str) -> list[ReadPhrase]:
         """Returns utterances whose written texts, joined, are exactly the phrase."""
         plain = speakable(phrase)
         if not self._voice.language:
-            return [Utterance(phrase, plain, self._voice)]
+            return [ReadPhrase(phrase, plain, self._voice)]
         utterances, runs = [], scripts.runs(plain, [*self._voices])
         for (text, language), following in zip(runs, [*runs[1:], None], strict=True):
             # The phrase still has its markup, so the next run is found by its first character.
@@ -44,6 +44,6 @@ class Narrator:
             written = phrase if end < 0 else phrase[:end]
             phrase, voice = phrase[len(written) :], self._voices[language]
             words = written_out(text, language, voice.region, self._earlier)
-            utterances.append(Utterance(written, words if has_speech(text) else "", voice))
+            utterances.append(ReadPhrase(written, words if has_speech(text) else "", voice))
             self._earlier = f"{self._earlier} {text}".strip()[-codes.CONTEXT_CHARS :]
         return utterances

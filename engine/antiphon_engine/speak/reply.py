@@ -22,7 +22,7 @@ from antiphon_engine.media.pcm import Resampler, to_bytes
 from antiphon_engine.scheduling.scheduler import JobControl, SessionTasks
 from antiphon_engine.speak.captions import Captions
 from antiphon_engine.speak.fences import FenceSplitter, Passage
-from antiphon_engine.speak.narration import Narrator, Utterance
+from antiphon_engine.speak.narration import Narrator, ReadPhrase
 from antiphon_engine.speak.phrases import PhraseSplitter
 from antiphon_engine.speak.prose import ListFilter
 from antiphon_engine.tools.caller import ToolCaller
@@ -171,7 +171,7 @@ class ReplyStream:
         return self._runs_dry is not None and self._runs_dry - time.monotonic() < _HURRY_SECONDS
 
     async def _speak(
-        self, utterance: Utterance, speech: link.Speech, resampler: Resampler, control: JobControl
+        self, utterance: ReadPhrase, speech: link.Speech, resampler: Resampler, control: JobControl
     ) -> None:
         self._reach(2)
         unannounced, words, voice = utterance

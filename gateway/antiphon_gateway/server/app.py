@@ -20,11 +20,11 @@ from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.conversation.state.settings import Defaults
 from antiphon_gateway.engines.pool import TALKER, EnginePool
 from antiphon_gateway.options import ServerOptions, WatchOptions
-from antiphon_gateway.realtime.call_routes import call_routes
 from antiphon_gateway.realtime.registry import CallRegistry
-from antiphon_gateway.realtime.secret_routes import secret_routes
+from antiphon_gateway.realtime.routes.calls import call_routes
+from antiphon_gateway.realtime.routes.secrets import secret_routes
+from antiphon_gateway.realtime.routes.websocket import WebSocketRoutes
 from antiphon_gateway.realtime.webrtc_workers import Workers
-from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
 from antiphon_gateway.runtime.admission import GracefulShutdown, Quota
 from antiphon_gateway.runtime.agents import load_agents
 from antiphon_gateway.runtime.delegation import DelegationClient

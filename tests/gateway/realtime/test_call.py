@@ -8,8 +8,8 @@ import pytest
 from antiphon_gateway.conversation.state.policy import Policy
 from antiphon_gateway.options import WatchOptions
 from antiphon_gateway.realtime.registry import CallRegistry
+from antiphon_gateway.realtime.routes.websocket import WebSocketRoutes
 from antiphon_gateway.realtime.websocket import EXTENSION
-from antiphon_gateway.realtime.websocket_routes import WebSocketRoutes
 from antiphon_gateway.runtime.admission import Quota
 from antiphon_gateway.runtime.driver import Services
 from antiphon_gateway.web.auth import Credentials

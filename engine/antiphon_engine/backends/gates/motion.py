@@ -37,7 +37,7 @@ _SETTLED_SECONDS = 20.0  # after which it is part of the background
 
 
 @dataclass(frozen=True)
-class Answer:
+class ScoredView:
     score: float
     place: Box
     picture: Picture  # of that place
@@ -49,7 +49,7 @@ class _Look:
     scene: SceneSignature
     frame: Picture
     seconds: float
-    answers: dict[Question, Answer]
+    answers: dict[Question, ScoredView]
     foreground: _Mask | None = None
 
     def shows(self, question: Question, margin: float = 0.0) -> bool:
@@ -67,7 +67,7 @@ class MotionTracker:
 
     async def judge(
         self, frame: Picture, questions: Sequence[Question], seconds: float, ask: _Ask
-    ) -> dict[Question, Answer]:
+    ) -> dict[Question, ScoredView]:
         now, self.is_provisional = _Look(SceneSignature(frame.image), frame, seconds, {}), False
         known = [each for each in questions if self._last and each in self._last.answers]
         look = await self._follow(now, known, ask) if known else now
@@ -112,7 +112,9 @@ class MotionTracker:
 
 async def _look(look: _Look, box: Box, questions: list[Question], ask: _Ask) -> _Look:
     picture, bias = cropped(look.frame, box), 1.0 if box == _WHOLE else _CLOSE_UP_BIAS
-    found = {q: Answer(await ask(picture, q, bias), box, picture, look.seconds) for q in questions}
+    found = {
+        q: ScoredView(await ask(picture, q, bias), box, picture, look.seconds) for q in questions
+    }
     return replace(look, answers=look.answers | found)
 
 

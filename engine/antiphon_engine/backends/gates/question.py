@@ -6,7 +6,7 @@ from functools import partial
 
 from PIL import Image
 
-from antiphon_engine.backends.gates.motion import Answer, MotionTracker, cropped
+from antiphon_engine.backends.gates.motion import MotionTracker, ScoredView, cropped
 from antiphon_engine.interfaces import (
     DESCRIBE,
     NO,
@@ -79,7 +79,7 @@ class _QuestionSession:
         control: JobControl,
     ) -> None:
         """Add each question's score. Those about one region share an encoding of it."""
-        found: dict[Question, Answer] = {}
+        found: dict[Question, ScoredView] = {}
         for region, tracker in self._trackers.items():
             view, asked = frame, [each for each in scores if each.region == region]
             if region:

@@ -30,13 +30,13 @@ class Speakers(Voices):
         if not ids:
             raise ValueError("its talker_config names no speaker")
         names = sorted(ids, key=lambda name: name != _DEFAULT)
-        super().__init__({name.lower(): Speaker(model, sampler, ids[name]) for name in names})
+        super().__init__({name.lower(): OmniSpeaker(model, sampler, ids[name]) for name in names})
 
     def choose(self, name: str, language: str | None) -> Voice:
         return super().choose(name.lower(), language)
 
 
-class Speaker:
+class OmniSpeaker:
     rate = 24_000
     language = "en"  # each speaks all the checkpoint's languages; this is only the likeliest
     region = ""

@@ -9,7 +9,7 @@ class Details(Struct):
     n_ctx: int | None = None  # llama.cpp's
 
 
-class Card(Struct):
+class ServedModel(Struct):
     id: str
     max_model_len: int | None = None  # vLLM's
     meta: Details | None = None
@@ -22,7 +22,7 @@ class Card(Struct):
 
 
 class Cards(Struct):
-    data: list[Card] | None = None
+    data: list[ServedModel] | None = None
 
 
 class Function(Struct):

@@ -50,7 +50,7 @@ class FunctionBody(Struct):
     arguments: Text = "{}"
 
 
-class ToolCall(Struct):
+class ChatToolCall(Struct):
     id: _Name
     function: FunctionBody
 
@@ -62,7 +62,7 @@ class AudioReference(Struct):
 class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Text | list[Part] | None = None
-    tool_calls: Annotated[list[ToolCall], Meta(max_length=limits.TOOLS)] | None = None
+    tool_calls: Annotated[list[ChatToolCall], Meta(max_length=limits.TOOLS)] | None = None
     tool_call_id: _Name | None = None
     audio: AudioReference | None = None
     name: _Name | None = None

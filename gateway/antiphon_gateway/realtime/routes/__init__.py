@@ -1,0 +1,1 @@
+"""The routes that open, join and end calls, and that make their secrets."""
