@@ -29,6 +29,12 @@ class Remark(Notice):
     request_id: str | None = None
 
     @property
+    def cause(self) -> str | None:
+        """The question that fired, with its answer. A checkpoint's own gate asks none."""
+        entry = self.entries[-1]
+        return entry.text + entry.opening.rstrip(",") if entry.opening else None
+
+    @property
     def metadata(self) -> dict[str, str]:
         told: dict[str, str] = {"antiphon_watch": self.trigger}
         if self.frame:
@@ -43,9 +49,8 @@ class Remark(Notice):
 def _without_model(remark: Remark) -> Remark:
     """Gives a remark set words, since the gate will not fire again while the thing lasts."""
     if (entry := remark.entries[-1]).script is None:
-        answer = entry.opening.replace(",", ".")
         happened = "What you asked me to watch for has happened."
-        entry.script = entry.text + answer if answer else happened
+        entry.script = f"{remark.cause}." if remark.cause else happened
     entry.frame, remark.frame = None, remark.frame and dataclasses.replace(remark.frame, picture="")
     return remark
 

@@ -298,9 +298,7 @@ class Watcher:
             asked = self._alerts.request_text if by_gate else remark.entries[-1].text
             self._scene_memory.file(asked, seconds, text)
             if by_gate:
-                entry = remark.entries[-1]
-                cause = entry.text + entry.opening.rstrip(",") if entry.opening else text
-                self._scene_memory.add_remark(seconds, text, cause)
+                self._scene_memory.add_remark(seconds, text, remark.cause or text)
 
     def _delegation_reported(self, question: str, outcome: DelegationOutcome) -> None:
         if not outcome.error:
