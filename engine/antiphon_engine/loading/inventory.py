@@ -14,7 +14,7 @@ from antiphon_engine.loading.plan import ModelPlan, ModelRole, PlannedModel, is_
 
 
 @dataclass(frozen=True)
-class ModelOnDisk:
+class InventoryEntry:
     role: ModelRole
     name: str
     runs: str
@@ -23,25 +23,25 @@ class ModelOnDisk:
     fault: str = ""
 
 
-def inventory(plan: ModelPlan) -> list[ModelOnDisk]:
+def inventory(plan: ModelPlan) -> list[InventoryEntry]:
     """Call this with the hub offline, or it would download what is not here."""
     return [_entry(plan, model) for model in plan.models]
 
 
-def _entry(plan: ModelPlan, model: PlannedModel) -> ModelOnDisk:
+def _entry(plan: ModelPlan, model: PlannedModel) -> InventoryEntry:
     role, name = model.role, model.name
     if model.backend == "remote":
-        return ModelOnDisk(role, name or "its first", "another server", "not asked")
+        return InventoryEntry(role, name or "its first", "another server", "not asked")
     try:
         place = fetch(model, with_code=False)
     except Exception as error:  # each library has errors of its own for a file that is not here
         runs = _runs(plan, model, None)
         is_named = name.count("/") <= 1 and not name.startswith((".", "/", "~"))
         if is_named and not name.endswith((".onnx", ".bin")) and type(error) is not ValueError:
-            return ModelOnDisk(role, name, runs, "not downloaded", needs_download=True)
+            return InventoryEntry(role, name, runs, "not downloaded", needs_download=True)
         fault = f"The {role} '{name}' cannot load: {cause_of(error, name)}."
-        return ModelOnDisk(role, name, runs, "not found", fault=fault)
-    return ModelOnDisk(role, name, _runs(plan, model, Path(str(place))), "on disk")
+        return InventoryEntry(role, name, runs, "not found", fault=fault)
+    return InventoryEntry(role, name, _runs(plan, model, Path(str(place))), "on disk")
 
 
 def _runs(plan: ModelPlan, model: PlannedModel, place: Path | None) -> str:

@@ -13,7 +13,7 @@ from antiphon_engine.backends.remote.chat_api import ChatApi
 from antiphon_engine.backends.remote.findings import report, warn_of_shutdown
 from antiphon_engine.backends.remote.ollama import Ollama
 from antiphon_engine.backends.remote.probes import REFUSED, Prober
-from antiphon_engine.backends.remote.shapes import Cards, ServedModel, Transcription, VoiceList
+from antiphon_engine.backends.remote.shapes import Cards, ModelCard, Transcription, VoiceList
 from antiphon_engine.backends.remote.speech import RemoteTranscriber, RemoteVoice
 from antiphon_engine.backends.remote.upstream import Upstream, UpstreamError
 from antiphon_engine.backends.tts.voices import Voices
@@ -93,7 +93,7 @@ def connect_transcriber(options: ModelOptions) -> RemoteTranscriber:
     upstream = _upstream(options, "transcription server", "asr")
     silence = Segment(np.zeros(HEARING_RATE, np.float32))
 
-    def tried(card: ServedModel, response_format: str) -> RemoteTranscriber:
+    def tried(card: ModelCard, response_format: str) -> RemoteTranscriber:
         transcriber = RemoteTranscriber(upstream, card.id, response_format)
         data = upstream.ask("POST", transcriber.route, **transcriber.request(silence))
         if upstream.decoded(data, Transcription).languages is not None:
@@ -101,7 +101,7 @@ def connect_transcriber(options: ModelOptions) -> RemoteTranscriber:
         warn_of_shutdown(card, "Name another with --asr.")
         return transcriber
 
-    def in_any_format(card: ServedModel) -> RemoteTranscriber:
+    def in_any_format(card: ModelCard) -> RemoteTranscriber:
         return _first_taken(["verbose_json", "json"], lambda each: tried(card, each))
 
     with upstream.starting():
@@ -140,7 +140,7 @@ def _upstream(options: ModelOptions, name: str, prefix: str) -> Upstream:
     return Upstream(name, f"--{prefix}-url", url, key, options.remote_timeout)
 
 
-def _cards(upstream: Upstream, *, is_needed: bool) -> list[ServedModel]:
+def _cards(upstream: Upstream, *, is_needed: bool) -> list[ModelCard]:
     """Return the server's models, or none if it keeps no list."""
     try:
         return upstream.decoded(upstream.wait_for("/models"), Cards).data or []
@@ -151,13 +151,11 @@ def _cards(upstream: Upstream, *, is_needed: bool) -> list[ServedModel]:
         return []
 
 
-def _model_card(
-    options: ModelOptions, cards: list[ServedModel], *, for_vision: bool
-) -> ServedModel:
+def _model_card(options: ModelOptions, cards: list[ModelCard], *, for_vision: bool) -> ModelCard:
     if card := next((each for each in cards if each.id == options.model), None):
         return card
     if options.model:
-        return ServedModel(options.model)  # it may be an alias; the server will say
+        return ModelCard(options.model)  # it may be an alias; the server will say
     others = f"embed|rerank|{_LISTENERS}|{_TALKERS}"
     chats = [each for each in cards if not re.search(others, each.id, re.IGNORECASE)] or cards
     url, flag = ("--vision-url", "--vision-model") if for_vision else ("--remote-url", "--model")
@@ -170,16 +168,16 @@ def _model_card(
 
 def _speech_cards(
     upstream: Upstream, named: str | None, pattern: str, usual: Sequence[str]
-) -> list[ServedModel]:
+) -> list[ModelCard]:
     """Return the model to use, or the `usual` names to try if the server lists none like it."""
     cards = _cards(upstream, is_needed=not named)
     if named:
-        return [next((each for each in cards if each.id == named), ServedModel(named))]
+        return [next((each for each in cards if each.id == named), ModelCard(named))]
     like = [each for each in cards if re.search(pattern, each.id, re.IGNORECASE)]
     like = [each for each in like if not re.search(_SPECIAL_PURPOSE, each.id)] or like
     if like:  # the first of those that will be served for longest
         return [max(like, key=lambda each: each.shutdown_date or "9999")]
-    return cards if len(cards) == 1 else list(map(ServedModel, usual))
+    return cards if len(cards) == 1 else list(map(ModelCard, usual))
 
 
 def _first_taken(
@@ -194,7 +192,7 @@ def _first_taken(
     return attempt(choices[-1])
 
 
-def _sampler_names(card: ServedModel, window: int | None) -> dict[str, str]:
+def _sampler_names(card: ModelCard, window: int | None) -> dict[str, str]:
     names = {name: name for name in EXTENSIONS} if window else {}
     is_llama_cpp = card.meta is not None
     return names | {"repetition_penalty": "repeat_penalty"} if is_llama_cpp else names

@@ -5,7 +5,7 @@ import logging
 from antiphon_engine.backends.remote.chat import RemoteModel
 from antiphon_engine.backends.remote.ollama import Ollama
 from antiphon_engine.backends.remote.probes import Thinking
-from antiphon_engine.backends.remote.shapes import ServedModel
+from antiphon_engine.backends.remote.shapes import ModelCard
 from antiphon_protocol.process.printable import one_line
 
 _log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _REMEDIES: dict[str, dict[str | None, str]] = {
 
 def report(
     model: RemoteModel,
-    card: ServedModel,
+    card: ModelCard,
     thinking: Thinking,
     *,
     must_see: bool,
@@ -78,7 +78,7 @@ def report(
         warn("parallel", f"writes one reply at a time, so calls take turns, and {admitted}")
 
 
-def warn_of_shutdown(card: ServedModel, remedy: str) -> None:
+def warn_of_shutdown(card: ModelCard, remedy: str) -> None:
     if card.shutdown_date:
         name, date = one_line(card.id), one_line(card.shutdown_date)
         _log.warning("The server says that %s shuts down on %s. %s", name, date, remedy)

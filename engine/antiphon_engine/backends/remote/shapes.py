@@ -9,7 +9,7 @@ class Details(Struct):
     n_ctx: int | None = None  # llama.cpp's
 
 
-class ServedModel(Struct):
+class ModelCard(Struct):
     id: str
     max_model_len: int | None = None  # vLLM's
     meta: Details | None = None
@@ -22,7 +22,7 @@ class ServedModel(Struct):
 
 
 class Cards(Struct):
-    data: list[ServedModel] | None = None
+    data: list[ModelCard] | None = None
 
 
 class Function(Struct):
