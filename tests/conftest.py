@@ -55,6 +55,16 @@ async def scheduler():
     scheduler.stop()
 
 
+@pytest.fixture(scope="module")
+def cpu_server():
+    """The preset that users get."""
+    from tests.support.servers import running
+
+    with running("serve", "--port=0", "--preset=cpu") as server:
+        yield server.wait_ready()
+        assert "Traceback" not in server.errors(), server.errors()
+
+
 @pytest.fixture(scope="session")
 def joyvl(tmp_path_factory):
     from tests.support import stand_ins

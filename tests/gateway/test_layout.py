@@ -15,7 +15,6 @@ def test_no_folder_has_more_than_15_modules():
 
 def test_no_public_class_name_is_defined_twice():
     source = "".join(each.read_text(encoding="utf-8") for each in MODULES)
-    ((name, count),) = Counter(re.findall(r"^class ([A-Z]\w*)", source, re.MULTILINE)).most_common(
-        1
-    )
+    names = Counter(re.findall(r"^class ([A-Z]\w*)", source, re.MULTILINE))
+    ((name, count),) = names.most_common(1)
     assert count == 1, name

@@ -2,16 +2,14 @@
 
 import pytest
 
-from tests.support.servers import antiphon, running
+from tests.support.servers import antiphon
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def server():
-    with running("serve", "--port=0", "--preset=cpu") as server:
-        yield server.wait_ready()
-        assert "Traceback" not in server.errors(), server.errors()
+def server(cpu_server):
+    return cpu_server
 
 
 def passes(server, script, *cases):

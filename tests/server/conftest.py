@@ -18,12 +18,6 @@ def default_server(app):
         assert "Traceback" not in server.errors(), server.errors()
 
 
-@pytest.fixture(scope="module")
-def cpu_server():
-    with running("serve", "--port=0", "--preset=cpu") as server:
-        yield server.wait_ready()
-
-
 @pytest.fixture
 def server(default_server):
     """`antiphon serve` with the small preset. Each test must leave nothing behind in it."""

@@ -28,11 +28,16 @@ async def show(call, name, second, rng=random.Random(0)):  # noqa: B008
 
 
 @pytest.mark.slow
-async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(cpu_server):
-    async with calling(cpu_server) as call:
+@pytest.mark.parametrize("reads_notes_out", [True, False], ids=["small", "cpu"])
+async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(
+    request, reads_notes_out
+):
+    server = request.getfixturevalue("server" if reads_notes_out else "cpu_server")
+    async with calling(server) as call:
         await call.update(watch={})
         await call.stream(speech(CAT) + silence(0.7))
-        assert "I'll watch once the camera is on" in words_of(await call.response())
+        promise = "Okay. I have no picture yet, so I'll watch once the camera is on."
+        assert words_of(await call.response()) == promise
         assert (await show(call, "rocket", 0))["action"] == "silence"
         assert (await show(call, "chelsea", 1))["action"] == "response"
         remark = await call.response()
@@ -47,8 +52,12 @@ async def test_asked_aloud_it_speaks_up_once_and_recalls_it_300_frames_later(cpu
         assert sum(not each["unchanged"] for each in later) == 2
         told = await call.ask("What happened earlier?")
         assert "cat" in told
-        assert "1 second" in await call.ask("When did the cat come?")
-        assert "3 seconds" in await call.ask("When did you see the coffee?")
+        if reads_notes_out:
+            assert "At 1 second" in told
+            assert (await call.ask("Did you see any coffee?")).startswith("At 3 seconds: ")
+        else:
+            assert "1 second" in await call.ask("When did the cat come?")
+            assert "3 seconds" in await call.ask("When did you see the coffee?")
         summaries = call.of("watch.memory")[-1]["mid_term_summaries"]
         assert len(summaries) == 3 and "coffee" in summaries[0]["summary_text"]
 

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from tests.stock.clients import call
-from tests.support.servers import running
 
 pytestmark = pytest.mark.slow
 
@@ -13,11 +12,9 @@ SUM, FOUR = "What is two plus two?", re.compile(r"\b(4|four)\b", re.IGNORECASE)
 
 
 @pytest.fixture(scope="module")
-def default_server():
-    """The preset that users get. With no instruction to be brief, the small one may never stop."""
-    with running("serve", "--port=0", "--preset=cpu") as server:
-        yield server.wait_ready()
-        assert "Traceback" not in server.errors(), server.errors()
+def default_server(cpu_server):
+    """With no instruction to be brief, the small preset may never stop."""
+    return cpu_server
 
 
 @pytest.fixture(params=["agents_python", "agents_js", "livekit", "pipecat"])
