@@ -35,6 +35,8 @@ from antiphon_studies.soak_gateway import outlive_gateways
 
 _KILL_SECONDS, _SETTLING_SECONDS, _SCENARIO_SECONDS = 240, 300, 240
 _MOST_GROWTH = 1.05
+# The default budgets take most of the run to fill, and a leak would hide in that growth.
+_SMALL_BUDGETS = ("--history-tokens=1024", "--prefix-cache-mib=32")
 _GAUGES = ("calls", "requests", "waiting_sessions", "tasks", "engine_tasks", "webrtc_peers")
 
 
@@ -43,8 +45,8 @@ def run(flags: list[str]) -> None:
     parser.add_argument("--minutes", type=float, default=30)
     given, flags = parser.parse_known_args(flags)
     with tempfile.TemporaryDirectory() as folder:
-        recording = [f"--records={folder}", "--record-audio"]
-        with solo.serving(["--engines=2", "--max-sessions=16", *recording, *flags]) as (_, own):
+        flags = [f"--records={folder}", "--record-audio", *_SMALL_BUDGETS, *flags]
+        with solo.serving(["--engines=2", "--max-sessions=16", *flags]) as (_, own):
             if faults := asyncio.run(_Soak(own, Path(folder), 60 * given.minutes).run()):
                 raise CommandError("\n".join(faults))
 

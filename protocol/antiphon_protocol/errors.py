@@ -106,12 +106,19 @@ def refuse_given(body: object, names: Iterable[str], cause: str) -> None:
 
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$\.?([^`]*)`$")
 _FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`$", re.DOTALL)
+_FORMS: dict[str, str] = {}  # msgspec's message for a pattern, and ours
+
+
+def form(pattern: str, words: str) -> msgspec.Meta:
+    """Constrain a string to a pattern, which `explain` then gives in words."""
+    _FORMS[f"Expected `str` matching regex {pattern!r}"] = f"Expected {words}"
+    return msgspec.Meta(pattern=pattern)
 
 
 def explain(error: msgspec.ValidationError, root: str = "") -> RequestError:
     """Restate a msgspec error with the protocol's code and the field's full path."""
     cause, *location = _LOCATION.split(str(error))
-    path = [root, *location]
+    cause, path = _FORMS.get(cause, cause), [root, *location]
     code = ErrorCode.INVALID_VALUE
     if field := _FIELD.match(cause):
         path.append(field[2][:100])

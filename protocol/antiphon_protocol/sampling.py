@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from antiphon_protocol import limits
-from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.errors import ErrorCode, RequestError, form
 
 Prompt = Annotated[str, Meta(max_length=limits.PROMPT_CHARS)]
 Side = Annotated[int, Meta(ge=limits.SHORTEST_SIDE, le=limits.LONGEST_SIDE)]
@@ -26,7 +26,12 @@ class Lora(Struct):
 class Sampling(Struct, kw_only=True, omit_defaults=True):
     """Null leaves a field to the pipeline. One that a pipeline does not take has no effect."""
 
-    size: Annotated[str, Meta(pattern=r"\A(auto|[0-9]{1,6}[xX][0-9]{1,6})\Z")] | None = None
+    size: (
+        Annotated[
+            str, form(r"\A(auto|[0-9]{1,6}[xX][0-9]{1,6})\Z", "auto, or a size such as 640x384")
+        ]
+        | None
+    ) = None
     width: Side | None = None
     height: Side | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None

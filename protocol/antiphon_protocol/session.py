@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from antiphon_protocol import limits
 from antiphon_protocol.audio import AudioFormat
+from antiphon_protocol.errors import form
 
 DEFAULT_INSTRUCTIONS = (
     "You are Antiphon, a friendly assistant. You are talking with the user. "
@@ -16,8 +17,11 @@ DEFAULT_INSTRUCTIONS = (
 Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS)]
 Modalities = Annotated[list[Literal["audio", "text"]], Meta(min_length=1, max_length=1)]
 MaxTokens = Annotated[int, Meta(ge=1, le=limits.OUTPUT_TOKENS)] | Literal["inf"]
-ToolName = Annotated[str, Meta(pattern=r"\A[\w.:/-]{1,128}\Z")]
-ServerLabel = Annotated[str, Meta(pattern=r"\A[\w-]{1,64}\Z")]
+ToolName = Annotated[
+    str,
+    form(r"\A[\w.:/-]{1,128}\Z", "a name with no spaces, of 1 to 128 letters, digits and _.:/-"),
+]
+ServerLabel = Annotated[str, form(r"\A[\w-]{1,64}\Z", "1 to 64 letters, digits, _ and -")]
 Eagerness = Literal["auto", "low", "medium", "high"]
 Persona = Literal["default", "silent", "talkative"]
 Metadata = Annotated[

@@ -25,7 +25,7 @@ from tests.support.servers import (
 def test_a_port_in_use_is_one_sentence():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert_one_sentence(antiphon("serve", "--port", port), str(port), "in use")
+        assert_one_sentence(antiphon("serve", "--port", port), str(port), "in use", "--port")
 
 
 @pytest.mark.parametrize(
@@ -156,4 +156,13 @@ async def test_a_keyless_server_refuses_foreign_pages_and_names(tmp_path):
         assert await refusal(server, origin="http://elsewhere.invalid") == 403
         assert await refusal(server, origin="http://localhost:5173") is None
         assert await refusal(server, origin=server.http) is None
+        assert "serve its folder" in server.get("/v1/models", headers={"Origin": "null"}).text
+        assert "admits no page" not in server.errors()
         assert server.get("/v1/models", headers={"Host": "elsewhere.invalid"}).status_code == 403
+
+
+def test_an_origin_that_no_page_can_have_is_named_at_the_start(tmp_path):
+    engine, origins = f"--engine=ipc://{tmp_path}/e", ["localhost:5173", "http://a/index.html"]
+    with running("gateway", "--port=0", engine, "--allow-origin", *origins) as server:
+        assert server.get("/health").is_success
+        assert all(f"{origin} admits no page" in server.errors() for origin in origins)

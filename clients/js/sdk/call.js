@@ -1,7 +1,7 @@
 /** @import * as Api from '../types/index.js' */
 import { openCamera } from './camera.js'
 import { Connection } from './connection.js'
-import { AntiphonError } from './errors.js'
+import { AntiphonError, namingDevice, warnOfUnknown } from './errors.js'
 import { newId } from './frames.js'
 import { openMicrophone } from './microphone.js'
 import { RATE } from './pcm.js'
@@ -12,11 +12,13 @@ import { Tools } from './tools.js'
 import { Videos } from './videos.js'
 import { WebRtc } from './webrtc.js'
 
+const OPTIONS = 'url secret settings transport iceServers speaker audioContext WebSocket'.split(' ')
+
 /** @implements {Api.Call} */
 export class Call {
   /** @type {Api.Settings} */ settings = {}
   /** @type {Speaker | RemoteSpeaker | undefined} */ speaker
-  /** @type {Set<(event: Api.AnyEvent) => void>} */ #listeners = new Set()
+  /** @type {Map<(event: Api.AnyEvent) => void, string>} */ #listeners = new Map()
   /** @type {(() => void)[]} */ #cleanUps = []
   /** @type {AudioContext | undefined} */ #context
   /** @type {Playback | undefined} */ #playback
@@ -31,6 +33,7 @@ export class Call {
 
   /** @param {Api.ConnectOptions} options */
   constructor(options) {
+    warnOfUnknown('connect', options, OPTIONS)
     this.#context = options.audioContext
     this.#tools.declared = options.settings?.tools
     const { transport = 'websocket', speaker: plays = 'AudioContext' in globalThis } = options
@@ -63,7 +66,7 @@ export class Call {
     const filtered = (event) => {
       if (type === '*' || type === event.type) listener(/** @type {never} */ (event))
     }
-    this.#listeners.add(filtered)
+    this.#listeners.set(filtered, type)
     return () => void this.#listeners.delete(filtered)
   }
 
@@ -151,7 +154,7 @@ export class Call {
     const muteChanged = (/** @type {Api.Microphone} */ microphone) => {
       if (this.#microphone === microphone) this.#webRtc?.mute(microphone.muted)
     }
-    const microphone = await this.#device(() =>
+    const microphone = await this.#device('microphone', () =>
       openMicrophone(this.#audio(), options, send, stopped, muteChanged),
     )
     // A change of device must not undo a mute, even one that came while the device was opening.
@@ -169,7 +172,7 @@ export class Call {
     const isBehind = () => this.#connection.isBehind
     // Or the model would take the last frame for what is still in view.
     const stopped = () => this.state === 'closed' || this.send({ type: 'input_video_buffer.clear' })
-    const camera = await this.#device(() =>
+    const camera = await this.#device(options.source === 'screen' ? 'screen' : 'camera', () =>
       openCamera(options, isBehind, (jpeg) => this.appendFrame(jpeg), stopped),
     )
     this.#camera?.stop()
@@ -203,12 +206,12 @@ export class Call {
 
   /**
    * The call may close while the user is being asked for the device.
-   * @template {{ stop(): void }} Device @param {() => Promise<Device>} open
+   * @template {{ stop(): void }} Device @param {string} name @param {() => Promise<Device>} open
    */
-  async #device(open) {
+  async #device(name, open) {
     if (this.#isClosed()) throw this.#closing
     const device = await open().catch((error) => {
-      throw this.#isClosed() ? this.#closing : error
+      throw this.#isClosed() ? this.#closing : namingDevice(name, error)
     })
     if (!this.#isClosed()) return device
     device.stop()
@@ -270,7 +273,9 @@ export class Call {
 
   /** @param {Api.AnyEvent} event */
   #emit(event) {
-    for (const listener of [...this.#listeners]) {
+    const isUnheard = event.type === 'error' && ![...this.#listeners.values()].includes('error')
+    if (isUnheard) console.error(`Antiphon: ${event.error.message}`)
+    for (const listener of [...this.#listeners.keys()]) {
       try {
         listener(event)
       } catch (error) {

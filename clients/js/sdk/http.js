@@ -44,7 +44,9 @@ async function request(url, key, body) {
   }).catch(() => undefined)
   const answer = await response?.json().catch(() => undefined)
   if (answer && response?.ok) return answer
-  const { code = 'unreachable', message = `No Antiphon answers at ${url.origin}.` } =
-    answer?.error ?? {}
+  const {
+    code = 'unreachable',
+    message = `No Antiphon answers at ${url}. Start it, or give a url with http://.`,
+  } = answer?.error ?? {}
   throw new AntiphonError(code, message)
 }

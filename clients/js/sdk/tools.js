@@ -1,4 +1,5 @@
 /** @import { AnyEvent, Call, Item, Settings, ToolOptions } from '../types/index.js' */
+import { warnOfUnknown } from './errors.js'
 import { newId } from './frames.js'
 
 const LONGEST_OUTPUT = 65_536
@@ -28,7 +29,14 @@ export class Tools {
   }
 
   /** @param {(input: unknown) => unknown} run @param {ToolOptions} options */
-  add(run, { name = run.name, description, parameters }) {
+  add(run, options) {
+    if (typeof run !== 'function')
+      throw new TypeError('addTool takes a function, then its options.')
+    warnOfUnknown('addTool', options, ['name', 'description', 'parameters'])
+    const { name = run.name, description, parameters } = options
+    if (parameters && !['type', 'properties'].some((key) => key in Object(parameters))) {
+      console.warn(`${name}: parameters is a JSON Schema, with type and properties.`)
+    }
     this.#tools.set(name, run)
     const others = (this.declared ?? this.#call.settings.tools ?? []).filter((t) => t.name !== name)
     this.#call.update({ tools: [...others, { type: 'function', name, description, parameters }] })
@@ -69,7 +77,10 @@ export class Tools {
         wantsAnswer = !(returned instanceof NoFollowUp)
         return text
       })
-      .catch((error) => JSON.stringify({ error: String(error) }))
+      .catch((error) => {
+        console.error(`The tool ${item.name} failed:`, error)
+        return JSON.stringify({ error: String(error) })
+      })
       .then((text) => {
         // Half a surrogate pair is not text that a server can read.
         const output = text.slice(0, LONGEST_OUTPUT).replace(/\p{Cs}/gu, '')

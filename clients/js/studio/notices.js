@@ -1,3 +1,4 @@
+import { namingDevice } from '../sdk/errors.js'
 import { button, byId, make } from './dom.js'
 
 /**
@@ -24,9 +25,6 @@ export function whyNoDevice(device, error) {
   if (error.code === 'insecure_origin') {
     return `This page is not on a secure origin, so the browser gives it no ${device}. Open it on localhost, or start the server with --lan.`
   }
-  if (error.name === 'NotAllowedError') {
-    return `The ${device} was refused. Allow it in this site's settings, and try again.`
-  }
-  if (error.name === 'NotFoundError') return `No ${device} was found.`
+  if (/NotAllowed|NotFound/.test(error.name)) return namingDevice(device, error).message
   return `The ${device} could not be opened: ${error.message}`
 }

@@ -98,6 +98,7 @@ test('tools report results and failures, and the answer waits its turn', async (
     sockets: [socket],
   } = await opened(context)
   call.on('error', assert.fail)
+  const logged = context.mock.method(console, 'error', () => {}).mock
   call.addTool(async ({ a }) => ({ twice: 2 * a }), { name: 'twice' })
   call.addTool(function broken() {
     throw new RangeError('no')
@@ -107,6 +108,7 @@ test('tools report results and failures, and the answer waits its turn', async (
   await turn()
   const outputs = socket.sent.flatMap(({ item }) => item?.output ?? []).sort()
   assert.deepEqual(outputs, ['{"error":"RangeError: no"}', '{"twice":4}'])
+  assert.equal(logged.calls[0].arguments.join(' '), 'The tool broken failed: RangeError: no')
   const { event_id } = socket.sent.at(-1)
   socket.say('error', { error: { event_id, code: 'conversation_already_has_active_response' } })
   socket.say('response.done', done())
@@ -147,4 +149,24 @@ test('a bad secret is named but not shown', async () => {
   const WebSocket = () => assert.fail('opened')
   const call = connect({ url: 'http://127.0.0.1:1', WebSocket, secret: async () => '<html> ek_1' })
   await assert.rejects(call.ready, { code: 'invalid_api_key', message: /^(?!.*ek_1)/ })
+})
+
+test("a newcomer's slips are each named on the console", async (context) => {
+  const lines = []
+  for (const level of ['warn', 'error'])
+    context.mock.method(console, level, (line) => lines.push(line))
+  const { call, sockets } = await opened(context, { instructions: 'Be brief.' })
+  assert.match(lines.pop(), /connect has no option "instructions".*settings/)
+  call.addTool(() => {}, { name: 'book', params: {} })
+  assert.match(lines.pop(), /"params".*parameters/)
+  call.addTool(() => {}, { name: 'book', parameters: { days: 'number' } })
+  assert.match(lines.pop(), /book: parameters is a JSON Schema/)
+  assert.throws(() => call.addTool({ name: 'book', handler() {} }), /takes a function/)
+  sockets[0].say('error', { error: { message: 'Refused.' } })
+  assert.equal(lines.pop(), 'Antiphon: Refused.')
+
+  call.on('error', () => {})
+  sockets[0].say('error', { error: { message: 'Refused.' } })
+  call.addTool(() => {}, { name: 'book', parameters: { type: 'object' } })
+  assert.deepEqual(lines, [])
 })

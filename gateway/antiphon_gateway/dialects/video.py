@@ -15,7 +15,7 @@ from antiphon_gateway.parsing import Json, converted
 from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
-from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.errors import ErrorCode, RequestError, form
 from antiphon_protocol.sampling import Fps, Prompt, Sampling, filled, require_words
 from antiphon_protocol.session import Session
 
@@ -38,7 +38,9 @@ class _Start(Sampling, kw_only=True):
     format: Literal["m4s"] = "m4s"
     fps: Fps = 24
     num_frames: Annotated[int, Meta(ge=1, le=limits.VIDEO_FRAMES)] | None = None
-    seconds: Annotated[str, Meta(pattern=r"\A[1-9][0-9]{0,4}\Z")] | None = None
+    seconds: (
+        Annotated[str, form(r"\A[1-9][0-9]{0,4}\Z", "a whole number, from 1 to 99999")] | None
+    ) = None
     quality: Literal["high", "lossless"] | None = None
     image_reference: _Reference | None = None
     realtime: bool | None = None

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import errno
 import gc
 import logging
 import os
+import re
 import secrets
 import signal
 import socket
@@ -28,11 +30,13 @@ from antiphon_gateway.runtime.admission import GracefulShutdown
 from antiphon_gateway.server import lan
 from antiphon_gateway.server.app import create_app
 from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
-from antiphon_gateway.web.auth import is_loopback
+from antiphon_gateway.web.auth import allowed_origins, is_loopback
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
 from antiphon_protocol.process import logs, open_files
 from antiphon_protocol.process.options import LogOptions
+
+_log = logging.getLogger(__name__)
 
 
 def run(options: ServerOptions, watch: WatchOptions, log: LogOptions, source: Source) -> None:
@@ -41,6 +45,13 @@ def run(options: ServerOptions, watch: WatchOptions, log: LogOptions, source: So
     host = "127.0.0.1" if options.lan else options.host
     if not (is_loopback(host) or options.keys or options.no_auth):
         raise CommandError(f"Listening on {host} needs --api-key, or --no-auth to admit anyone.")
+    for origin in allowed_origins(options):
+        if not re.fullmatch(r"\*|null|[\w+.-]+://[^/?#*]+", origin):
+            _log.warning(
+                "--allow-origin %s admits no page: give a scheme, a host and a port alone, "
+                "as in http://localhost:5173",
+                origin,
+            )
     with contextlib.ExitStack() as stack:
         port, on_lan = stack.enter_context(_listen(host, options.port)), None
         if options.lan:  # HTTPS is on the same port of another address
@@ -69,6 +80,8 @@ def _listen(host: str, port: int) -> Iterator[_Port]:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
+        if error.errno == errno.EADDRINUSE:
+            cause += "; stop what is using it, or pass another --port"
         raise CommandError(f"Cannot listen on {host} port {port}: {cause.lower()}.") from None
     # Accepted sockets inherit this. Without it a small event can wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -109,6 +109,8 @@ class AuthMiddleware:
         if not origin or is_own or self._origins & {origin, "*"}:
             return None
         message = f"Pages from this origin are refused; admit it with --allow-origin {origin[:200]}"
+        if origin == "null":  # any site can make a frame with this origin, so it is not suggested
+            message = "A page that is opened as a file is refused; serve its folder over HTTP."
         refusal = http_refusal(403, ErrorCode.FORBIDDEN_ORIGIN, message)
         refusal.headers["Access-Control-Allow-Origin"] = "*"  # so that the page can read it
         return refusal

@@ -175,3 +175,19 @@ def test_empty_frames_use_credit_too(monkeypatch):
     for _ in range(20):
         call.send("input_video_buffer.append", image="")
     assert len(call.all(link.Show)) == 10
+
+
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        ({"instrutions": "x"}, "Did you mean session.instructions?"),
+        ({"voice": "alloy"}, "Did you mean session.audio.output.voice?"),
+        ({"audio": {"speed": 1}}, "Did you mean session.audio.output.speed?"),
+        ({"extra": {}}, "There is no such field."),
+        ({"tools": [{"name": "book a table"}]}, "letters, digits and _.:/-."),
+    ],
+)
+def test_a_slip_in_the_settings_says_what_to_write(fields, ending):
+    call = Script()
+    call.update(**fields)
+    assert call.one("error")["error"]["message"].endswith(ending)

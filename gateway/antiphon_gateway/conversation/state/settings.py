@@ -1,5 +1,7 @@
 """Applies `session.update` and a response's overrides."""
 
+import difflib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +53,7 @@ def updated(session: Session, patch: dict[str, Any], root: str = "session") -> S
         result = msgspec.convert(fields, Session)
         size = len(msgspec.json.encode(result))
     except msgspec.ValidationError as error:
-        raise explain(error, root) from None
+        raise _with_suggestion(explain(error, root)) from None
     if size > limits.OTHER_EVENT_BYTES:
         message = f"The settings would take {size} bytes; the limit is {limits.OTHER_EVENT_BYTES}."
         raise RequestError(ErrorCode.TOO_LARGE, message, root)
@@ -60,6 +62,25 @@ def updated(session: Session, patch: dict[str, Any], root: str = "session") -> S
     if result.type == "transcription":
         _imply_for_transcription(result, session, patch)
     return result
+
+
+def _with_suggestion(error: RequestError) -> RequestError:
+    """Names the field that a misspelt or misplaced one is most like."""
+    if error.code != ErrorCode.UNKNOWN_PARAMETER or not error.param:
+        return error
+    root, name = error.param.partition(".")[0], error.param.rpartition(".")[2]
+    paths = dict(_paths(msgspec.to_builtins(new_session()), root))
+    if not (near := difflib.get_close_matches(name, paths, n=1, cutoff=0.8)):
+        return error
+    return RequestError(error.code, f"{error} Did you mean {paths[near[0]]}?", error.param)
+
+
+def _paths(fields: dict[str, Any], parent: str) -> Iterator[tuple[str, str]]:
+    """Yields each field's name and path, a level's own after those within them."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _paths(value, f"{parent}.{name}")
+    yield from ((name, f"{parent}.{name}") for name in fields if name != "extras")
 
 
 def for_response(session: Session, options: ResponseOptions) -> Session:
