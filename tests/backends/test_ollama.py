@@ -71,7 +71,7 @@ def test_an_engine_admits_few_calls_to_a_server_with_one_slot():
     with ollama(OLLAMA_NUM_PARALLEL="1") as server:
         remote = ["--remote-url", server.url, "--model", server.create("plain", SMALL, CHATML)]
         with running("serve", "--port", 0, *remote, *SMALL_SPEECH) as antiphon:
-            assert [*antiphon.wait_ready().metric("antiphon_engine_capacity").values()] == [4]
+            assert [*antiphon.wait_ready().metric("antiphon_engine_room").values()] == [4]
 
 
 def test_a_model_whose_template_has_no_tools_is_found_out(server, caplog):

@@ -227,6 +227,10 @@ async def test_the_gate_scores_by_log_probabilities(call, upstream):
     await call.update(watch={"query": CAT}, **TEXT)
     (request,) = (await call.until("watch.requests"))["requests"]
     assert request["question"] == "Is there a cat in this image?"
+    reading = upstream.bodies()[-1]
+    *_, example, answer, last = reading["messages"]
+    assert (example["role"], answer["role"], reading["temperature"]) == ("user", "assistant", 0)
+    assert answer["content"].endswith("Done") and CAT in last["content"]
     low = await show(call, "rocket", 0)
     upstream.answer = lambda _, body: None if body.get("stream") else scored(Yes=0.6, No=0.2)
     high = await show(call, "chelsea", 1)

@@ -41,6 +41,9 @@ async def test_another_model_writes_the_notes_and_only_the_first_takes_the_tempe
             async with calling(server.wait_ready()) as call:
                 await call.ask("Hi.")
                 assert main.bodies()[-1]["temperature"] == 0.8
+                main.next_answers(
+                    says("something to look for"), says("present: Is there a dog? Done")
+                )
                 await call.update(watch={"query": "Tell me if you see a dog."})
                 for name in ("chelsea", "coffee"):
                     await call.send(

@@ -32,7 +32,7 @@ window.AudioWorkletNode = class extends AudioWorkletNode {
 
 @pytest.fixture(scope="module")
 def server():
-    with running("serve", "--port=0", env=PARROT) as server:
+    with running("serve", "--port=0", env=PARROT | {"PARROT_VOICE": "macaw"}) as server:
         yield server.wait_ready()
 
 
@@ -47,9 +47,8 @@ async def sent_while_capturing(page):
 
 
 async def change_the_voice(page, relay):
-    page.on("dialog", lambda dialog: dialog.accept())
-    await (await setting(page, re.compile("^Voice"))).select_option("ash")
-    await expect(page.locator(".turn")).to_have_count(0)
+    async with page.expect_websocket():  # a session keeps its voice, so a new one begins
+        await (await setting(page, re.compile("^Voice"))).select_option("macaw")
 
 
 async def change_the_turns(page, relay):

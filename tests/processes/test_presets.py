@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import transformers
 
+from antiphon_protocol.process.options import TURN_MODEL, TURN_TEXT_MODEL
 from antiphon_protocol.process.presets import PRESETS
 from tests.processes.test_start_and_stop import assert_one_sentence
 from tests.support import checkpoints, pipelines
@@ -38,7 +40,19 @@ def folders(tmp_path_factory):
         PRESETS["80gb"].model: sharded,
         PRESETS["24gb"].asr: random_models.whisper(new("whisper")),
         KOKORO: tone_voices(new("voices"), VOLUMES),
+        TURN_TEXT_MODEL: checkpoints.checkpoint(new("text"), "llama"),
+        "pipecat-ai/smart-turn-v3": turn_model(new("turns")),
     }
+
+
+def turn_model(folder):
+    graph = """<ir_version: 10, opset_import: ["": 18]>
+        ends (float[1, 80, 800] input_features) => (float[1, 1, 1] chance) {
+            mean = ReduceMean(input_features)
+            chance = Sigmoid(mean)
+        }"""
+    onnx.save(onnx.parser.parse_model(graph), folder / f"{TURN_MODEL}.onnx")
+    return folder
 
 
 @pytest.mark.parametrize("device", DEVICES)

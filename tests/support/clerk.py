@@ -22,7 +22,7 @@ def load_all(options, scheduler):
 
 
 class Clerk(Parrot):
-    takes_tools = True
+    takes_tools = takes_temperature = True
 
     def __init__(self, scheduler):
         super().__init__(scheduler)

@@ -72,7 +72,8 @@ class Parrot:
         self._scheduler = scheduler
 
     def models(self):
-        return Models(LoudnessDetector(), self, self, Voices({"parrot": self}), self)
+        second = {name: Parrot(self._scheduler)} if (name := os.getenv("PARROT_VOICE")) else {}
+        return Models(LoudnessDetector(), self, self, Voices({"parrot": self, **second}), self)
 
     def open(self):
         assert not os.path.exists(os.environ.get("PARROT_FAULT", "")), "It was told to fail."
@@ -90,8 +91,8 @@ class Parrot:
         if decode_options and decode_options.opening and str(first).startswith(tuple(_ENDS)):
             yield Token(finished(first, decode_options.opening.splitlines()[-1]))
             return
-        if "Write only the end of the last line." in (task := str(messages[-1].parts[-1])):
-            yield Token(finished(task, task.splitlines()[-1]))
+        if str(first).startswith(tuple(_ENDS)):  # the examples come as turns
+            yield Token(finished(first, str(messages[-1].parts[-1])))
             return
         parts = [part for each in messages if each.role == "user" for part in each.parts]
         said = [part if isinstance(part, str) else "picture" for part in parts] or [""]

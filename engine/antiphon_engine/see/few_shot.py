@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from antiphon_engine.interfaces import Chat, DecodeOptions, PromptMessage, Token, generate_text
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools.served import CallingChat
-from antiphon_protocol.decoding import GREEDY
+from antiphon_protocol.decoding import GREEDY, MODELS_OWN
 
 _MOST_TOKENS = 96
 
@@ -49,16 +49,15 @@ class FewShot:
         is_enough: Callable[[str], bool] = lambda _: False,
     ) -> tuple[str, float]:
         """Return the answer and its chance. `form` is a regular expression for the answer."""
-        lines = self._primer + self._line(words)
-        # A remote server can neither go on from given words nor keep to a form.
         if isinstance(chat, CallingChat):
-            task = f"{self.heading} Write only the end of the last line.\n\n{lines}"
+            decoding = GREEDY if chat.takes_temperature else MODELS_OWN
             reply = await generate_text(
-                chat, [PromptMessage("user", [task])], _MOST_TOKENS, control
+                chat, self._as_turns(words), _MOST_TOKENS, control, DecodeOptions(decoding=decoding)
             )
             end = reply.rpartition(f'"{self.link}')[2]
             found = re.search(form, end) or re.search(form, end.lower())
             return found[0] if found else "", 1.0
+        lines = self._primer + self._line(words)
         options = DecodeOptions((), lines, f"start: / ({form})\\n/", GREEDY)
         text, chance = "", 1.0
         async with aclosing(chat.generate(self._asked, _MOST_TOKENS, control, options)) as outputs:
@@ -68,6 +67,17 @@ class FewShot:
                     if text.strip() and is_enough(text.strip()):
                         break
         return text.strip(), chance
+
+    def _as_turns(self, words: str) -> list[PromptMessage]:
+        """A remote server can neither go on from given words nor keep to a form.
+
+        A small model follows its own earlier turns, where it would not follow an instruction.
+        """
+        asked = [*map(self._line, [*self.examples, words])]
+        turns = [PromptMessage("user", [f"{self.heading}\n\n{asked[0]}"])]
+        for answer, line in zip(self.examples.values(), asked[1:], strict=True):
+            turns += [PromptMessage("assistant", [answer]), PromptMessage("user", [line])]
+        return turns
 
     @property
     def _asked(self) -> list[PromptMessage]:
