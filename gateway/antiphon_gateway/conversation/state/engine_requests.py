@@ -113,7 +113,8 @@ def _cut_reply(entry: Entry, *, is_last: bool) -> list[link.ContextMessage]:
     if not (rest := text[len(whole) :].strip()):
         return kept
     then = "" if is_last else " Leave that, and answer only what follows."
-    note = link.Note(f'[You began to say "{rest}", and the user cut in.{then}]')
+    # In brackets, it has a tiny model open its own reply with a remark like it.
+    note = link.Note(f'You began to say "{rest}", and the user cut in.{then}')
     return [*kept, link.ContextMessage("user", (note,))]
 
 
