@@ -154,3 +154,18 @@ async def test_only_a_turn_about_an_alert_changes_the_watch(cpu_server):
             await call.send("input_video_buffer.append", image=b64(encoded(photograph("rocket"))))
             await call.ask(turn)
             assert len(call.of("watch.requests")[-1]["requests"]) == count, turn
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("Say when the light is on", "watch.requests"),
+        ("Alert me if the stove is on", "watch.requests"),
+        ("Tell me when the phone rings", "error"),
+        ("Let me know if you smell smoke", "error"),
+    ],
+)
+async def test_only_what_cannot_be_seen_is_refused(cpu_server, query, answer):
+    async with calling(cpu_server) as call:
+        await call.send("session.update", session={"watch": {"query": query}})
+        assert await call.until(answer)

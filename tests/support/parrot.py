@@ -39,7 +39,7 @@ _STOPS = ("Stop watching", "Never mind")
 _ENDS = {
     "People send": {
         _STOPS: "no more alerts",
-        ("rings",): "listening or smelling",
+        ("rings",): "a sound or a smell",
         ("?",): "information",
         ("",): "something to look for",
     },

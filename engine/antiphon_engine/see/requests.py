@@ -9,14 +9,14 @@ from antiphon_engine.see.few_shot import FewShot
 from antiphon_engine.see.topic import Topic, TopicClassifier
 from antiphon_protocol import limits, link
 
-_THING = "something to look for"
+_THING, _UNSEEN = "something to look for", "a sound or a smell"
 _INTENTS: dict[str, link.Intent] = {
     _THING: "watch",
     "any change at all": "watch",
     "no more alerts": "stop",
     "what happened before": "past",
     "information": "talk",
-    "listening or smelling": "unseen",
+    _UNSEEN: "unseen",
     "gibberish": "unclear",
 }
 KINDS = FewShot(
@@ -27,7 +27,7 @@ KINDS = FewShot(
         "What colour is the car?": "information",
         "Is anyone at the gate?": _THING,
         "Describe what happens": "any change at all",
-        "Alert me when you hear the phone ring": "listening or smelling",
+        "Alert me when you hear the phone ring": _UNSEEN,
         "red truck": _THING,
         "Okay, stop watching": "no more alerts",
         "Has the post come yet?": _THING,
@@ -40,16 +40,17 @@ KINDS = FewShot(
         "asdf the the": "gibberish",
         "ping me when the pot boils over": _THING,
         "Keep an eye on the garden and tell me if anything changes": "any change at all",
-        "Let me know if it smells of gas": "listening or smelling",
+        "Let me know if it smells of gas": _UNSEEN,
         "do you see any ducks": _THING,
         "Don't alert me about the cat any more": "no more alerts",
         "Which bird is that?": "information",
         "Forget the fox, I don't want to miss the deer": _THING,
         "Tell me if anyone walks past.": _THING,
-        "Let me know when the radio goes quiet": "listening or smelling",
+        "Let me know when the radio goes quiet": _UNSEEN,
         "steam or sparks, tell me at once": _THING,
+        "Say if the porch lantern is glowing": _THING,
         "I'd like, um, a bleep for any noisy lorries": _THING,
-        "say when the siren sounds": "listening or smelling",
+        "say when the siren sounds": _UNSEEN,
         "Give me a running commentary": "any change at all",
     },
 )
