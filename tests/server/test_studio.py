@@ -50,9 +50,7 @@ async def test_a_newcomer_talks_interrupts_and_gets_an_alert(server, tmp_path):
         await expect(yours.last).to_contain_text("France")
         await expect(its.last).to_contain_text("Paris")
         await expect(page.locator("#waits li")).to_have_count(2)
-        await expect(
-            page.get_by_role("img", name=re.compile("Transcribe .*Speak")).first
-        ).to_be_visible()
+        await expect(page.locator("#legend")).to_contain_text(re.compile("Transcribe .*Speak"))
 
         await write(page, "Say OK.")
         await (await setting(page, "Instructions")).fill("Be brief.")

@@ -53,7 +53,8 @@ async def reply_after(page, words):
 
 
 async def test_a_page_holds_a_spoken_turn_an_interruption_and_a_tool_call():
-    with site() as origin, running("serve", "--port=0", f"--allow-origin={origin.url}") as server:
+    serve = ["serve", "--port=0", "--preset=cpu"]  # the models that users get
+    with site() as origin, running(*serve, f"--allow-origin={origin.url}") as server:
         secret = mint(server.wait_ready())
         async with visiting(origin.url, *FLAGS, script=PROBES) as page:
             await connected(page, server, secret)
