@@ -20,7 +20,7 @@ from tests.support.upstream import upstream
 
 pytestmark = pytest.mark.slow
 needs_opencv = pytest.mark.skipif(not footage.OPENCV.exists(), reason="needs Debian's opencv-doc")
-misses_its_floor = pytest.mark.xfail(reason="35 of its 40 events are announced", strict=True)
+misses_its_floor = pytest.mark.xfail(reason="too few of its events are announced", strict=True)
 
 
 async def decisions(server, request, frames):
