@@ -11,6 +11,7 @@ import numpy as np
 
 from antiphon_engine.interfaces import FunctionCall, PromptRead, Sound, Token
 from antiphon_engine.scheduling.pauses import resumed
+from antiphon_protocol.decoding import GREEDY
 from antiphon_protocol.link import ToolUse
 from tests.support.parrot import PARROT, Painter, Parrot
 
@@ -22,7 +23,7 @@ def load_all(options, scheduler):
 
 
 class Clerk(Parrot):
-    takes_tools = takes_temperature = True
+    takes_tools, greedy_if_allowed = True, GREEDY
 
     def __init__(self, scheduler):
         super().__init__(scheduler)

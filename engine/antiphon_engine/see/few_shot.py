@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from antiphon_engine.interfaces import Chat, DecodeOptions, PromptMessage, Token, generate_text
 from antiphon_engine.scheduling.scheduler import JobControl
 from antiphon_engine.tools.served import CallingChat
-from antiphon_protocol.decoding import GREEDY, MODELS_OWN
+from antiphon_protocol.decoding import GREEDY
 
 _MOST_TOKENS = 96
 
@@ -50,10 +50,8 @@ class FewShot:
     ) -> tuple[str, float]:
         """Return the answer and its chance. `form` is a regular expression for the answer."""
         if isinstance(chat, CallingChat):
-            decoding = GREEDY if chat.takes_temperature else MODELS_OWN
-            reply = await generate_text(
-                chat, self._as_turns(words), _MOST_TOKENS, control, DecodeOptions(decoding=decoding)
-            )
+            options = DecodeOptions(decoding=chat.greedy_if_allowed)
+            reply = await generate_text(chat, self._as_turns(words), _MOST_TOKENS, control, options)
             end = reply.rpartition(f'"{self.link}')[2]
             found = re.search(form, end) or re.search(form, end.lower())
             return found[0] if found else "", 1.0

@@ -28,7 +28,9 @@ class CallingChat(Chat, Protocol):
     """A calling chat parses calls itself. The only grammar that it follows is a `JsonGrammar`."""
 
     takes_tools: bool  # or else its server refused them at start-up
-    takes_temperature: bool
+
+    @property
+    def greedy_if_allowed(self) -> Decoding: ...
 
     def call(
         self,

@@ -61,6 +61,10 @@ class RemoteModel:
     call_syntax: CallSyntax | None = None
     backend = "remote"
 
+    @property
+    def greedy_if_allowed(self) -> Decoding:
+        return GREEDY if self.takes_temperature else MODELS_OWN
+
     def open(self) -> "RemoteModel":
         return self
 
@@ -127,7 +131,7 @@ class RemoteModel:
             logprobs = (await self._first_token(messages, LOGPROBS, control)).first_logprobs
             if (chance := _chance(logprobs, yes, no)) is not None:
                 return chance
-        decode_options = DecodeOptions(decoding=GREEDY if self.takes_temperature else MODELS_OWN)
+        decode_options = DecodeOptions(decoding=self.greedy_if_allowed)
         text = await generate_text(self, messages, _VERDICT_TOKENS, control, decode_options)
         return float(text.lstrip("*\"' ").startswith(tuple(each.strip() for each in yes)))
 
