@@ -134,6 +134,32 @@ async def test_an_mcp_call_waits_until_the_client_has_the_snapshot_that_holds_it
         await call.send("session.close")
 
 
+@pytest.mark.parametrize("knows_of_it", [True, False])
+async def test_a_response_that_was_asked_for_is_told_of_once_wherever_the_kill_falls(
+    gateway, server, knows_of_it
+):
+    async with calling(server, "?snapshots=1", additional_headers=server.auth) as call:
+        request, _ = await snapshot_of(call)
+        for _ in range(80):  # so that snapshots are past their rate
+            await call.write("Hello.")
+        await call.send("response.create", response={"output_modalities": ["text"]})
+        created = await call.until("response.created")
+        seen = (created if knows_of_it else call.events[-2])["server_event_seq"]
+        request |= {
+            "snapshot": call.of("session.snapshot")[-1]["data"],
+            "last_received_server_event_seq": seen,
+        }
+        await call.send("session.close")
+    with gateway() as second:
+        async with calling(second, "?resume=1", additional_headers=server.auth) as call:
+            await call.send("session.resume", **request)
+            assert (await call.until("session.resumed"))["client_event_count"] == 82
+            await call.update(instructions="Go on.")
+            told = [each["response"] for each in call.events if "response" in each]
+            expected = [(created["response"]["id"], each) for each in ("in_progress", "failed")]
+            assert [(r["id"], r["status"]) for r in told] == ([] if knows_of_it else expected)
+
+
 async def test_a_snapshot_serves_only_its_own_call_and_key_and_not_after_a_hangup(gateway, server):
     secret, strangers = mint(server, prompt={"id": "desk"}), mint(server)
     async with (

@@ -38,6 +38,7 @@ from antiphon_protocol import client_events as client
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
 from antiphon_protocol.errors import ErrorCode, RequestError
+from antiphon_protocol.items import Response
 
 _UNCOUNTED = {kind.__struct_config__.tag for kind in typing.get_args(client.ConnectionEvent)}
 _TOOL_CALLS = server.ArgumentsDone | server.McpCallBegan
@@ -113,6 +114,8 @@ class Call(Driver):
         self._prepare(transport)
         if self._recorder:
             self._recorder.restored()
+        for output in snapshot.untold(request):
+            self._send(output)
         self.resume(transport, request, is_restored=True)
         self.is_call = need.is_call
         self._join(need, is_call=need.is_call)
@@ -262,6 +265,8 @@ class Call(Driver):
             else:
                 event = self._rate.checked(event, self._last_input)
                 event = self._lock.screen(event) if self._lock else event
+                if self.snapshots and isinstance(event, client.ResponseCreate):
+                    self.snapshots.is_response_asked = True
                 self._pass_in(event, len(message) // len(events))
 
     def _give(self, event: events.Input, size: int) -> None:
@@ -321,13 +326,12 @@ class Call(Driver):
             sideband.show(outputs)
         if self._transport:
             self._transport.flush()  # in case the client is sent none of them
-        if self.snapshots and self._journal:
-            self.snapshots.see(outputs)
-            # A client that knows of a call has a snapshot with it, and so never causes it again.
-            if any(isinstance(output, _TOOL_CALLS) for output in outputs):
-                self._send_snapshot(outputs)
-                self.snapshots.await_event(self._journal.last)
-                self.snapshots.is_stale = True
+        # A client that knows of a call has a snapshot with it, and so never causes it again.
+        snapshots = self.snapshots
+        if snapshots and self._journal and any(isinstance(each, _TOOL_CALLS) for each in outputs):
+            self._send_snapshot(outputs)
+            snapshots.await_event(self._journal.last)
+            snapshots.is_stale = True
 
     async def _run(self, request: Delegation | McpRequest) -> None:
         if self.snapshots and isinstance(request, McpRequest) and request.tool:
@@ -338,6 +342,12 @@ class Call(Driver):
         if isinstance(output, CallOver):
             self._set_timer("over", 0, lambda: self.hang_up("agent"))
         shown = None if is_sidebands(output) else self._lock.show(output) if self._lock else output
+        if self.snapshots and self._journal:
+            self.snapshots.see(output)
+            if isinstance(shown, server.ResponseCreated) and self.snapshots.precedes_response(
+                is_settled=self._conversation.is_settled
+            ):
+                self._send_snapshot([], shown.response)
         if shown is None:
             return
         if self._transport and self._transport.player:
@@ -391,8 +401,8 @@ class Call(Driver):
         delay = _RECORD_SECONDS if self._recorder.is_waiting else None
         self._set_timer("record", delay, self._write_record)
 
-    def _send_snapshot(self, unsent: list[Output]) -> None:
-        assert self.snapshots
+    def _send_snapshot(self, unsent: list[Output], begun: Response | None = None) -> None:
+        assert self.snapshots and self._journal
         snapshot = Snapshot(
             self.id,
             time.time(),
@@ -403,6 +413,8 @@ class Call(Driver):
             self._terms.minted,
             self._lock.state_after(unsent) if self._lock else None,
             self._conversation.state(),
+            self._journal.last,
+            begun,
         )
         for event in self.snapshots.events(snapshot):
             self._send(event)

@@ -5,11 +5,13 @@ matched the instructions.
 """
 
 import asyncio
+import math
 import time
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from antiphon_gateway.conversation.snapshot import ConversationState
 from antiphon_gateway.conversation.state.outbox import Output
@@ -19,6 +21,8 @@ from antiphon_gateway.realtime.transport import TransportName
 from antiphon_gateway.web.client_secrets import SecretStore
 from antiphon_protocol import limits
 from antiphon_protocol import server_events as server
+from antiphon_protocol.client_events import SessionResume
+from antiphon_protocol.items import Response
 from antiphon_protocol.token_bucket import TokenBucket
 
 _PURPOSE = b"snapshot 1"  # with the version of the layout
@@ -26,6 +30,8 @@ _PART_CHARS = 60_000  # so that each event fits any data channel
 _REFRESH_SECONDS = limits.SNAPSHOT_SECONDS / 4
 # They are sent at once while they are few or small. Each costs its size, and this much more.
 _BYTES_A_SECOND, _BURST_BYTES, _OVERHEAD_BYTES = 128 * 1024, 512 * 1024, 8 * 1024
+_MOST_DEBT_SECONDS = 4.0  # of that rate, for one that goes ahead of a response
+_LOST = {"type": "server_error", "code": "server_error", "message": "The server was restarted."}
 _CHANGES = (
     server.SessionUpdated
     | server.ItemDone
@@ -50,6 +56,17 @@ class Snapshot(Struct):
     minted: Json | None
     lock: LockState | None
     conversation: ConversationState
+    server_event_seq: int  # of the event before it
+    begun: Response | None  # whose `response.created` is the event after it
+
+    def untold(self, request: SessionResume) -> list[Output]:
+        """Reports a response that the client asked for, and would otherwise wait for in vain."""
+        last = self.server_event_seq + math.ceil(len(request.snapshot or "") / _PART_CHARS)
+        if self.begun is None or request.last_received_server_event_seq > last:
+            return []
+        details = {"type": "failed", "error": _LOST}
+        failed = replace(self.begun, status="failed", status_details=details)
+        return [server.ResponseCreated(self.begun), server.ResponseDone(failed)]
 
 
 def unsealed(secrets: SecretStore, owner: int, text: str) -> Snapshot | None:
@@ -70,6 +87,7 @@ class Snapshots:
         self._secrets, self._owner = secrets, owner
         self._bytes = TokenBucket(_BYTES_A_SECOND, _BURST_BYTES)
         self.is_stale = True
+        self.is_response_asked = False
         self._sealed_at = time.monotonic()
         self.saved_count = self._quiet_count = 0
         self._awaited_event = 0
@@ -78,8 +96,16 @@ class Snapshots:
         )  # the client has the one that the latest tool call is in
         self.acknowledged.set()
 
-    def see(self, outputs: list[Output]) -> None:
-        self.is_stale = self.is_stale or any(isinstance(each, _CHANGES) for each in outputs)
+    def see(self, output: Output) -> None:
+        self.is_stale = self.is_stale or isinstance(output, _CHANGES)
+
+    def precedes_response(self, *, is_settled: bool) -> bool:
+        """A client that knows of the response that it asked for must never ask for it again.
+
+        Other responses may have their sound ready, which a snapshot would delay.
+        """
+        is_asked, self.is_response_asked = self.is_response_asked, False
+        return is_asked and is_settled and self._bytes.wait(time.monotonic()) < _MOST_DEBT_SECONDS
 
     def is_due(self, *, is_settled: bool) -> bool:
         """While a turn or an event is under way it waits, so that the client sends that again.
