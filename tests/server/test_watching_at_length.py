@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import json
 import random
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import av
@@ -20,7 +22,6 @@ from tests.support.upstream import upstream
 
 pytestmark = pytest.mark.slow
 needs_opencv = pytest.mark.skipif(not footage.OPENCV.exists(), reason="needs Debian's opencv-doc")
-misses_its_floor = pytest.mark.xfail(reason="too few of its events are announced", strict=True)
 
 
 async def decisions(server, request, frames):
@@ -38,7 +39,7 @@ async def decisions(server, request, frames):
 
 @needs_opencv
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("half", ["TUNED_ON", pytest.param("SET_ASIDE", marks=misses_its_floor)])
+@pytest.mark.parametrize("half", ["TUNED_ON", "SET_ASIDE"])
 async def test_events_are_announced_within_two_frames_and_few_others_fire(cpu_server, half):
     events = announced = others = wrong = 0
     for pair in getattr(footage, half):
@@ -169,3 +170,17 @@ async def test_only_what_cannot_be_seen_is_refused(cpu_server, query, answer):
     async with calling(cpu_server) as call:
         await call.send("session.update", session={"watch": {"query": query}})
         assert await call.until(answer)
+
+
+async def test_a_request_keeps_its_state_its_place_and_what_it_waits_for(cpu_server):
+    """A model wrote the requests and their labels, with no sight of the reader's examples."""
+    cases, misread = json.loads(Path(__file__).with_name("watch_requests.json").read_bytes()), []
+    for case in cases:
+        async with calling(cpu_server) as call:
+            await call.update(watch={"query": case["request"]})
+            (read,) = (await call.until("watch.requests"))["requests"]
+        words = read["question"].lower().removesuffix(" in this image?")
+        is_whole = all(any(stem in words for stem in stems) for stems in case["needs"])
+        if not is_whole or [each["answer"] for each in read["conditions"]] != [case["answer"]]:
+            misread.append((case["request"], read["conditions"]))
+    assert len(misread) <= 0.1 * len(cases), misread

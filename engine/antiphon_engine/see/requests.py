@@ -51,13 +51,15 @@ KINDS = FewShot(
         "Say if the porch lantern is glowing": _THING,
         "I'd like, um, a bleep for any noisy lorries": _THING,
         "say when the siren sounds": _UNSEEN,
+        "Warn me if the hedge is burning": _THING,
         "Give me a running commentary": "any change at all",
     },
 )
 RULES = FewShot(
     "A camera checks each still picture with short yes-or-no questions. For each request, say "
     "whether it waits for something to be present or to be gone, and write the question that finds "
-    "that thing. A picture shows no movement, and not who someone is.",
+    "that thing, in the state or place that is asked for. A picture shows no movement, and not "
+    "who someone is.",
     " ->",
     {
         "Tell me when the cat comes back": "present: Is there a cat? Done",
@@ -94,6 +96,13 @@ RULES = FewShot(
         "The hens aren't allowed here, so say if one gets in": "present: Is there a hen? Done",
         "The pony must stay here, so say if it strays from view": "gone: Is there a pony? Done",
         "Somebody is bringing a cake, ping me once it's here": "present: Is there a cake? Done",
+        "Tell me once someone is seated on the bench": (
+            "present: Is there a person on the bench? Done"
+        ),
+        "Would you say if there's a dirty plate?": "present: Is there a dirty plate? Done",
+        "Alert me if a tap is running": "present: Is the tap running? Done",
+        "tell me if there is a cracked tile": "present: Is there a cracked tile? Done",
+        "Say if the heater is switched on": "present: Is the heater on? Done",
         "Give me a nudge if a boat shows up": "present: Is there a boat? Done",
     },
 )

@@ -143,3 +143,16 @@ async def test_a_thing_in_the_background_does_not_cost_another_request_its_close
     camera, parked = Camera(RED, BLUE), ("red", (40, 300, 200, 400))
     await camera.sees(parked)
     assert await camera.sees(parked, ("blue", (500, 60, 516, 90))) == {"red", "blue"}
+
+
+@pytest.mark.parametrize(("first", "score"), [(0.9, 0.9), (0.1, 0.1), (0.5, 0.75)])
+async def test_only_a_doubtful_score_is_averaged_with_a_second_wordings(first, score):
+    class Doubter(Camera):
+        async def score_choice(self, messages, yes, no, control):
+            picture, question = messages[0].parts
+            if picture is not self.frame:
+                return 1 / 6  # on the blank, which shows no bias
+            return first if question == RED.text else 0.9
+
+    await (camera := Doubter(RED)).sees()
+    assert camera.verdict.scores == [[pytest.approx(score)]]

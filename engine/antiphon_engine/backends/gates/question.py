@@ -1,4 +1,4 @@
-"""Any vision-chat model can be a gate, by answering each question about a frame in one pass."""
+"""Any vision-chat model can be a gate, by its chance of answering yes to a question."""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +28,8 @@ from antiphon_protocol.session import Region
 _BLANK_ODDS = 0.2
 _LEAST_BIAS = 0.25  # since a good model is rightly sure that a blank shows no cat
 _MOST_BIAS = 7.0  # since "is the room empty?" is rightly likely on a blank
+# A small model errs differently on two wordings, so a doubtful score is averaged with a second.
+_DOUBT, _REWORDED = 0.2, "{}\nPlease answer yes or no."
 
 
 class QuestionGate:
@@ -56,7 +58,10 @@ class _QuestionSession:
         memory: str,
         control: JobControl,
     ) -> Verdict:
-        self._biases = {q.text: await self._bias(q.text, control) for q in request.questions}
+        texts = {text for q in request.questions for text in (q.text, _REWORDED.format(q.text))}
+        self._biases = {text: bias for text, bias in self._biases.items() if text in texts}
+        for each in request.questions:  # now, so that the frame stays in the cache between them
+            await self._bias(each.text, control)
         regions = {each.region for each in request.questions}
         self._trackers = {each: self._trackers.get(each) or MotionTracker() for each in regions}
         scores: dict[Question, list[float]] = {each: [] for each in request.questions}
@@ -97,15 +102,25 @@ class _QuestionSession:
     async def _ask(
         self, control: JobControl, picture: Picture, question: Question, bias: float
     ) -> float:
-        chance = await self._chance(picture, question.text, control)
-        return chance / (chance + (1 - chance) * bias * self._biases[question.text])
+        yes, no = await self._odds(picture, question.text, control)
+        if abs(yes / (yes + no * bias) - 0.5) < _DOUBT:
+            again = await self._odds(picture, _REWORDED.format(question.text), control)
+            yes, no = math.sqrt(yes * again[0]), math.sqrt(no * again[1])
+        return yes / (yes + no * bias)
+
+    async def _odds(
+        self, picture: Picture, question: str, control: JobControl
+    ) -> tuple[float, float]:
+        """Return the weights of yes and of no, with the question's bias taken off."""
+        chance = await self._chance(picture, question, control)
+        return chance, (1 - chance) * await self._bias(question, control)
 
     async def _bias(self, question: str, control: JobControl) -> float:
-        if question in self._biases:
-            return self._biases[question]
-        blank = await self._chance(self._blank, question, control)
-        odds = blank / (1 - blank) if blank < 1 else math.inf
-        return min(max(odds / _BLANK_ODDS, _LEAST_BIAS), _MOST_BIAS)
+        if question not in self._biases:
+            blank = await self._chance(self._blank, question, control)
+            odds = blank / (1 - blank) if blank < 1 else math.inf
+            self._biases[question] = min(max(odds / _BLANK_ODDS, _LEAST_BIAS), _MOST_BIAS)
+        return self._biases[question]
 
     async def _chance(self, picture: Picture, question: str, control: JobControl) -> float:
         asked = [PromptMessage("user", [picture, question])]

@@ -23,21 +23,27 @@ class Sighting:
     """Says whether one question's thing is in view."""
 
     is_seen: bool = False
-    was_seen: bool = False  # on either of the last two frames, since a flash may spoil one
+    seen_score: float | None = None  # on one of the last two frames, since a flash may spoil one
     usual: list[float] = field(default_factory=list)  # the latest scores without it
 
     def add(self, score: float, threshold: float) -> bool | None:
         """Returns None for a doubtful score, which shows neither the thing nor its absence."""
+        # The usual score is held to the threshold, so that one that creeps up fires in the end.
+        usual = min(statistics.median_high(self.usual or [0.0]), threshold)
         if self.usual:
-            # The usual score is held to the threshold, so that one that creeps up fires in the end.
-            usual = min(statistics.median_high(self.usual), threshold)
             rise = min(_RISE, threshold * _RISE_SHARE, (1 - usual) * _RISE_SHARE)
             least = min(max(threshold, usual + rise), threshold + _SURE)
-            least = max(threshold * _STAYS, usual + rise / 2) if self.was_seen else least
+            stays = max(threshold * _STAYS, usual + rise / 2)
         else:
-            doubt = min(_DOUBT, threshold / 3, (1 - threshold) / 3)
-            least = threshold * _STAYS if self.was_seen else threshold + doubt
-        self.is_seen, self.was_seen = score >= least, score >= least or self.is_seen
+            least = threshold + min(_DOUBT, threshold / 3, (1 - threshold) / 3)
+            stays = threshold * _STAYS
+        if self.is_seen:
+            least = stays
+        elif self.seen_score is not None:  # after a flash, it is more like itself than the scene
+            least = min(least, max(stays, (usual + self.seen_score) / 2))
+        earlier = self.seen_score if self.is_seen else None
+        self.is_seen = score >= least
+        self.seen_score = score if self.is_seen else earlier
         # A still scene repeats its score, which counts once.
         if not self.is_seen and [score] != self.usual[-1:]:
             self.usual = [*self.usual, score][-_USUAL_SCORES:]
@@ -55,16 +61,21 @@ class Trigger:
     met_at: float | None = None
     broken_at: float | None = None
     misses: int = 0  # frames since then
+    was_met: bool = False  # on the last frame
 
     def is_due(self, is_met: bool, ms: float) -> bool:
+        was_met, self.was_met = self.was_met, is_met
         if not is_met:
             self.misses += 1
             self.broken_at = ms if self.broken_at is None else self.broken_at
+        elif was_met:
+            self.misses = 0
         # However slow the frames are, one of them may be only a moment's cover.
         is_over = self.misses > bool(self.new_again_ms)
         if is_over and abs(ms - (self.broken_at or 0)) >= self.new_again_ms:
             self.has_fired, self.met_at = False, None
-        if not is_met:
+        # As one frame does not show that a thing has gone, one does not show that it never left.
+        if not is_met or (self.has_fired and self.misses > 1):
             return False
         self.broken_at, self.misses = None, 0
         self.met_at = ms if self.met_at is None else min(ms, self.met_at)

@@ -122,6 +122,17 @@ def test_a_thing_that_a_flash_or_a_passer_by_hides_is_told_of_once(hidden):
     assert len(fired(watching(CAT), *([score] for score in [0.9, *hidden, 0.9, 0.8]))) == 1
 
 
+@pytest.mark.parametrize(("between", "told"), [([0.7], [1, 7]), ([0.7, 0.7], [1])])
+def test_one_stray_frame_while_a_thing_is_away_does_not_hide_its_return(between, told):
+    scores = [0.1, 0.9, 0.1, 0.1, *between, 0.1, 0.1, 0.9]
+    assert [second for second, _ in fired(watching(CAT), *([s] for s in scores))] == told
+
+
+def test_a_doubtful_score_after_a_sure_thing_has_gone_is_not_that_thing():
+    scores = [0.2, 0.99, 0.2, 0.55, 0.5, 0.99]
+    assert [second for second, _ in fired(watching(CAT), *([s] for s in scores))] == [1, 5]
+
+
 def test_in_a_list_each_thing_is_news_and_is_named():
     told = fired(watching(CAT, DOG), (0.1, 0.1), (0.9, 0.1), (0.9, 0.9), (0.9, 0.9))
     assert told == [(1, "Is there a cat? Yes,"), (2, "Is there a dog? Yes,")]
