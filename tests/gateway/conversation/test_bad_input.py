@@ -181,6 +181,8 @@ def test_empty_frames_use_credit_too(monkeypatch):
     ("fields", "ending"),
     [
         ({"instrutions": "x"}, "Did you mean session.instructions?"),
+        ({"watch": {"querry": "x"}}, "Did you mean session.watch.query?"),
+        ({"language": "en"}, "Did you mean session.audio.input.transcription.language?"),
         ({"voice": "alloy"}, "Did you mean session.audio.output.voice?"),
         ({"audio": {"speed": 1}}, "Did you mean session.audio.output.speed?"),
         ({"extra": {}}, "There is no such field."),

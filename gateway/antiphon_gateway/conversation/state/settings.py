@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 
 from antiphon_gateway.parsing import converted
 from antiphon_protocol import audio, limits
@@ -69,18 +70,20 @@ def _with_suggestion(error: RequestError) -> RequestError:
     if error.code != ErrorCode.UNKNOWN_PARAMETER or not error.param:
         return error
     root, name = error.param.partition(".")[0], error.param.rpartition(".")[2]
-    paths = dict(_paths(msgspec.to_builtins(new_session()), root))
+    paths = dict(_paths(inspect.type_info(Session), root))
     if not (near := difflib.get_close_matches(name, paths, n=1, cutoff=0.8)):
         return error
     return RequestError(error.code, f"{error} Did you mean {paths[near[0]]}?", error.param)
 
 
-def _paths(fields: dict[str, Any], parent: str) -> Iterator[tuple[str, str]]:
+def _paths(kind: inspect.Type, parent: str) -> Iterator[tuple[str, str]]:
     """Yields each field's name and path, a level's own after those within them."""
-    for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from _paths(value, f"{parent}.{name}")
-    yield from ((name, f"{parent}.{name}") for name in fields if name != "extras")
+    for each in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
+        if isinstance(each, inspect.StructType):
+            fields = [field for field in each.fields if field.name != "extras"]
+            for field in fields:
+                yield from _paths(field.type, f"{parent}.{field.name}")
+            yield from ((field.name, f"{parent}.{field.name}") for field in fields)
 
 
 def for_response(session: Session, options: ResponseOptions) -> Session:
