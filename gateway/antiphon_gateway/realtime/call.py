@@ -64,6 +64,7 @@ class Call(Driver):
         self._transport: Transport | None = None
         self._journal: Journal | None = None
         self.snapshots = snapshots  # if the client keeps them
+        self._preceded: list[Output] = []  # a step's outputs from one that a snapshot goes ahead of
         self._recorder: Recorder | None = None
         self._sidebands: dict[Transport, Sideband] = {}
         self._received = 0  # events, less those about the connection
@@ -326,12 +327,16 @@ class Call(Driver):
             sideband.show(outputs)
         if self._transport:
             self._transport.flush()  # in case the client is sent none of them
+        if not (self.snapshots and self._journal):
+            return
         # A client that knows of a call has a snapshot with it, and so never causes it again.
-        snapshots = self.snapshots
-        if snapshots and self._journal and any(isinstance(each, _TOOL_CALLS) for each in outputs):
+        if any(isinstance(output, _TOOL_CALLS) for output in outputs):
             self._send_snapshot(outputs)
-            snapshots.await_event(self._journal.last)
-            snapshots.is_stale = True
+            self.snapshots.await_event(self._journal.last)
+            self.snapshots.is_stale = True
+        is_settled = self._conversation.is_settled
+        at = self.snapshots.response_to_precede(outputs, is_settled=is_settled)
+        self._preceded = [] if at is None else outputs[at:]
 
     async def _run(self, request: Delegation | McpRequest) -> None:
         if self.snapshots and isinstance(request, McpRequest) and request.tool:
@@ -344,10 +349,8 @@ class Call(Driver):
         shown = None if is_sidebands(output) else self._lock.show(output) if self._lock else output
         if self.snapshots and self._journal:
             self.snapshots.see(output)
-            if isinstance(shown, server.ResponseCreated) and self.snapshots.precedes_response(
-                is_settled=self._conversation.is_settled
-            ):
-                self._send_snapshot([], shown.response)
+            if isinstance(shown, server.ResponseCreated) and self._preceded:
+                self._send_snapshot(self._preceded[1:], shown.response)
         if shown is None:
             return
         if self._transport and self._transport.player:

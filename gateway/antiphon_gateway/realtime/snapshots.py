@@ -56,8 +56,8 @@ class Snapshot(Struct):
     minted: Json | None
     lock: LockState | None
     conversation: ConversationState
-    server_event_seq: int  # of the event before it
-    begun: Response | None  # whose `response.created` is the event after it
+    server_event_seq: int = 0  # of the event before it
+    begun: Response | None = None  # whose `response.created` is the event after it
 
     def untold(self, request: SessionResume) -> list[Output]:
         """Reports a response that the client asked for, and would otherwise wait for in vain."""
@@ -76,6 +76,8 @@ def unsealed(secrets: SecretStore, owner: int, text: str) -> Snapshot | None:
     try:
         snapshot = msgspec.json.decode(secrets.unseal(owner, _PURPOSE, text) or b"", type=Snapshot)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    if len(msgspec.json.encode(snapshot.begun)) > limits.OTHER_EVENT_BYTES:
         return None
     return snapshot if time.time() < snapshot.sealed_at + limits.SNAPSHOT_SECONDS else None
 
@@ -98,14 +100,20 @@ class Snapshots:
 
     def see(self, output: Output) -> None:
         self.is_stale = self.is_stale or isinstance(output, _CHANGES)
+        if isinstance(output, server.ResponseCreated | server.Error):  # it was begun, or refused
+            self.is_response_asked = False
 
-    def precedes_response(self, *, is_settled: bool) -> bool:
-        """A client that knows of the response that it asked for must never ask for it again.
+    def response_to_precede(self, outputs: list[Output], *, is_settled: bool) -> int | None:
+        """Returns the place of a `response.created` that a snapshot should go just ahead of.
 
+        A client that knows of the response that it asked for then does not ask for it again.
         Other responses may have their sound ready, which a snapshot would delay.
         """
-        is_asked, self.is_response_asked = self.is_response_asked, False
-        return is_asked and is_settled and self._bytes.wait(time.monotonic()) < _MOST_DEBT_SECONDS
+        if not (self.is_response_asked and is_settled):
+            return None
+        begun = [at for at, each in enumerate(outputs) if isinstance(each, server.ResponseCreated)]
+        has_room = self._bytes.wait(time.monotonic()) < _MOST_DEBT_SECONDS
+        return begun[0] if len(begun) == 1 and has_room else None
 
     def is_due(self, *, is_settled: bool) -> bool:
         """While a turn or an event is under way it waits, so that the client sends that again.

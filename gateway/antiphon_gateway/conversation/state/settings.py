@@ -69,17 +69,22 @@ def _with_suggestion(error: RequestError) -> RequestError:
     """Names the field that a misspelt or misplaced one is most like."""
     if error.code != ErrorCode.UNKNOWN_PARAMETER or not error.param:
         return error
-    root, name = error.param.partition(".")[0], error.param.rpartition(".")[2]
-    paths = dict(_paths(inspect.type_info(Session), root))
-    if not (near := difflib.get_close_matches(name, paths, n=1, cutoff=0.8)):
+    param = error.param
+    paths = list(_paths(inspect.type_info(Session), param.partition(".")[0]))
+    near = difflib.get_close_matches(param.rpartition(".")[2], dict(paths), n=1, cutoff=0.8)
+    found = [path for name, path in reversed(paths) if name in near]
+    if not found or param in found:  # a field of another type of the same object
         return error
-    return RequestError(error.code, f"{error} Did you mean {paths[near[0]]}?", error.param)
+    nearest = max(found, key=lambda path: len({*path.split(".")} & {*param.split(".")}))
+    return RequestError(error.code, f"{error} Did you mean {nearest}?", param)
 
 
 def _paths(kind: inspect.Type, parent: str) -> Iterator[tuple[str, str]]:
     """Yields each field's name and path, a level's own after those within them."""
     for each in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
-        if isinstance(each, inspect.StructType):
+        if isinstance(each, inspect.ListType):
+            yield from _paths(each.item_type, f"{parent}[0]")
+        elif isinstance(each, inspect.StructType):
             fields = [field for field in each.fields if field.name != "extras"]
             for field in fields:
                 yield from _paths(field.type, f"{parent}.{field.name}")

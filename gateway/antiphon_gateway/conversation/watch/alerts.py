@@ -121,7 +121,9 @@ class AlertPolicy:
             shown = [1 - score if q.wants_no else score for q, _, score in told]
             for trigger in request.triggers:
                 best = max(best, score := min(shown[at] for at in trigger.questions))
-                if trigger.is_due(all(met[at] for at in trigger.questions), frame.ms) and may_fire:
+                is_met = all(met[at] for at in trigger.questions)
+                is_faint = any(request.sightings[at].is_faint for at in trigger.questions)
+                if trigger.is_due(is_met, frame.ms, is_faint=is_faint) and may_fire:
                     trigger.has_fired, request.fired_ms = True, frame.ms
                     # The remark answers the question that fired, so it names the thing.
                     question = min((questions[at] for at in trigger.questions), key=_wants_no)

@@ -23,7 +23,9 @@ class Sighting:
     """Says whether one question's thing is in view."""
 
     is_seen: bool = False
-    seen_score: float | None = None  # on one of the last two frames, since a flash may spoil one
+    was_seen: bool = False  # on either of the last two frames, since a flash may spoil one
+    level: float = 0.0  # the latest score with it
+    is_faint: bool = False  # it is seen, but much less clearly than the time before
     usual: list[float] = field(default_factory=list)  # the latest scores without it
 
     def add(self, score: float, threshold: float) -> bool | None:
@@ -39,11 +41,11 @@ class Sighting:
             stays = threshold * _STAYS
         if self.is_seen:
             least = stays
-        elif self.seen_score is not None:  # after a flash, it is more like itself than the scene
-            least = min(least, max(stays, (usual + self.seen_score) / 2))
-        earlier = self.seen_score if self.is_seen else None
-        self.is_seen = score >= least
-        self.seen_score = score if self.is_seen else earlier
+        elif self.was_seen:  # after a flash, it is more like itself than the scene
+            least = min(least, max(stays, min(threshold, (usual + self.level) / 2)))
+        self.is_seen, self.was_seen = score >= least, score >= least or self.is_seen
+        self.is_faint = self.is_seen and score < self.level * _STAYS
+        self.level = score if self.is_seen else self.level
         # A still scene repeats its score, which counts once.
         if not self.is_seen and [score] != self.usual[-1:]:
             self.usual = [*self.usual, score][-_USUAL_SCORES:]
@@ -63,7 +65,7 @@ class Trigger:
     misses: int = 0  # frames since then
     was_met: bool = False  # on the last frame
 
-    def is_due(self, is_met: bool, ms: float) -> bool:
+    def is_due(self, is_met: bool, ms: float, *, is_faint: bool) -> bool:
         was_met, self.was_met = self.was_met, is_met
         if not is_met:
             self.misses += 1
@@ -74,8 +76,8 @@ class Trigger:
         is_over = self.misses > bool(self.new_again_ms)
         if is_over and abs(ms - (self.broken_at or 0)) >= self.new_again_ms:
             self.has_fired, self.met_at = False, None
-        # As one frame does not show that a thing has gone, one does not show that it never left.
-        if not is_met or (self.has_fired and self.misses > 1):
+        # One faint frame, in the midst of a thing's absence, does not show that it never left.
+        if not is_met or (is_faint and self.has_fired and self.misses > 1):
             return False
         self.broken_at, self.misses = None, 0
         self.met_at = ms if self.met_at is None else min(ms, self.met_at)

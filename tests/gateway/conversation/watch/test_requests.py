@@ -133,6 +133,15 @@ def test_a_doubtful_score_after_a_sure_thing_has_gone_is_not_that_thing():
     assert [second for second, _ in fired(watching(CAT), *([s] for s in scores))] == [1, 5]
 
 
+def test_a_thing_that_flickers_is_told_of_once():
+    assert len(fired(watching(CAT), *([score] for score in [0.9, 0.1, 0.1] * 6))) == 1
+
+
+def test_a_thing_that_is_less_clear_after_a_flash_still_lasts():
+    scores = [0.4, 0.4, 0.95, 0.95, 0.1, *[0.62] * 6]
+    assert [at for at, _ in fired(watching(CAT, seconds=5), *([s] for s in scores))] == [7]
+
+
 def test_in_a_list_each_thing_is_news_and_is_named():
     told = fired(watching(CAT, DOG), (0.1, 0.1), (0.9, 0.1), (0.9, 0.9), (0.9, 0.9))
     assert told == [(1, "Is there a cat? Yes,"), (2, "Is there a dog? Yes,")]
