@@ -38,7 +38,10 @@ def rounds(flags: list[str], *, is_real: bool) -> Iterator[dict[str, Any]]:
             if figures["failures"]:
                 break
         # Every frame is a new scene, and a random score must not set off a remark.
-        frames, silent = [scene[0] for scene in scenery.scenes()], {"watch": {"threshold": 1.0}}
+        # Random weights might refuse a query, so the gate is given its question.
+        asked = {"id": "dog", "question": "Is there a dog in this image?", "threshold": 1.0}
+        silent = {"watch": {"query": None, "requests": [asked]}}
+        frames = [scene[0] for scene in scenery.scenes()]
         watch = replace(talk, scenario="watch", frames=frames, settings=silent)
         for count in streams:
             seconds = _STREAM_SECONDS if is_real and count > 1 else 3
