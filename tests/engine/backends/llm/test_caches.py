@@ -1,17 +1,19 @@
 """What a local model keeps: built graphs on disk, and prefixes across conversations."""
 
 import itertools
+import mmap
 import os
 
 import huggingface_hub
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from antiphon_engine.backends.llm.int8 import llama
 from antiphon_engine.backends.llm.int8.array_pool import ArrayPool
 from antiphon_engine.backends.llm.prefix_cache import BLOCK, PrefixCache
-from antiphon_engine.backends.onnx import graph_cache
+from antiphon_engine.backends.onnx import graph_cache, runtime
 from antiphon_engine.interfaces import PUBLIC_SALT, DecodeOptions, PromptMessage
 from antiphon_engine.loading.language import load_language_model
 from antiphon_engine.scheduling.scheduler import JobControl, SessionLock
@@ -72,16 +74,34 @@ async def test_what_an_ended_cache_leaves_in_its_memory_changes_no_reply(load):
     model = load()
     words = await reply(model, "Why?", "one")
     await until(lambda: model.network._memory._spare)
-    (spare,) = model.network._memory._spare
+    (spare,) = (each.array for each in model.network._memory._spare)
     spare.fill(float("nan"))
     assert await reply(model, "Why?", "two") == words and not np.isnan(spare).all()
 
 
-def test_spare_memory_keeps_to_its_budget():
-    pool, (old, new, huge) = ArrayPool(60), (np.ones(size, np.float32) for size in (8, 9, 16))
-    for each in (old, new, huge):
+def test_spare_memory_keeps_to_its_budget_and_the_oldest_loses_only_the_excess():
+    pool, page = ArrayPool(10 * mmap.PAGESIZE), mmap.PAGESIZE // 4
+    oldest, old, new, huge = arrays = [pool.take((pages * page,)) for pages in (2, 6, 7, 11)]
+    for each in arrays:
+        each.fill(1)
         pool.give_back(each)
-    assert [pool.take(each.shape) is each for each in (old, huge, new, new)] == [0, 0, 1, 0]
+    taken = [pool.take(each.shape) is each for each in (oldest, huge, old, new, new)]
+    assert taken == [0, 0, 1, 1, 0]
+    assert old[: 3 * page].all() and not old[3 * page :].any() and new.all()
+
+
+def test_caches_that_are_not_kept_give_their_memory_back_to_the_system():
+    pool, process, others = ArrayPool(0), psutil.Process(), []
+    np.ones(30 * 2**20, np.uint8)  # once it is freed, glibc takes smaller arrays from its heap
+    runtime.release_free_memory()
+    before, caches = process.memory_info().rss, []
+    for _ in range(20):
+        caches.append(pool.take((10 * 2**18,)))
+        caches[-1].fill(1)
+        others.append(np.empty(11 * 2**20, np.uint8))  # which outlives the cache beside it
+    while caches:
+        pool.give_back(caches.pop())
+    assert process.memory_info().rss - before < 100 * 2**20
 
 
 def test_the_prefix_cache_keeps_to_its_budget_and_loses_the_ends_of_old_prompts_first():
