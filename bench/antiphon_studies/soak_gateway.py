@@ -21,6 +21,8 @@ from antiphon_protocol.client_events import ItemRetrieve
 _Event = TypeVar("_Event")
 _KILL_SECONDS, _ANSWER_SECONDS = 60, 240
 _INSTRUCTIONS = "You keep a lighthouse."
+# With so much in each turn, the history is full by the time that memory should have settled.
+_LOG = "The wind is in the west, and the lamp is lit. " * 16
 _AGENTS = json.dumps(
     {"keeper": {"instructions": _INSTRUCTIONS, "session": {"max_output_tokens": 12}}}
 )
@@ -44,7 +46,8 @@ async def outlive_gateways(
             minted = await client.post(f"{gateway.http}/v1/realtime/client_secrets", json=body)
         async with connect(gateway.url, api_key=minted.json()["value"]) as session:
             for number in itertools.takewhile(lambda _: goes_on(), itertools.count()):
-                await session.add_text(words := f"This is turn {number}.")
+                words = f"This is turn {number}."
+                await session.add_text(f"{words} {_LOG}")
                 await session.respond()
                 said = (await _next(session, events.ItemDone)).item
                 await _next(session, events.ResponseDone)
