@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from antiphon_protocol import limits
 from antiphon_protocol.session import Text, ToolName
@@ -163,3 +163,10 @@ class Response(Struct, kw_only=True):
     audio: dict[str, Any] | None = None
     usage: Usage | None = None
     metadata: dict[str, str] | None = None
+
+    def lost(self) -> "Response":
+        """Returns this response as it is reported when its gateway has died under it."""
+        message = "The server was restarted."
+        error = {"type": "server_error", "code": "server_error", "message": message}
+        details = {"type": "failed", "error": error}
+        return structs.replace(self, status="failed", status_details=details)

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 import websockets
-from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection
 
 from antiphon_client._decoding import known_event
@@ -27,7 +26,6 @@ _KEPT_BYTES = 64 * limits.MIB
 _MEANT_CLOSES = (1000, 1008, 1009, 1013)
 _RESTARTING = 1012
 _BUSY = (ErrorCode.SERVER_FULL, ErrorCode.RATE_LIMITED)
-_LOST = {"type": "server_error", "code": "server_error", "message": "The server was restarted."}
 
 Reopen = Callable[[str, str | None], Awaitable[ClientConnection]]  # takes an id, and any new secret
 
@@ -85,8 +83,7 @@ class Connection:
         """Returns the next event, to one reader. Types unknown to this client are skipped."""
         while True:
             if self._lost_responses:
-                failed = {"status": "failed", "status_details": {"type": "failed", "error": _LOST}}
-                return server.ResponseDone(replace(self._lost_responses.popleft(), **failed))
+                return server.ResponseDone(self._lost_responses.popleft().lost())
             try:
                 async with asyncio.timeout(_DEAD_SECONDS if self._token else None):
                     data = await self._socket.recv(decode=False)

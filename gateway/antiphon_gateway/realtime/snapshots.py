@@ -11,7 +11,6 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from antiphon_gateway.conversation.snapshot import ConversationState
 from antiphon_gateway.conversation.state.outbox import Output
@@ -31,7 +30,6 @@ _REFRESH_SECONDS = limits.SNAPSHOT_SECONDS / 4
 # They are sent at once while they are few or small. Each costs its size, and this much more.
 _BYTES_A_SECOND, _BURST_BYTES, _OVERHEAD_BYTES = 128 * 1024, 512 * 1024, 8 * 1024
 _MOST_DEBT_SECONDS = 4.0  # of that rate, for one that goes ahead of a response
-_LOST = {"type": "server_error", "code": "server_error", "message": "The server was restarted."}
 _CHANGES = (
     server.SessionUpdated
     | server.ItemDone
@@ -64,9 +62,7 @@ class Snapshot(Struct):
         last = self.server_event_seq + math.ceil(len(request.snapshot or "") / _PART_CHARS)
         if self.begun is None or request.last_received_server_event_seq > last:
             return []
-        details = {"type": "failed", "error": _LOST}
-        failed = replace(self.begun, status="failed", status_details=details)
-        return [server.ResponseCreated(self.begun), server.ResponseDone(failed)]
+        return [server.ResponseCreated(self.begun), server.ResponseDone(self.begun.lost())]
 
 
 def unsealed(secrets: SecretStore, owner: int, text: str) -> Snapshot | None:

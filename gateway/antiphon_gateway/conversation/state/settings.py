@@ -38,6 +38,7 @@ _OVERRIDES = (
 )
 # Where an MCP server is, and how to be let in, are for the operator alone to say.
 _OPERATORS = ("server_url", "connector_id", "tunnel_id", "headers", "authorization")
+_SESSION_TYPE = inspect.type_info(Session)
 
 
 def new_session(model: str | None = None) -> Session:
@@ -70,7 +71,7 @@ def _with_suggestion(error: RequestError) -> RequestError:
     if error.code != ErrorCode.UNKNOWN_PARAMETER or not error.param:
         return error
     param = error.param
-    paths = list(_paths(inspect.type_info(Session), param.partition(".")[0]))
+    paths = list(_paths(_SESSION_TYPE, param.partition(".")[0]))
     near = difflib.get_close_matches(param.rpartition(".")[2], dict(paths), n=1, cutoff=0.8)
     found = [path for name, path in reversed(paths) if name in near]
     if not found or param in found:  # a field of another type of the same object
