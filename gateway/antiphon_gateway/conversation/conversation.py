@@ -159,7 +159,8 @@ class Conversation:
         restore_history(self._history, state.history)
         self._agent.restore(state.agent)
         self._restored_watch, self._frame_ms = state.watch, state.frame_ms
-        self._turns.language, self._responder.has_spoken = state.language, state.has_spoken
+        self._turns.language = state.language
+        self._responder.restore(has_spoken=state.has_spoken)
         self._is_announced = True
 
     def caller_arrived(self, now: float) -> None:

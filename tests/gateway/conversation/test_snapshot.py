@@ -5,7 +5,7 @@ import msgspec
 from antiphon_gateway.conversation.snapshot import ConversationState, checked_settings
 from antiphon_gateway.conversation.state.history import Summary
 from antiphon_protocol import link
-from tests.support.scripted import WEATHER, Script
+from tests.support.scripted import INFO, WEATHER, Script
 
 
 def restored(script):
@@ -49,6 +49,16 @@ def test_settings_items_cuts_calls_and_summaries_come_back():
         each.send("conversation.item.delete", item_id="first")
     assert (request := next_request(copy)) == next_request(script)
     assert "second name" in str(request) and "She is" not in str(request)
+
+
+def test_a_summary_that_was_being_written_is_begun_again_before_the_next_turn():
+    script = Script(output_modalities=["text"])
+    for _ in range(3):
+        script.write("So it goes. " * (INFO.history_tokens // 6))
+    script.send("response.create")
+    script.answer("Yes.", prompt_tokens=INFO.history_tokens * 3 // 2)
+    begun = script.last(link.Generate, aside=True).request
+    assert restored(script).last(link.Generate, aside=True).request.context == begun.context
 
 
 def judged(script, score):

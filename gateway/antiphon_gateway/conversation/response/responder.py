@@ -51,7 +51,7 @@ class Responder:
         self.recent: deque[str] = deque(maxlen=64)  # the ids of responses
         self.recent_items: deque[str] = deque(maxlen=64)  # of the conversation's responses
         self.has_spoken = False
-        self._has_replied = False  # since the memory was last told
+        self._has_replied = False  # since the compactor was last told
         self._policy = policy
         self._keeps_history = True  # and so has a next turn to prepare for
 
@@ -102,6 +102,10 @@ class Responder:
             self._compactor,
             *(response.own_compactor for response in self._responses if response.own_compactor),
         ]
+
+    def restore(self, *, has_spoken: bool) -> None:
+        """Goes on from a snapshot. Any summary that was being written is begun again."""
+        self.has_spoken, self._has_replied = has_spoken, True
 
     def attach(self, engine: link.EngineInfo) -> None:
         self._compactor.attach(engine)
@@ -424,9 +428,8 @@ class Responder:
             response.reply.has_sound for response in self._responses
         )
         if any(response.ended for response in self._asides) and self._history.has_unread_evictions:
-            self._has_replied = (
-                True  # or a client that asks only out of band would fill the history
-            )
+            # Otherwise a client that asks only out of band would fill the history.
+            self._has_replied = True
         self._asides = [response for response in self._asides if not response.ended]
         if (response := self._active) and response.ended:
             self._active = None
