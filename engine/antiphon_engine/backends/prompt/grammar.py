@@ -1,5 +1,6 @@
 """This module holds decoding to a grammar, with llguidance."""
 
+import re
 from typing import Any
 
 import llguidance
@@ -12,6 +13,9 @@ from antiphon_engine.util import is_looping
 
 _MOST_TOKENS = 1_024  # after which whatever is open is closed
 _LONGEST_RUN = 16  # tokens, since one step reads them all
+# An error points into the grammar that was made from a schema, which the user has never seen.
+_POSITIONS = re.compile(r"\Aat .*?: (failed to compile JSON schema: )?|\n +\d+ \| .*", re.DOTALL)
+_TYPES = "Use string, number, integer, boolean, array, object or null."
 
 
 class Grammars:
@@ -66,4 +70,5 @@ class Constraint:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise GrammarError(" ".join(self._matcher.get_error().split())[:300])
+            cause = " ".join(_POSITIONS.sub("", self._matcher.get_error()).split())[:300]
+            raise GrammarError(f"{cause}. {_TYPES}" if cause.startswith("Invalid type") else cause)
