@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import os
+import sys
 
 import huggingface_hub
 import numpy as np
@@ -79,6 +80,7 @@ async def test_what_an_ended_cache_leaves_in_its_memory_changes_no_reply(load):
     assert await reply(model, "Why?", "two") == words and not np.isnan(spare).all()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the oldest is dropped whole.")
 def test_spare_memory_keeps_to_its_budget_and_the_oldest_loses_only_the_excess():
     pool, page = ArrayPool(10 * mmap.PAGESIZE), mmap.PAGESIZE // 4
     oldest, old, new, huge = arrays = [pool.take((pages * page,)) for pages in (2, 6, 7, 11)]

@@ -43,7 +43,7 @@ class ArrayPool:
         return np.ndarray(shape, np.float32, pages)
 
     def give_back(self, array: Floats) -> None:
-        """Keep an array from `take`. The oldest loses only the pages that are over the budget."""
+        """Keep an array from `take`. On Linux, the oldest loses only what is over the budget."""
         if array.nbytes > self._most_bytes:
             return
         with self._mutex:
