@@ -149,7 +149,7 @@ class Conversation:
             self._watcher.state() if self._watcher else self._restored_watch,
             self._frame_ms,
             self._turns.language,
-            self._responder.has_spoken,
+            self._responder.state(),
         )
 
     # What the driver tells
@@ -160,7 +160,7 @@ class Conversation:
         self._agent.restore(state.agent)
         self._restored_watch, self._frame_ms = state.watch, state.frame_ms
         self._turns.language = state.language
-        self._responder.restore(has_spoken=state.has_spoken)
+        self._responder.restore(state.responder)
         self._is_announced = True
 
     def caller_arrived(self, now: float) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.agent import AgentState
+from antiphon_gateway.conversation.response.responder import ResponderState
 from antiphon_gateway.conversation.state.history import Entry, History, Summary
 from antiphon_gateway.conversation.state.playback import Playback
 from antiphon_gateway.conversation.state.settings import updated
@@ -51,7 +52,7 @@ class ConversationState(Struct):
     watch: WatchState | None
     frame_ms: float  # the time of the last frame, from which later ones count
     language: str | None
-    has_spoken: bool
+    responder: ResponderState
 
 
 def checked_settings(state: ConversationState, session_id: str) -> Session:

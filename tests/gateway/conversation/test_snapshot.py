@@ -61,6 +61,19 @@ def test_a_summary_that_was_being_written_is_begun_again_before_the_next_turn():
     assert restored(script).last(link.Generate, aside=True).request.context == begun.context
 
 
+def test_no_summary_is_begun_that_the_lost_call_would_not_have_written():
+    near_budget, transcribing = Script(output_modalities=["text"]), Script(type="transcription")
+    for _ in range(3):
+        near_budget.write("So it goes. " * (INFO.history_tokens // 8))
+    near_budget.send("response.create")
+    near_budget.answer("Yes.", prompt_tokens=INFO.history_tokens * 9 // 10)
+    for _ in range(40):
+        transcribing.engine(link.SpeechBegan, 700)
+        transcribing.end_turn("So it goes on and on. " * 6)
+    for script in (near_budget, transcribing):
+        assert not restored(script).all(link.Generate)
+
+
 def judged(script, score):
     script.now += 3
     script.show(look=bytes(12))

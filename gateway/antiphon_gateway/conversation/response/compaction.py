@@ -46,7 +46,7 @@ class Compactor:
         self._out, self.window = out, window
         self._history_tokens = 0
         self.model_tokens: int | None = None
-        self._token_bytes = _TOKEN_BYTES
+        self.token_bytes = _TOKEN_BYTES
         self._overflow_bytes = math.inf  # of the smallest prompt that the model has refused
         self._merged_chars = math.inf  # of the notes, when a merge was last forced on them
         self._compaction: _Compaction | None = None
@@ -67,7 +67,7 @@ class Compactor:
 
     def count(self, request: link.Request, tokens: int) -> None:
         """Learns what a token is worth from a prompt that the engine has read."""
-        self._token_bytes, self._merged_chars = _request_bytes(request) / tokens, math.inf
+        self.token_bytes, self._merged_chars = _request_bytes(request) / tokens, math.inf
         if self.model_tokens:
             self._overflow_bytes = math.inf
 
@@ -166,7 +166,7 @@ class Compactor:
 
     @property
     def _model_bytes(self) -> float:
-        return (self.model_tokens or math.inf) * self._token_bytes
+        return (self.model_tokens or math.inf) * self.token_bytes
 
     def _begin(self, settings: Session, *, must: bool = False) -> _Compaction | None:
         window, tokens, retained = self.window, self._history_tokens, 0.5
@@ -178,7 +178,7 @@ class Compactor:
         system = [entry for entry in window.live if entry.role == "system"]
         fixed = context_of(settings.instructions, window.summary, system, None)
         size = _request_bytes(link.Request(fixed, 0, None, engine_requests.toolbox(settings)))
-        most, budget = min(self._model_bytes, self._overflow_bytes), tokens * self._token_bytes
+        most, budget = min(self._model_bytes, self._overflow_bytes), tokens * self.token_bytes
         if size < most:  # or else no summary would help, and the client must shorten them
             budget = max(0, min(budget, _PROMPT_SHARE * most - size))
         block = _oldest(talk, budget * retained) if sum(map(entry_bytes, talk)) > budget else []
@@ -190,7 +190,7 @@ class Compactor:
         most_frames = max(_FRAMES, self._history_tokens // _TOKENS_A_FRAME)
         unframed = framed[: -most_frames // 2] if len(framed) > most_frames else []
         notes_chars = _NOTES_SHARE * min(
-            tokens * self._token_bytes, max(0, most - size) + len(window.summary)
+            tokens * self.token_bytes, max(0, most - size) + len(window.summary)
         )
         if must:  # the notes give way to the items that must stay
             staying = sum(entry_bytes(entry) for entry in talk if entry not in gone)

@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Struct
 
 from antiphon_gateway.conversation.input.media import Media
 from antiphon_gateway.conversation.input.turns import Turns
@@ -27,6 +29,12 @@ from antiphon_protocol.session import Session
 
 # It sees a user's turn before that is answered, and may put the answer off by returning False.
 _Adviser = Callable[[Entry], bool]
+
+
+class ResponderState(Struct):
+    has_spoken: bool
+    token_bytes: Annotated[float, Meta(ge=0, le=1e12)]
+    is_summarising: bool
 
 
 class Responder:
@@ -103,9 +111,14 @@ class Responder:
             *(response.own_compactor for response in self._responses if response.own_compactor),
         ]
 
-    def restore(self, *, has_spoken: bool) -> None:
-        """Goes on from a snapshot. Any summary that was being written is begun again."""
-        self.has_spoken, self._has_replied = has_spoken, True
+    def state(self) -> ResponderState:
+        compactor = self._compactor
+        return ResponderState(self.has_spoken, compactor.token_bytes, compactor.is_busy)
+
+    def restore(self, state: ResponderState) -> None:
+        """Goes on from a snapshot. A summary that was being written is begun again."""
+        self.has_spoken, self._compactor.token_bytes = state.has_spoken, state.token_bytes
+        self._has_replied = state.is_summarising
 
     def attach(self, engine: link.EngineInfo) -> None:
         self._compactor.attach(engine)
