@@ -25,10 +25,12 @@ async def main():
     report["truncated_ms"] = []
 
     def history():
+        # The SDK takes away a reply's status at each piece of its transcript.
         return [
             (item.role, "".join(part.transcript or "" for part in item.content))
             for item in items
-            if item.type == "message" and getattr(item, "status", None) != "in_progress"
+            if item.type == "message"
+            and (item.role == "user" or item.status in ("completed", "incomplete"))
         ]
 
     async def watch(session):
