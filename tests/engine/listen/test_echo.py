@@ -91,6 +91,27 @@ def test_sound_with_no_echo_in_it_is_not_changed(recordings):
         assert np.array_equal(cancelled(playing(speech(REPLY)), heard), heard), recording.words
 
 
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (REPLY, "Actually, make it Tuesday."),
+        (
+            "The sky appears blue due to a phenomenon called Rayleigh scattering.",
+            "What is two plus two?",
+        ),
+    ],
+)
+def test_other_words_in_the_voice_of_the_reply_are_not_taken_for_its_echo(reply, said):
+    heard = narrow(silence(0.6) + speech(said))
+    assert np.array_equal(cancelled(playing(speech(reply)), heard), heard)
+
+
+def test_an_echo_with_a_strong_reflection_is_taken_out():
+    heard = in_room(Acoustics(0.3, 100), speech(REPLY))
+    heard += 0.9 * np.roll(heard, RATE // 25)
+    assert is_gone(cancelled(playing(speech(REPLY)), heard), heard)
+
+
 def test_the_result_is_the_same_however_the_audio_is_cut(recordings):
     heard = in_room(Acoustics(0.3), speech(REPLY), silence(2) + recordings[5].pcm)
     chance = random.Random(0)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from antiphon_engine.interfaces import HEARING_RATE
-from antiphon_engine.listen.echo.delay import match_scores
+from antiphon_engine.listen.echo.delay import match_scores, stands_out
 from antiphon_engine.listen.echo.gate import DoubleTalkDetector, Levels
 from antiphon_engine.listen.echo.path import BLOCK, PARTITIONS, EchoPath
 from antiphon_engine.listen.echo.reference import KEPT, Reference
@@ -125,13 +125,14 @@ class EchoCanceller:
         best = int(scores.argmax())
         is_early = at < min((self._reference.began or 0) + _FIRST_SOUND, self._stopped_at)
         is_expected = self._has_echo and (is_early or old is not None)
-        if scores[best] < (_LIKELY if is_expected else _SURE):
+        is_sure = scores[best] >= _SURE and stands_out(scores)
+        if not (scores[best] >= _LIKELY if is_expected else is_sure):
             may_grow = scores[best] >= _POSSIBLE or end - at < _FIRST_LOOKAHEAD
             return is_early and old is None and bool(may_grow)
         own = max(0, _LONGEST_DELAY - (old or 0) - _SAME_PATH)
         if old is None or scores[best] > _STRONGER * scores[own : own + 2 * _SAME_PATH].max():
             self._align(_LONGEST_DELAY - best, start)
-        if self._detector.is_new and scores[best] >= _SURE:
+        if self._detector.is_new and is_sure:
             self._detector.learn(map(self._levels, range(start, end, BLOCK)))
         return False
 

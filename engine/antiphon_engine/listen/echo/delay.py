@@ -10,6 +10,9 @@ _TAPER = np.sqrt(np.hanning(_FRAME + 1)[:-1]).astype(np.float32)
 _HERTZ = np.fft.rfftfreq(_FRAME, 1 / HEARING_RATE)
 _TELEPHONE_BAND = (_HERTZ >= 150) & (_HERTZ <= 3_600)
 _FLOOR = 1e-3  # of the loudest component; what is softer is not raised to its level
+_EARLY_REFLECTIONS = HEARING_RATE // 16  # samples around an arrival, in which others belong to it
+_MARGIN = 5.0  # of an echo's score over the best one elsewhere
+_BEYOND_LIKENESS = 15.0  # a score that other words in the same voice seldom reach
 
 
 def match_scores(heard: Floats, reference: Floats) -> Floats:
@@ -29,6 +32,12 @@ def match_scores(heard: Floats, reference: Floats) -> Floats:
     spread = np.sqrt(variance + 0.1 * variance.max() + 1e-20)
     scores: Floats = np.abs(correlation(short, long)) / spread
     return scores
+
+
+def stands_out(scores: Floats) -> bool:
+    """Tells an echo from a voice that is like the reply's, which matches in several places."""
+    elsewhere = np.abs(np.arange(len(scores)) - scores.argmax()) > _EARLY_REFLECTIONS
+    return bool(scores.max() >= min(scores[elsewhere].max() + _MARGIN, _BEYOND_LIKENESS))
 
 
 def _whitened(samples: Floats) -> Floats:
