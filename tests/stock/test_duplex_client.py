@@ -48,9 +48,10 @@ def test_with_server_vad_speech_stops_a_reply(server):
 
 
 def test_a_socket_dropped_in_a_reply_is_resumed_and_nothing_is_lost(server):
-    events, (capital, answer) = responses(server, CAPITAL, drop=True, interruption=SUM)
+    # A short reply is sent within a tenth of a second, and can be over before the socket drops.
+    events, (resumed, answer) = responses(server, LONG, drop=True, interruption=SUM)
     assert events.count("session.resumed") == 1
     assert events.index("session.resumed") < events.index("response.done")
-    assert capital["status"] == "completed"
-    assert "Paris" in capital["transcript"]
+    assert resumed["status"] == "completed"
+    assert "scatter" in resumed["transcript"].lower()
     assert says_four(answer)
