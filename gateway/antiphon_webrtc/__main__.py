@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import socket
 import sys
@@ -10,7 +9,7 @@ import sys
 import msgspec
 
 from antiphon_protocol import webrtc_link as link
-from antiphon_protocol.process import logs
+from antiphon_protocol.process import garbage, logs
 from antiphon_webrtc import ice
 from antiphon_webrtc.peer import Peer
 
@@ -19,6 +18,7 @@ _READ_BYTES = 1 << 18
 
 
 async def _serve(stream: socket.socket, setup: link.Setup) -> None:
+    garbage.collect_regularly()
     reader, writer = await asyncio.open_connection(sock=stream)
     commands = link.Reader[link.Command](msgspec.msgpack.Decoder(link.Command).decode)
     peers: dict[int, Peer] = {}
@@ -58,7 +58,6 @@ def main() -> None:
     else:
         stream = socket.socket(fileno=int(sys.stdin.buffer.read()))
     ice.install()
-    gc.freeze()  # or each full collection makes a gap in every call's sound
     asyncio.run(_serve(stream, setup))
 
 

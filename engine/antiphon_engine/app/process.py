@@ -17,6 +17,7 @@ from antiphon_engine.interfaces import PUBLIC_SALT, Diffuser, Models, VoiceSet
 from antiphon_engine.scheduling.scheduler import Scheduler, SessionTasks
 from antiphon_protocol import link
 from antiphon_protocol.errors import CommandError
+from antiphon_protocol.process import garbage
 from antiphon_protocol.process.launch import Launch
 from antiphon_protocol.process.options import EngineOptions
 
@@ -42,6 +43,8 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
                 await warm_up_drawing(diffuser, scheduler)
             if models and options.warmup_frames >= 0:
                 models = await _warmed(options, models, scheduler)
+            gc.collect()  # or what the warm-up left would be frozen
+            garbage.collect_regularly()
             info = _describe(options, models, diffuser)
             if models and models.cache_tokens:
                 print(

@@ -96,7 +96,7 @@ def load_all(options: ModelOptions, scheduler: Scheduler) -> tuple[Models | None
         models = None if only_draws else load_models(plan, scheduler)
     runtime.dismiss_torch_helpers()
     gc.collect()  # the float weights are in cycles
-    gc.freeze()  # or a full collection stalls a turn, walking the libraries' million objects
+    gc.freeze()  # or each later collection walks the libraries' million objects
     runtime.release_free_memory()
     return models, diffuser
 

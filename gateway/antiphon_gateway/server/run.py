@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import gc
 import logging
 import os
 import re
@@ -33,7 +32,7 @@ from antiphon_gateway.server.header_timeout import HeaderTimeoutProtocol
 from antiphon_gateway.web.auth import allowed_origins, is_loopback
 from antiphon_protocol import limits
 from antiphon_protocol.errors import CommandError
-from antiphon_protocol.process import logs, open_files
+from antiphon_protocol.process import garbage, logs, open_files
 from antiphon_protocol.process.options import LogOptions
 
 _log = logging.getLogger(__name__)
@@ -187,6 +186,7 @@ def _serve(
         print(lan.invitation(f"https://{on_lan.address}/{key}"), flush=True)
 
     async def main() -> None:
+        garbage.collect_regularly()
         tasks = [asyncio.create_task(source(pool)), asyncio.create_task(shutdown.run(work_left))]
         tasks += [asyncio.create_task(other.serve([listener])) for other, listener in others]
         for task in tasks:
@@ -202,7 +202,6 @@ def _serve(
     # uvicorn raises its signal again once it has stopped; both must unwind, not kill.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    gc.freeze()  # or each full collection stalls every call, walking the libraries' objects
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(main())
 
