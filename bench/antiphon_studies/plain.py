@@ -21,7 +21,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import huggingface_hub
 import jiwer
-import piper
+import piper_tts
 import torch
 import transformers
 
@@ -109,15 +109,15 @@ def forward_pass(image: Image, question: str) -> float:
     return min(times)
 
 
-def speak(speaker: piper.PiperVoice, text: str, rate: int = RATE) -> bytes:
+def speak(speaker: piper_tts.PiperVoice, text: str, rate: int = RATE) -> bytes:
     pcm = np.concatenate([chunk.audio_int16_array for chunk in speaker.synthesize(text)])
     frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
     frame.sample_rate = speaker.config.sample_rate
     return av.AudioResampler("s16", "mono", rate).resample(frame)[0].to_ndarray().tobytes()
 
 
-def load_voice(name: str) -> piper.PiperVoice:
-    return piper.PiperVoice.load(voice_file(name))
+def load_voice(name: str) -> piper_tts.PiperVoice:
+    return piper_tts.PiperVoice.load(voice_file(name))
 
 
 def voice_file(name: str) -> str:

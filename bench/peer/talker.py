@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Iterator
 
-import piper
+import piper_tts
 import soxr
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
-app, voice = FastAPI(), piper.PiperVoice.load(sys.argv[1])
+app, voice = FastAPI(), piper_tts.PiperVoice.load(sys.argv[1])
 
 
 def sentences(text: str) -> Iterator[bytes]:

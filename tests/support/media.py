@@ -6,7 +6,7 @@ import io
 
 import av
 import numpy as np
-import piper
+import piper_tts
 import skimage.data
 from PIL import Image
 
@@ -16,13 +16,15 @@ from antiphon_engine.media.pcm import Resampler, to_bytes
 
 @functools.cache
 def _voice():
-    return piper.PiperVoice.load(voice_file("en_US-john-medium"))
+    return piper_tts.PiperVoice.load(voice_file("en_US-john-medium"))
 
 
 @functools.cache
 def speech(text, rate=24_000, length=1.0):
     """The same on every run."""
-    style = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=length, volume=0.6)
+    style = piper_tts.SynthesisConfig(
+        noise_scale=0, noise_w_scale=0, length_scale=length, volume=0.6
+    )
     samples = np.concatenate([c.audio_float_array for c in _voice().synthesize(text, style)])
     return to_bytes(Resampler(22_050, rate).convert(samples))
 

@@ -19,7 +19,8 @@ RESULT = "result: "  # begins each line of a stage's output that is one
 _SECONDS, _LEAST_STAGE_SECONDS = 465, 15
 _ENGINE = ("torch", "transformers", "accelerate", "onnxruntime", "onnx", "av", "msgspec")
 _MODELS = (*_ENGINE, "llguidance")
-_SERVER = (*_MODELS, "piper", "silero_vad", "zmq", "uvicorn", "websockets", "cryptography", "jiwer")
+_SPEECH = ("piper_tts", "silero_vad")
+_SERVER = (*_MODELS, *_SPEECH, "zmq", "uvicorn", "websockets", "cryptography", "jiwer")
 # The most wanted come first, in case time runs out. Each has the packages that it needs.
 _STAGES = {
     "machine": _ENGINE,

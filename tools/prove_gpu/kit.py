@@ -29,7 +29,7 @@ _WHEELS = (
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{n}_x86_64" for n in (17, 26, 28, 31))]
 # Other languages, other forms of the voice detector, and faster forms of plain Python.
 _UNUSED = re.compile(
-    r"piper/(hebrew|tashkeel)/.*\.onnx|piper/espeak-ng-data/(?!en_)\w+_dict"
+    r"piper_tts/((hebrew|tashkeel)/.*\.onnx|lithuanian/.*)|piper_tts/espeak-ng-data/(?!en_)\w+_dict"
     r"|silero_vad/data/(?!silero_vad\.onnx|__init__).*|rapidfuzz/.*\.so"
 )
 

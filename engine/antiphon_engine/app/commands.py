@@ -18,7 +18,7 @@ from antiphon_protocol.process.options import (
     about,
 )
 
-_NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper", "silero_vad")
+_NEEDED = ("torch", "transformers", "onnxruntime", "onnx", "piper_tts", "silero_vad")
 
 
 def _missing() -> list[str]:

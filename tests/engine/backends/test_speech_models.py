@@ -1,7 +1,7 @@
 """Whisper and Piper on their real weights, against their libraries' own output."""
 
 import numpy as np
-import piper
+import piper_tts
 import pytest
 import torch
 import transformers
@@ -152,8 +152,8 @@ def test_piper_in_chunks_makes_the_same_sound_as_piper_whole():
         voice_file(ModelOptions(preset="small").voice[0]),
         "Spiders have eight legs, and most have eight eyes, though few of them can see very far.",
     )
-    library, ours = piper.PiperVoice.load(file), Piper(file, None)
-    style = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0, normalize_audio=False)
+    library, ours = piper_tts.PiperVoice.load(file), Piper(file, None)
+    style = piper_tts.SynthesisConfig(noise_scale=0, noise_w_scale=0, normalize_audio=False)
     [expected] = library.synthesize(text, style)
     chunks = list(ours.vocode(ours.plan(expected.phonemes, 1.0, noise=0)))
     assert len(chunks) > 3

@@ -1,4 +1,4 @@
-"""Runs Piper voices and espeak-ng. This is the only module that imports `piper`, which is GPL."""
+"""Runs Piper voices and espeak-ng. No other module imports `piper_tts`, which is GPL."""
 
 import functools
 import json
@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import onnx.utils
 from onnxruntime import InferenceSession
-from piper import PiperConfig, PiperVoice
-from piper.phonemize_espeak import EspeakPhonemizer
+from piper_tts import PiperConfig, PiperVoice
+from piper_tts.phonemize_espeak import EspeakPhonemizer
 
 from antiphon_engine.backends.onnx.runtime import open_graph
 from antiphon_engine.backends.tts.voices import sounds
