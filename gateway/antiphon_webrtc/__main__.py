@@ -18,7 +18,7 @@ _READ_BYTES = 1 << 18
 
 
 async def _serve(stream: socket.socket, setup: link.Setup) -> None:
-    garbage.collect_regularly()
+    garbage.collect_regularly(asyncio.get_running_loop().call_later)
     reader, writer = await asyncio.open_connection(sock=stream)
     commands = link.Reader[link.Command](msgspec.msgpack.Decoder(link.Command).decode)
     peers: dict[int, Peer] = {}

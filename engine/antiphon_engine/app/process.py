@@ -1,5 +1,6 @@
 """Runs an engine from start to end: it binds, loads, warms up and serves."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -44,7 +45,7 @@ async def run_engine(launch: Launch, on_warm: Callable[[], None]) -> None:
             if models and options.warmup_frames >= 0:
                 models = await _warmed(options, models, scheduler)
             gc.collect()  # or what the warm-up left would be frozen
-            garbage.collect_regularly()
+            garbage.collect_regularly(asyncio.get_running_loop().call_later)
             info = _describe(options, models, diffuser)
             if models and models.cache_tokens:
                 print(

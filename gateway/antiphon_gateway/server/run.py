@@ -186,7 +186,7 @@ def _serve(
         print(lan.invitation(f"https://{on_lan.address}/{key}"), flush=True)
 
     async def main() -> None:
-        garbage.collect_regularly()
+        garbage.collect_regularly(asyncio.get_running_loop().call_later)
         tasks = [asyncio.create_task(source(pool)), asyncio.create_task(shutdown.run(work_left))]
         tasks += [asyncio.create_task(other.serve([listener])) for other, listener in others]
         for task in tasks:
